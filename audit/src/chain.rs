@@ -26,17 +26,18 @@ struct Chain {
 }
 
 /// A record with its place in a chain: one row of the table.
-#[derive(sqlx::FromRow, serde::Serialize, serde::Deserialize)]
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Row {
     pub chain: String,
     pub seq: i64,
-    #[sqlx(flatten)]
     pub columns: Columns,
     pub body: String,
     pub hash: Vec<u8>,
     /// A MAC of the hash. Checkpoints prove a stretch of records; this points to the very one that was rewritten.
     pub tag: Vec<u8>,
 }
+
+sandgate_store::from_row!(Row { chain, seq, body, hash, tag; columns });
 
 impl Chains {
     pub fn new(signer: Arc<Signer>) -> Self {

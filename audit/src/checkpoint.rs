@@ -10,7 +10,7 @@ use crate::month::Month;
 /// In place of a chain's id: the checkpoint says that retention dropped every month before its own.
 pub(crate) const RETENTION: &str = "retention";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, sqlx::FromRow)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub chain: String,
     pub month: String,
@@ -20,6 +20,8 @@ pub struct Checkpoint {
     pub key: String,
     pub signature: String,
 }
+
+sandgate_store::from_row!(Checkpoint { chain, month, seq, hash, time, key, signature });
 
 impl Checkpoint {
     pub(crate) fn sign(signer: &Signer, chain: &str, month: Month, seq: i64, hash: &[u8]) -> Self {

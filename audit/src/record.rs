@@ -149,7 +149,7 @@ pub(crate) enum Record {
 }
 
 /// The parts of a record that the table repeats for queries.
-#[derive(Debug, Default, PartialEq, sqlx::FromRow, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Columns {
     pub time: i64,
     pub kind: String,
@@ -161,6 +161,8 @@ pub(crate) struct Columns {
     pub decision: Option<String>,
     pub terms: Option<String>,
 }
+
+sandgate_store::from_row!(Columns { time, kind, id, agent, provider, sandbox, action, decision, terms });
 
 impl Record {
     pub fn columns(&self) -> Columns {

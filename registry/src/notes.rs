@@ -4,11 +4,13 @@ use sandgate_store::on_pool;
 
 use crate::{Error, Registry};
 
-#[derive(Clone, Debug, PartialEq, sqlx::FromRow)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Note {
     pub owner: String,
     pub value: String,
 }
+
+sandgate_store::from_row!(Note { owner, value });
 
 /// Longer than any provider's names, and short enough for an index.
 const MAX_NAME: usize = 1024;

@@ -21,7 +21,7 @@ pub struct Pool {
 }
 
 /// One sandbox's share. Times are in microseconds.
-#[derive(Clone, Debug, Default, sqlx::FromRow)]
+#[derive(Clone, Debug, Default)]
 pub struct Lease {
     pub id: String,
     pub provider: String,
@@ -34,6 +34,8 @@ pub struct Lease {
     pub started: i64,
     pub ends: i64,
 }
+
+sandgate_store::from_row!(Lease { id, provider, sandbox, live, cpus, memory_mib, gpus, hourly, started, ends });
 
 #[derive(Debug, PartialEq)]
 pub struct Exceeded {

@@ -1,5 +1,6 @@
 //! Opens Postgres or SQLite and brings its schema up to date.
 
+mod migrations;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -11,7 +12,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, S
 use sqlx::{ConnectOptions, Connection, PgPool, SqlitePool};
 
 /// How long a statement waits for a connection or a lock.
-const PATIENCE: Duration = Duration::from_secs(5);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub enum Store {
@@ -26,6 +27,26 @@ macro_rules! on_pool {
         match $store {
             $crate::Store::Postgres($pool) => $body,
             $crate::Store::Sqlite($pool) => $body,
+        }
+    };
+}
+
+/// Reads a struct's fields from the columns of the same names, in either store. Fields after a `;` are structs that
+/// are read from the same row.
+#[macro_export]
+macro_rules! from_row {
+    ($name:ident { $($column:ident),* $(; $nested:ident)? }) => {
+        $crate::from_row!(sqlx::postgres::PgRow, $name { $($column),* $(; $nested)? });
+        $crate::from_row!(sqlx::sqlite::SqliteRow, $name { $($column),* $(; $nested)? });
+    };
+    ($row:ty, $name:ident { $($column:ident),* $(; $nested:ident)? }) => {
+        impl sqlx::FromRow<'_, $row> for $name {
+            fn from_row(row: &$row) -> sqlx::Result<Self> {
+                Ok(Self {
+                    $($column: sqlx::Row::try_get(row, stringify!($column))?,)*
+                    $($nested: sqlx::FromRow::from_row(row)?,)?
+                })
+            }
         }
     };
 }
@@ -56,9 +77,9 @@ impl Store {
         // A pool would hide the cause of a failure behind its own time-out.
         let timed_out = |_| OpenError::Connect(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()));
         let mut first =
-            tokio::time::timeout(PATIENCE, options.connect()).await.map_err(timed_out)?.map_err(OpenError::Connect)?;
+            tokio::time::timeout(WAIT_TIMEOUT, options.connect()).await.map_err(timed_out)?.map_err(OpenError::Connect)?;
         // Even a migration with nothing to do needs rights that an append-only role lacks.
-        let migrations = sqlx::migrate!("../migrations/postgres");
+        let migrations = migrations::postgres();
         let applied = sqlx::query_scalar("SELECT checksum FROM _sqlx_migrations WHERE success ORDER BY version");
         let applied: Vec<Vec<u8>> = applied.fetch_all(&mut first).await.unwrap_or_default();
         if !migrations.iter().map(|migration| &*migration.checksum).eq(&applied) {
@@ -69,7 +90,7 @@ impl Store {
 
         let pool = PgPoolOptions::new()
             .max_connections(10)
-            .acquire_timeout(PATIENCE)
+            .acquire_timeout(WAIT_TIMEOUT)
             // A ping before every statement would double the cost of a commit.
             .test_before_acquire(false)
             .before_acquire(|connection, state| {
@@ -93,15 +114,15 @@ impl Store {
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
-            .busy_timeout(PATIENCE)
+            .busy_timeout(WAIT_TIMEOUT)
             .disable_statement_logging();
         // SQLite has no advisory lock, so two processes that open a new file would both try to migrate it.
         let _alone = lock_beside(path).await.map_err(|error| {
             OpenError::Connect(sqlx::Error::Configuration(format!("{}: {error}", path.display()).into()))
         })?;
-        let pool = SqlitePoolOptions::new().max_connections(4).acquire_timeout(PATIENCE).connect_with(options).await;
+        let pool = SqlitePoolOptions::new().max_connections(4).acquire_timeout(WAIT_TIMEOUT).connect_with(options).await;
         let pool = pool.map_err(OpenError::Connect)?;
-        sqlx::migrate!("../migrations/sqlite").run(&pool).await.map_err(OpenError::Migrate)?;
+        migrations::sqlite().run(&pool).await.map_err(OpenError::Migrate)?;
         Ok(Self::Sqlite(pool))
     }
 

@@ -9,10 +9,10 @@ use http::request::Parts;
 use sandgate_policies::Operation;
 
 use crate::wire::{Request, Response};
-use crate::{Caller, Errands, Link, Refusal, Site};
+use crate::{Caller, InternalCalls, Link, Refusal, Site};
 
 #[async_trait]
-pub trait Adapter: Errands + Send + Sync {
+pub trait Adapter: InternalCalls + Send + Sync {
     fn describe(&self) -> Description<'_>;
 
     /// False if calls end at the gateway, so that an account has no key and no sandboxes to look after.
@@ -62,8 +62,8 @@ pub struct Recognised {
 pub enum Credential {
     /// A JWT from the SDK's API-key slot.
     Identity(String),
-    /// What the gateway handed out in place of a provider's token, with [`Link::stand_in`].
-    StandIn { token: String, purpose: &'static str },
+    /// What the gateway handed out in place of a provider's token, with [`Link::issue_token`].
+    Issued { token: String, purpose: &'static str },
 }
 
 pub struct Call {
@@ -84,7 +84,7 @@ pub struct Intent {
 }
 
 pub struct Input {
-    /// As given to [`Link::started`].
+    /// As given to [`crate::ExecHandle::started`].
     pub process: String,
     pub data: Bytes,
     /// The input ends here, which makes a shell run an unfinished line.

@@ -14,7 +14,7 @@ pub trait Client: Send + Sync {
 }
 
 #[async_trait]
-pub trait Errands {
+pub trait InternalCalls {
     /// Whether `create`, `exec` and the file errands are there.
     fn can_create(&self) -> bool {
         false

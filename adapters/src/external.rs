@@ -12,7 +12,8 @@ use serde_json::json;
 use crate::wire::json::{self, Object, field};
 use crate::wire::{Request, Response, bearer, read, scoped};
 use crate::{
-    Adapter, Call, Caller, Credential, Description, Errands, Kind, NewSandbox, Recognised, Refusal, Site, implicit,
+    Adapter, Call, Caller, Credential, Description, InternalCalls, Kind, NewSandbox, Recognised, Refusal, Site,
+    implicit,
 };
 
 const DECIDE: &str = "/v1/decide";
@@ -63,7 +64,7 @@ struct Outcome {
     exit_code: i32,
 }
 
-impl Errands for External {}
+impl InternalCalls for External {}
 
 #[async_trait]
 impl Adapter for External {
@@ -119,7 +120,7 @@ async fn decide(mut body: Object, caller: &mut dyn Caller) -> Result<Call, Refus
         let audit_id = link.audit_id();
         let ticket = has_end.then(|| format!("{id}/{audit_id}"));
         if has_end {
-            link.park(&audit_id);
+            link.exec().await_exit(&audit_id);
         }
         Ok(json::response(StatusCode::OK, &json!({"decision": "allow", "id": audit_id, "ticket": ticket})))
     })
@@ -132,7 +133,11 @@ async fn outcome(Outcome { ticket, exit_code }: Outcome, caller: &mut dyn Caller
     let id = id.to_owned();
     Ok(Call::new(Operation::Inspect, async move |link| {
         let unknown = || Refusal::new(Kind::NotFound, "this replica awaits no outcome for that ticket");
-        link.parked(&id).filter(|call| call.agent() == link.agent()).ok_or_else(unknown)?.exited(exit_code);
+        link.sandboxes()
+            .pending_exec(&id)
+            .filter(|call| call.started_by() == link.agent())
+            .ok_or_else(unknown)?
+            .exited(exit_code);
         Ok(json::response(StatusCode::OK, &json!({"id": id})))
     }))
 }

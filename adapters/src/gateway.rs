@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use sandgate_policies::Sandbox;
 
 use crate::wire::{Request, Response};
-use crate::{Account, ApiKey, Intent, Network, Refusal, Site, Wish};
+use crate::{Account, ApiKey, Intent, Network, NetworkRequest, Refusal, Site};
 
 #[async_trait]
 pub trait Caller: Send + Sync {
@@ -27,18 +27,18 @@ pub trait Caller: Send + Sync {
     /// the bound one.
     async fn select(&mut self, sandbox: &str) -> Result<Arc<Sandbox>, Refusal>;
 
-    /// What [`Link::keep`] stored for the selected sandbox.
+    /// What [`Sandboxes::store_secrets`] stored for the selected sandbox.
     async fn secret(&mut self, name: &str) -> Result<Option<String>, Refusal>;
 
-    /// What [`Link::note`] stored, whoever stored it. Reads the database.
-    async fn recall(&self, name: &str) -> Result<Option<Note>, Refusal>;
+    /// What [`Sandboxes::claim_name`] stored, whoever stored it. Reads the database.
+    async fn lookup_name(&self, name: &str) -> Result<Option<NameClaim>, Refusal>;
 
     /// The rules for a new sandbox. Refuses a wish for more than policy grants. With no wish, those of the selected
     /// sandbox carry over.
-    fn new_network(&self, wish: Option<Wish>) -> Result<Network, Refusal>;
+    fn new_network(&self, wish: Option<NetworkRequest>) -> Result<Network, Refusal>;
 
     /// The same for the selected sandbox, within what policy grants its owner today.
-    fn network(&self, wish: Option<Wish>) -> Result<Network, Refusal>;
+    fn network(&self, wish: Option<NetworkRequest>) -> Result<Network, Refusal>;
 }
 
 /// A call that is allowed and on record. Its outcome is written when the last handle to it is dropped.
@@ -68,62 +68,78 @@ pub trait Link: Send + Sync {
     /// Ends when the agent is suspended or the gateway stops, for connections that have left HTTP behind.
     async fn cut(&self) -> Refusal;
 
-    /// Registers a sandbox that this call made as the agent's. Refuses if the id is another agent's.
-    async fn adopt(&self, sandbox: NewSandbox) -> Result<(), Refusal>;
-
-    /// Claims a warm pool's sandbox of this shape, which becomes the call's, and returns its id. Adopt it or discard it.
-    async fn take_ready(&self, shape: &str, ttl_seconds: Option<u64>) -> Option<String>;
-
-    async fn discard_ready(&self, cause: &Refusal);
-
-    /// The provider now enforces these rules on the call's sandbox.
-    async fn applied(&self, network: &Network) -> Result<(), Refusal>;
-
-    /// The call's sandbox no longer exists.
-    async fn ended(&self);
-
-    /// Stores values with the call's sandbox, encrypted: its real tokens, above all. An empty value removes one.
-    async fn keep(&self, secrets: BTreeMap<String, String>) -> Result<(), Refusal>;
-
-    fn secret(&self, name: &str) -> Option<String>;
-
-    /// Claims a name in this account for the agent. Refuses if another agent has it.
-    async fn note(&self, name: &str, value: &str) -> Result<(), Refusal>;
-
-    async fn recall(&self, name: &str) -> Result<Option<Note>, Refusal>;
-
     /// A JWT that lets this agent alone reach this sandbox, if one is named, where `purpose` is expected.
-    fn stand_in(&self, sandbox: Option<&str>, purpose: &str, ttl: Duration) -> Result<String, Refusal>;
-
-    /// Those of these sandboxes that policy lets the agent inspect.
-    async fn visible(&self, sandboxes: Vec<String>) -> HashSet<String>;
-
-    /// Variables to add to this exec's environment: its own credential for the egress proxy.
-    fn exec_env(&self) -> BTreeMap<String, String>;
-
-    /// The exec has started, and input for it will come under this name. Call it before the agent can know.
-    /// `terminal` is whether it has one, which gives erase and interrupt keys their meaning.
-    async fn started(&self, process: &str, terminal: bool) -> Result<(), Refusal>;
-
-    /// Holds this exec's outcome open, for a provider that reports its end in another call.
-    fn park(self: Arc<Self>, process: &str);
-
-    /// The parked exec of that name in the call's sandbox, if this replica has it.
-    fn parked(&self, process: &str) -> Option<Arc<dyn Link>>;
-
-    /// Takes the lines for this exec's stderr: its connections that the egress proxy has refused.
-    fn notices(&self) -> Vec<String>;
-
-    /// Shows the gateway what the exec printed, which is kept only where the config asks for that.
-    fn printed(&self, output: &mut dyn FnMut() -> Vec<u8>);
-
-    fn exited(&self, code: i32);
+    fn issue_token(&self, sandbox: Option<&str>, purpose: &str, ttl: Duration) -> Result<String, Refusal>;
 
     /// Counts bytes that did not pass through [`Link::send`].
     fn moved(&self, sent: u64, received: u64);
 
     /// The call did not run to its end.
     fn failed(&self, cause: &Refusal);
+
+    fn sandboxes(&self) -> &dyn Sandboxes;
+
+    /// The process that this call starts.
+    fn exec(&self) -> Arc<dyn ExecHandle>;
+}
+
+/// What the gateway knows of the call's sandbox, and of the other things that its agent has made at the provider.
+#[async_trait]
+pub trait Sandboxes: Send + Sync {
+    /// Registers a sandbox that this call made as the agent's. Refuses as `Forbidden` if the id is another agent's.
+    async fn adopt(&self, sandbox: NewSandbox) -> Result<(), Refusal>;
+
+    /// Claims a warm pool's sandbox of this shape, which becomes the call's, and returns its id. Adopt it or discard it.
+    async fn claim_warm(&self, shape: &str, ttl_seconds: Option<u64>) -> Option<String>;
+
+    async fn discard_warm(&self, cause: &Refusal);
+
+    /// The provider now enforces these rules on the call's sandbox.
+    async fn network_applied(&self, network: &Network) -> Result<(), Refusal>;
+
+    /// The call's sandbox no longer exists.
+    async fn ended(&self);
+
+    /// Stores values with the call's sandbox, encrypted: its real tokens, above all. An empty value removes one.
+    async fn store_secrets(&self, secrets: BTreeMap<String, String>) -> Result<(), Refusal>;
+
+    fn secret(&self, name: &str) -> Option<String>;
+
+    /// Claims a name in this account for the agent. Refuses if another agent has it.
+    async fn claim_name(&self, name: &str, value: &str) -> Result<(), Refusal>;
+
+    async fn lookup_name(&self, name: &str) -> Result<Option<NameClaim>, Refusal>;
+
+    /// Those of these sandboxes that policy lets the agent inspect.
+    async fn visible(&self, sandboxes: Vec<String>) -> HashSet<String>;
+
+    /// The exec of that name in the call's sandbox that awaits its exit code, if this replica has it.
+    fn pending_exec(&self, process: &str) -> Option<Arc<dyn ExecHandle>>;
+}
+
+/// One exec's life, as its adapter reports it. A handle keeps the exec's outcome open.
+#[async_trait]
+pub trait ExecHandle: Send + Sync {
+    /// The SPIFFE ID of the agent that started it.
+    fn started_by(&self) -> &str;
+
+    /// Variables to add to its environment: its own credential for the egress proxy.
+    fn env(&self) -> BTreeMap<String, String>;
+
+    /// It has started, and input for it will come under this name. Call it before the agent can know.
+    /// `terminal` is whether it has one, which gives erase and interrupt keys their meaning.
+    async fn started(&self, process: &str, terminal: bool) -> Result<(), Refusal>;
+
+    /// Holds its outcome open, for a provider that reports its end in another call.
+    fn await_exit(self: Arc<Self>, process: &str);
+
+    /// Takes the lines for its stderr: its connections that the egress proxy has refused.
+    fn notices(&self) -> Vec<String>;
+
+    /// Shows the gateway what it printed, which is kept only where the config asks for that.
+    fn printed(&self, output: &mut dyn FnMut() -> Vec<u8>);
+
+    fn exited(&self, code: i32);
 }
 
 #[derive(Default)]
@@ -141,7 +157,7 @@ pub struct NewSandbox {
     pub ends_after: Option<Duration>,
 }
 
-pub struct Note {
+pub struct NameClaim {
     pub owner: String,
     pub value: String,
 }

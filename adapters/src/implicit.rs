@@ -24,8 +24,8 @@ where
     }
     let create = CreateSandbox { template: sandbox.template.clone(), ..CreateSandbox::default() };
     Ok(Call::new(Operation::CreateSandbox(create), async move |link| {
-        link.adopt(sandbox).await?;
-        link.ended().await;
+        link.sandboxes().adopt(sandbox).await?;
+        link.sandboxes().ended().await;
         forward(link.admit(operations.into()).await?).await
     }))
 }

@@ -32,9 +32,9 @@ pub use account::{Account, ApiKey, Site};
 pub use adapter::{Adapter, Call, Credential, Description, Forward, Input, Intent, Recognised};
 use adapter::{account_wide, manage, publish};
 pub use declared::{Declared, Definition, Trial};
-pub use errands::{Client, Errands, Ran, Restate};
-pub use gateway::{Caller, Heartbeat, Link, NewSandbox, Note};
-pub use network::{Network, Proxy, Wish};
+pub use errands::{Client, InternalCalls, Ran, Restate};
+pub use gateway::{Caller, ExecHandle, Heartbeat, Link, NameClaim, NewSandbox, Sandboxes};
+pub use network::{Network, NetworkRequest, Proxy};
 pub use pool::{SHAPE, Warm};
 pub use refusal::{Kind, Refusal};
 

@@ -40,13 +40,13 @@ pub fn show(sandbox: &mut Value) {
 
 /// The agent's own sandbox of that name, or else the sandbox with that id.
 pub async fn select(caller: &mut dyn Caller, name: &str) -> Result<Arc<Sandbox>, Refusal> {
-    let own = if shown(name) == name { caller.recall(&key(caller.agent(), name)).await? } else { None };
+    let own = if shown(name) == name { caller.lookup_name(&key(caller.agent(), name)).await? } else { None };
     caller.select(own.as_ref().map_or(name, |note| &note.value)).await
 }
 
 /// Refuses the new sandbox's name if the agent's last one of that name is still at `route` followed by its id.
 pub async fn check_free(link: &dyn Link, id: &str, route: &str, query: &str) -> Result<(), Refusal> {
-    let Some(last) = link.recall(&key(link.agent(), shown(id))).await? else { return Ok(()) };
+    let Some(last) = link.sandboxes().lookup_name(&key(link.agent(), shown(id))).await? else { return Ok(()) };
     let request = api(link, Method::GET, &format!("{route}/{}{query}", encode(&last.value)), None)?;
     match link.send(request).await?.status() {
         StatusCode::NOT_FOUND => Ok(()),
@@ -63,7 +63,7 @@ pub async fn claim(link: &dyn Link, id: &str) -> Result<(), Refusal> {
 
 /// For a provider that gives a sandbox an id beside its name.
 pub async fn alias(link: &dyn Link, name: &str, id: &str) -> Result<(), Refusal> {
-    link.note(&key(link.agent(), name), id).await
+    link.sandboxes().claim_name(&key(link.agent(), name), id).await
 }
 
 fn key(agent: &str, name: &str) -> String {

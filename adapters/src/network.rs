@@ -10,7 +10,7 @@ use crate::{Account, Refusal};
 
 /// How an agent narrows its sandbox's network. The default narrows nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Wish {
+pub struct NetworkRequest {
     /// An empty list turns the network off.
     pub only: Option<Vec<HostPattern>>,
     pub except: Vec<HostPattern>,
@@ -23,7 +23,7 @@ pub struct Network {
     pub hosts: Option<Vec<HostPattern>>,
     /// Absent when the gateway has no egress proxy, and when the agent turned the network off.
     pub proxy: Option<Proxy>,
-    pub wish: Wish,
+    pub wish: NetworkRequest,
 }
 
 /// The egress proxy, which speaks HTTP and SOCKS5 on one port, with a credential for the sandbox as a whole.
@@ -80,11 +80,11 @@ impl Network {
 
 impl Default for Network {
     fn default() -> Self {
-        Self { hosts: Some(Vec::new()), proxy: None, wish: Wish::default() }
+        Self { hosts: Some(Vec::new()), proxy: None, wish: NetworkRequest::default() }
     }
 }
 
-impl Wish {
+impl NetworkRequest {
     pub fn off() -> Self {
         Self { only: Some(Vec::new()), except: Vec::new() }
     }

@@ -4,14 +4,14 @@ use crate::{Link, Refusal};
 
 /// Keeps what an exec had still to be told when it ended.
 pub async fn hold(link: &dyn Link, process: &str, notices: String) -> Result<(), Refusal> {
-    if notices.is_empty() { Ok(()) } else { link.keep([(key(process), notices)].into()).await }
+    if notices.is_empty() { Ok(()) } else { link.sandboxes().store_secrets([(key(process), notices)].into()).await }
 }
 
 /// All that the exec has still to be told, for the end of its stderr.
 pub async fn take(link: &dyn Link, process: &str) -> Result<String, Refusal> {
-    let held = link.secret(&key(process)).unwrap_or_default();
-    link.keep([(key(process), String::new())].into()).await?;
-    Ok(held + &link.parked(process).map(|exec| exec.notices().concat()).unwrap_or_default())
+    let held = link.sandboxes().secret(&key(process)).unwrap_or_default();
+    link.sandboxes().store_secrets([(key(process), String::new())].into()).await?;
+    Ok(held + &link.sandboxes().pending_exec(process).map(|exec| exec.notices().concat()).unwrap_or_default())
 }
 
 fn key(process: &str) -> String {

@@ -45,10 +45,10 @@ pub(crate) async fn take<T, F>(
 where
     F: Future<Output = Result<T, Refusal>>,
 {
-    match prepare(link.take_ready(shape, ttl_seconds).await?).await {
+    match prepare(link.sandboxes().claim_warm(shape, ttl_seconds).await?).await {
         Ok(prepared) => Some(prepared),
         Err(cause) => {
-            link.discard_ready(&cause).await;
+            link.sandboxes().discard_warm(&cause).await;
             None
         }
     }

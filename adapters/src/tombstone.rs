@@ -5,9 +5,11 @@ use crate::{Kind, Link, Refusal};
 const DELETED: &str = "deleted";
 
 pub async fn set(link: &dyn Link) -> Result<(), Refusal> {
-    link.keep([(DELETED.to_owned(), "yes".to_owned())].into()).await
+    link.sandboxes().store_secrets([(DELETED.to_owned(), "yes".to_owned())].into()).await
 }
 
 pub fn check(link: &dyn Link) -> Result<(), Refusal> {
-    link.secret(DELETED).map_or(Ok(()), |_| Err(Refusal::new(Kind::NotFound, "this sandbox has been deleted")))
+    link.sandboxes()
+        .secret(DELETED)
+        .map_or(Ok(()), |_| Err(Refusal::new(Kind::NotFound, "this sandbox has been deleted")))
 }

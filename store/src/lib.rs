@@ -76,8 +76,10 @@ impl Store {
         let options = url.parse::<PgConnectOptions>().map_err(OpenError::Connect)?.disable_statement_logging();
         // A pool would hide the cause of a failure behind its own time-out.
         let timed_out = |_| OpenError::Connect(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()));
-        let mut first =
-            tokio::time::timeout(WAIT_TIMEOUT, options.connect()).await.map_err(timed_out)?.map_err(OpenError::Connect)?;
+        let mut first = tokio::time::timeout(WAIT_TIMEOUT, options.connect())
+            .await
+            .map_err(timed_out)?
+            .map_err(OpenError::Connect)?;
         // Even a migration with nothing to do needs rights that an append-only role lacks.
         let migrations = migrations::postgres();
         let applied = sqlx::query_scalar("SELECT checksum FROM _sqlx_migrations WHERE success ORDER BY version");
@@ -120,7 +122,8 @@ impl Store {
         let _alone = lock_beside(path).await.map_err(|error| {
             OpenError::Connect(sqlx::Error::Configuration(format!("{}: {error}", path.display()).into()))
         })?;
-        let pool = SqlitePoolOptions::new().max_connections(4).acquire_timeout(WAIT_TIMEOUT).connect_with(options).await;
+        let pool =
+            SqlitePoolOptions::new().max_connections(4).acquire_timeout(WAIT_TIMEOUT).connect_with(options).await;
         let pool = pool.map_err(OpenError::Connect)?;
         migrations::sqlite().run(&pool).await.map_err(OpenError::Migrate)?;
         Ok(Self::Sqlite(pool))

@@ -120,7 +120,7 @@ async fn make(link: Arc<dyn Link>, stub: Message, sandbox: NewSandbox) -> Result
     let stub = accepted(made, 1, 3)?.text(2)?;
     let pod = accepted(Rpc::new(POD, "CreatePod", Message::of(1, &stub)).call(&*link).await?.succeeded()?, 1, 3)?;
     let id = pod.text(2)?;
-    link.adopt(NewSandbox { id: id.clone(), secrets: [(STUB.to_owned(), stub)].into(), ..sandbox }).await?;
+    link.sandboxes().adopt(NewSandbox { id: id.clone(), secrets: [(STUB.to_owned(), stub)].into(), ..sandbox }).await?;
     Ok(grpc::reply(Message::of(1, 1).with(2, &id)))
 }
 

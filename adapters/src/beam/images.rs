@@ -17,7 +17,7 @@ pub fn verify(rpc: Rpc) -> Result<Call, Refusal> {
     Ok(Call::new(Operation::Inspect, async move |link| {
         let answer = rpc.call(&*link).await?;
         if let Some((reply, name)) = answer.message.as_ref().zip(name) {
-            link.note(&name_key(link.agent(), &reply.text(1)?), &name).await?;
+            link.sandboxes().claim_name(&name_key(link.agent(), &reply.text(1)?), &name).await?;
         }
         Ok(answer.into_response())
     }))
@@ -43,17 +43,20 @@ fn plain_name(image: &Message, base: u32) -> Result<Option<String>, Refusal> {
 
 /// The template's name, and its owner if it is a snapshot.
 pub async fn template(id: &str, caller: &dyn Caller) -> Result<(String, Option<String>), Refusal> {
-    if let Some(snapshot) = caller.recall(&snapshot_key(id)).await? {
+    if let Some(snapshot) = caller.lookup_name(&snapshot_key(id)).await? {
         return Ok((id.to_owned(), Some(snapshot.owner)));
     }
-    Ok((caller.recall(&name_key(caller.agent(), id)).await?.map_or_else(|| id.to_owned(), |note| note.value), None))
+    Ok((
+        caller.lookup_name(&name_key(caller.agent(), id)).await?.map_or_else(|| id.to_owned(), |note| note.value),
+        None,
+    ))
 }
 
 pub fn snapshot(rpc: Rpc) -> Call {
     Call::new(Operation::Snapshot, async move |link: Arc<dyn Link>| {
         let reply = rpc.call(&*link).await?.succeeded()?;
         if reply.is_set(1) {
-            link.note(&snapshot_key(&reply.text(3)?), "").await?;
+            link.sandboxes().claim_name(&snapshot_key(&reply.text(3)?), "").await?;
         }
         Ok(grpc::reply(reply))
     })

@@ -18,7 +18,7 @@ use crate::wire::grpc::{self, Answer};
 use crate::wire::proto::Message;
 use crate::wire::{Request, Response, bearer, read};
 use crate::{
-    Adapter, Call, Caller, Client, Credential, Description, Errands, Kind, Recognised, Refusal, Restate, Site,
+    Adapter, Call, Caller, Client, Credential, Description, InternalCalls, Kind, Recognised, Refusal, Restate, Site,
 };
 
 /// Beam's other services, whose calls are refused in words that its SDK can read.
@@ -103,7 +103,7 @@ impl Adapter for Beam {
 }
 
 #[async_trait]
-impl Errands for Beam {
+impl InternalCalls for Beam {
     async fn restate_network(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         let mut request =
             rpc::request("", POD, "SandboxUpdateNetworkPermissions", grpc::body(&Message::of(1, sandbox)))?;

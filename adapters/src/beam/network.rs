@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::rpc::Rpc;
 use crate::wire::proto::Message;
-use crate::{Account, Call, Caller, Intent, Network, Refusal, Wish, manage};
+use crate::{Account, Call, Caller, Intent, Network, NetworkRequest, Refusal, manage};
 
 pub struct Rules {
     pub network: Network,
@@ -13,11 +13,11 @@ pub struct Rules {
     ranges: Option<Vec<String>>,
 }
 
-pub fn wish(asked: &Message, block: u32, allow_list: u32) -> Result<Wish, Refusal> {
-    let ranges = Wish::patterns(&asked.texts(allow_list)?)?;
+pub fn wish(asked: &Message, block: u32, allow_list: u32) -> Result<NetworkRequest, Refusal> {
+    let ranges = NetworkRequest::patterns(&asked.texts(allow_list)?)?;
     Ok(match asked.is_set(block) {
-        true => Wish::off(),
-        false => Wish { only: Some(ranges).filter(|ranges| !ranges.is_empty()), except: Vec::new() },
+        true => NetworkRequest::off(),
+        false => NetworkRequest { only: Some(ranges).filter(|ranges| !ranges.is_empty()), except: Vec::new() },
     })
 }
 
@@ -64,7 +64,7 @@ pub fn update(mut rpc: Rpc, is_restated: bool, caller: &dyn Caller) -> Result<Ca
     Ok(Call::new(intent, async move |link| {
         let answer = rpc.call(&*link).await?;
         if answer.message.as_ref().is_some_and(|reply| reply.is_set(1)) {
-            link.applied(&rules.network).await?;
+            link.sandboxes().network_applied(&rules.network).await?;
         }
         Ok(answer.into_response())
     }))

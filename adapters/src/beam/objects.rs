@@ -34,7 +34,7 @@ pub fn head(rpc: Rpc, caller: &dyn Caller) -> Result<Call, Refusal> {
         let found = lookup.call(&*link).await?.succeeded()?;
         // An upload that broke off leaves an object with no owner, which is then sent again.
         let id = found.text(3)?;
-        let exists = found.is_set(2) && link.recall(&key(&id)).await?.is_some();
+        let exists = found.is_set(2) && link.sandboxes().lookup_name(&key(&id)).await?.is_some();
         Ok(grpc::reply(if exists { Message::of(1, 1).with(2, 1).with(3, &id) } else { Message::of(1, 1) }))
     }))
 }
@@ -84,12 +84,12 @@ async fn upload(link: Arc<dyn Link>, hash: String, content: Bytes) -> Result<Res
         accepted(Rpc::new(GATEWAY, "PutObjectStream", put).call(&*link).await?.succeeded()?, 1, 3)?
     };
     let id = made.text(2)?;
-    link.note(&key(&id), &hash).await?;
+    link.sandboxes().claim_name(&key(&id), &hash).await?;
     Ok(grpc::reply(Message::of(1, 1).with(2, &id)))
 }
 
 pub async fn check_owner(id: &str, caller: &dyn Caller) -> Result<(), Refusal> {
-    match caller.recall(&key(id)).await? {
+    match caller.lookup_name(&key(id)).await? {
         Some(note) if note.owner == caller.agent() => Ok(()),
         _ => Err(Refusal::forbidden("the sandbox's files were not uploaded by this agent")),
     }

@@ -23,7 +23,7 @@ pub fn exec(mut rpc: Rpc) -> Result<Call, Refusal> {
     let exec = Exec { cwd: Some(cwd), env: env.clone(), ..Exec::new(Command::Argv(argv)) };
     let secrets = rpc.message.is_set(SECRETS).then(|| Operation::ManageProvider { route: "exec with secrets".into() });
     Ok(Call::new([Operation::Exec(exec)].into_iter().chain(secrets).collect::<Vec<_>>(), async move |link| {
-        env.extend(link.exec_env());
+        env.extend(link.exec().env());
         // This keeps it out of a careless `env`, and no more: the sandbox's first process still has it.
         env.insert("BETA9_TOKEN".into(), String::new());
         rpc.message = rpc.message.with_map(ENV, env);
@@ -38,12 +38,12 @@ fn started(link: std::sync::Arc<dyn Link>, reply: Message) -> Result<Message, Re
     if !reply.is_set(1) {
         link.failed(&Refusal::failed("the provider did not start the command"));
     } else if reply.is_set(4) {
-        let (stdout, stderr) = (reply.text(6)?, reply.text(7)? + &link.notices().concat());
-        link.printed(&mut || format!("{stdout}{stderr}").into());
-        link.exited(reply.number(5)?.unwrap_or(0) as i32);
+        let (stdout, stderr) = (reply.text(6)?, reply.text(7)? + &link.exec().notices().concat());
+        link.exec().printed(&mut || format!("{stdout}{stderr}").into());
+        link.exec().exited(reply.number(5)?.unwrap_or(0) as i32);
         return Ok(reply.with(7, &stderr));
     } else {
-        link.park(&reply.small(3)?.to_string());
+        link.exec().await_exit(&reply.small(3)?.to_string());
     }
     Ok(reply)
 }
@@ -57,7 +57,7 @@ pub fn follow(rpc: Rpc, method: &str) -> Result<Call, Refusal> {
             return Ok(answer.into_response());
         };
         let (text, code) = (reply.text(3)?, reply.number(4)?.unwrap_or(0) as i32);
-        match (method.as_str(), link.parked(&pid)) {
+        match (method.as_str(), link.sandboxes().pending_exec(&pid)) {
             ("SandboxStatus", Some(exec)) if code >= 0 => {
                 notices::hold(&*link, &pid, exec.notices().concat()).await?;
                 exec.exited(code);

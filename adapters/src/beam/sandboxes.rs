@@ -92,7 +92,7 @@ fn stop(rpc: Rpc) -> Call {
     Call::new(Operation::DeleteSandbox, async move |link| {
         let reply = rpc.call(&*link).await?.succeeded()?;
         if reply.is_set(1) || is_gone(&reply)? {
-            link.ended().await;
+            link.sandboxes().ended().await;
         } else {
             link.failed(&Refusal::failed("the provider did not stop the sandbox"));
         }
@@ -108,7 +108,7 @@ pub fn is_gone(reply: &Message) -> Result<bool, Refusal> {
 pub fn list(rpc: Rpc) -> Call {
     Call::new(Operation::Inspect, async move |link| {
         let reply = rpc.call(&*link).await?.succeeded()?;
-        let visible = link.visible(ids(&reply)?).await;
+        let visible = link.sandboxes().visible(ids(&reply)?).await;
         let mut containers = reply.messages(1)?;
         containers.retain(|container| container.text(1).is_ok_and(|id| visible.contains(&id)));
         Ok(grpc::reply(reply.with_all(1, containers)))
@@ -120,7 +120,7 @@ fn look(id: String) -> Call {
     Call::new(Operation::Inspect, async move |link| {
         let reply = Rpc::new(GATEWAY, "ListContainers", Message::default()).call(&*link).await?.succeeded()?;
         if !ids(&accepted(reply, 2, 3)?)?.contains(&id) {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         Ok(grpc::reply(Message::default()))
     })

@@ -16,8 +16,8 @@ use crate::wire::json::{self, Object, Reply};
 use crate::wire::socket::Handshake;
 use crate::wire::{Query, Request, Response, empty, encode, outbound};
 use crate::{
-    Adapter, Call, Caller, Client, Credential, Description, Errands, Kind, Link, NewSandbox, Recognised, Refusal, Site,
-    manage, tombstone,
+    Adapter, Call, Caller, Client, Credential, Description, InternalCalls, Kind, Link, NewSandbox, Recognised, Refusal,
+    Site, manage, tombstone,
 };
 
 const KIND: &str = "codesandbox";
@@ -50,7 +50,7 @@ impl Adapter for CodeSandbox {
         let mut recognised = ask::recognise(KIND, head, site, refuse)?;
         if session_in(&head.uri).is_some() {
             let token = Query::parse(&head.uri).ok().and_then(|mut query| query.0.remove("token"));
-            recognised.credential = token.map(|token| Credential::StandIn { token, purpose: PITCHER });
+            recognised.credential = token.map(|token| Credential::Issued { token, purpose: PITCHER });
         }
         Some(recognised)
     }
@@ -92,7 +92,7 @@ async fn about(link: &dyn Link, ask: Ask, id: &str) -> Result<Response, Refusal>
     let mut reply = Reply::open(ask.send(link).await?, &[]).await?;
     let (status, is_itself) = (reply.response.status(), ask.path.len() == 2);
     if is_itself && (status == StatusCode::NOT_FOUND || (status.is_success() && ask.head.method == Method::DELETE)) {
-        link.ended().await;
+        link.sandboxes().ended().await;
         tombstone::set(link).await?;
     }
     let session = match ask.path.last().filter(|_| !is_itself).map(String::as_str) {
@@ -111,11 +111,11 @@ async fn stand_in(link: &dyn Link, id: &str, session: &str, data: &mut Object) -
     let found = json::field::<String>(data, "pitcher_url")?.zip(json::field::<String>(data, "pitcher_token")?);
     let (url, token) = found.ok_or_else(|| Refusal::failed("the provider's reply names no Pitcher server"))?;
     let url = format!("{}/?token={}", url.trim_end_matches('/'), encode(&token));
-    link.keep([(format!("{PITCHER}:{session}"), with_scheme(&url, "ws", "http"))].into()).await?;
+    link.sandboxes().store_secrets([(format!("{PITCHER}:{session}"), with_scheme(&url, "ws", "http"))].into()).await?;
     data.retain(|name, _| SHOWN.contains(&name.as_str()));
     let own = format!("{}/providers/{KIND}/{PITCHER}/{session}", link.site().url);
     data.insert("pitcher_url".into(), with_scheme(&own, "http", "ws").into());
-    data.insert("pitcher_token".into(), link.stand_in(Some(id), PITCHER, TOKEN_LIFE)?.into());
+    data.insert("pitcher_token".into(), link.issue_token(Some(id), PITCHER, TOKEN_LIFE)?.into());
     Ok(())
 }
 
@@ -160,7 +160,7 @@ async fn create(mut ask: Ask, template: &str, caller: &mut dyn Caller) -> Result
         let mut reply = Reply::open(ask.send(&*link).await?, &[]).await?;
         let Some(made) = &mut reply.value else { return Ok(reply.close()) };
         let id = text(made, "/data/id").ok_or_else(|| Refusal::failed("the provider's reply names no sandbox"))?;
-        if let Err(refusal) = link.adopt(NewSandbox { id: id.to_owned(), ..new }).await {
+        if let Err(refusal) = link.sandboxes().adopt(NewSandbox { id: id.to_owned(), ..new }).await {
             let _ = link.send(api(&*link, Method::DELETE, &format!("/vm/{}", encode(id)), None)?).await;
             return Err(refusal);
         }
@@ -184,7 +184,7 @@ fn list(mut ask: Ask, items: &'static str, caller: &dyn Caller) -> Result<Call, 
 }
 
 #[async_trait]
-impl Errands for CodeSandbox {
+impl InternalCalls for CodeSandbox {
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         done_or_gone(client, Method::GET, &format!("/providers/{KIND}/sandbox/{}", encode(sandbox))).await
     }

@@ -133,7 +133,7 @@ impl Watcher for Pitcher {
         let starting = said.get("id").and_then(Value::as_u64).and_then(|id| self.0.lock().asked.remove(&id));
         match (starting.flatten(), text(&said, "/result/shellId")) {
             (Some(exec), Some(shell)) => {
-                exec.started(shell, true).await?;
+                exec.exec().started(shell, true).await?;
                 self.0.lock().shells.insert(shell.to_owned(), exec);
             }
             (Some(exec), None) => exec.failed(&Refusal::failed("the sandbox did not start the command")),
@@ -143,11 +143,11 @@ impl Watcher for Pitcher {
         match text(&said, "/method") {
             Some("shell/out") => {
                 let output = text(&said, "/params/out").unwrap_or_default();
-                shells.get(shell).into_iter().for_each(|exec| exec.printed(&mut || output.into()));
+                shells.get(shell).into_iter().for_each(|exec| exec.exec().printed(&mut || output.into()));
             }
             Some("shell/exit" | "shell/terminate") => {
                 let ended = shells.remove(shell).zip(said.pointer("/params/exitCode").and_then(Value::as_i64));
-                ended.into_iter().for_each(|(exec, code)| exec.exited(code as i32));
+                ended.into_iter().for_each(|(exec, code)| exec.exec().exited(code as i32));
             }
             _ => {}
         }

@@ -191,7 +191,8 @@ impl Ask {
 
     fn base(&self, link: &dyn Link) -> Result<String, Refusal> {
         let Some(id) = &self.toolbox else { return Ok(self.generation.api_url(link.account()).to_owned()) };
-        let base = link.account().sandbox_url.as_ref().map(ToString::to_string).or_else(|| link.secret(TOOLBOX));
+        let base =
+            link.account().sandbox_url.as_ref().map(ToString::to_string).or_else(|| link.sandboxes().secret(TOOLBOX));
         let base =
             base.ok_or_else(|| Refusal::unavailable("Daytona has not said yet where this sandbox's toolbox is"))?;
         self.check_url(link, &base)?;

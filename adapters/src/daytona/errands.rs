@@ -11,13 +11,13 @@ use super::{Daytona, PREFIX, TOOLBOX};
 use crate::wire::ask::done_or_gone;
 use crate::wire::json::{self, succeeded};
 use crate::wire::{Body, Request, empty, encode, full, outbound};
-use crate::{Client, Errands, Ran, Refusal, Restate, Warm};
+use crate::{Client, InternalCalls, Ran, Refusal, Restate, Warm};
 
 /// How long one request waits for a command to end.
 const WAIT_MS: u32 = 30_000;
 
 #[async_trait]
-impl Errands for Daytona {
+impl InternalCalls for Daytona {
     fn can_create(&self) -> bool {
         true
     }

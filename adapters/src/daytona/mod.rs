@@ -63,7 +63,7 @@ impl Adapter for Daytona {
         }
         let text = |name| header(&head.headers, name).ok().flatten();
         let stand_in = |token: &str, purpose| {
-            Some(Credential::StandIn { token: token.strip_prefix(STAND_IN_MARK)?.to_owned(), purpose })
+            Some(Credential::Issued { token: token.strip_prefix(STAND_IN_MARK)?.to_owned(), purpose })
         };
         let bearer = text("authorization").and_then(|value| value.strip_prefix("Bearer "));
         let identity = || bearer.map(|token| Credential::Identity(token.to_owned()));

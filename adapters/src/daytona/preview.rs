@@ -99,7 +99,7 @@ pub fn control(ask: Ask, sandbox: String, rest: &[&str]) -> Result<Call, Refusal
 }
 
 pub fn token(link: &dyn Link, sandbox: &str) -> Result<String, Refusal> {
-    Ok(format!("{STAND_IN_MARK}{}", link.stand_in(Some(sandbox), PREVIEW, TOKEN_LIFE)?))
+    Ok(format!("{STAND_IN_MARK}{}", link.issue_token(Some(sandbox), PREVIEW, TOKEN_LIFE)?))
 }
 
 fn port(text: &str) -> Result<u16, Refusal> {

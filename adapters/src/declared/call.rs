@@ -16,7 +16,7 @@ use crate::wire::archive::Archive;
 use crate::wire::json::{self, Reply};
 use crate::wire::multipart::{Reader, Writer};
 use crate::wire::{Body, Request, Response, copy_headers, empty, header, lines, outbound, relay, scoped};
-use crate::{Call, Caller, Intent, Link, NewSandbox, Refusal, Wish, implicit, tombstone};
+use crate::{Call, Caller, Intent, Link, NetworkRequest, NewSandbox, Refusal, implicit, tombstone};
 
 pub struct Forward {
     pub adapter: Declared,
@@ -59,8 +59,8 @@ impl Forward {
 
     fn create(mut self, operations: Vec<Operation>, mut new: NewSandbox, caller: &dyn Caller) -> Result<Call, Refusal> {
         let (account, asked) = (caller.account()?, self.reading.get::<Vec<String>>("allowed_hosts")?);
-        let only = asked.map(|hosts| Wish::patterns(&hosts)).transpose()?;
-        let (network, mut record) = (caller.new_network(Some(Wish { only, except: Vec::new() }))?, None);
+        let only = asked.map(|hosts| NetworkRequest::patterns(&hosts)).transpose()?;
+        let (network, mut record) = (caller.new_network(Some(NetworkRequest { only, except: Vec::new() }))?, None);
         if self.reading.route.fields.contains_key("allowed_hosts") {
             record = network.firewall(&account)?.map(|hosts| json!(hosts));
             record.iter().for_each(|hosts| self.reading.put("allowed_hosts", hosts.clone()));
@@ -77,7 +77,7 @@ impl Forward {
         let route = self.reading.route.clone();
         tombstone::check(&*link)?;
         if route.action == Action::Exec && self.adapter.0.sandboxes == Sandboxes::Created {
-            let env: BTreeMap<_, _> = self.reading.env()?.into_iter().chain(link.exec_env()).collect();
+            let env: BTreeMap<_, _> = self.reading.env()?.into_iter().chain(link.exec().env()).collect();
             if !env.is_empty() {
                 self.reading.put("env", json!(env));
             }
@@ -85,7 +85,7 @@ impl Forward {
         let reply = self.exchange(&*link).await?;
         let is_deleted = route.action == Action::DeleteSandbox && reply.status().is_success();
         if is_deleted || (route.is_the_sandbox() && reply.status() == StatusCode::NOT_FOUND) {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         if is_deleted && self.adapter.0.sandboxes == Sandboxes::Created {
             tombstone::set(&*link).await?;
@@ -101,12 +101,12 @@ impl Forward {
         let mut reply = Reply::open(reply, &[]).await?;
         let Some(value) = &mut reply.value else { return Ok(reply.close()) };
         let found = |field| route.fields.get(field)?.find(value.as_object()?).cloned();
-        found("exit_code").and_then(|code| code.as_i64()).into_iter().for_each(|code| link.exited(code as i32));
+        found("exit_code").and_then(|code| code.as_i64()).into_iter().for_each(|code| link.exec().exited(code as i32));
         if let Some(new) = new {
             let Some(Value::String(id)) = found("sandbox") else {
                 return Err(Refusal::failed("the provider's reply names no sandbox"));
             };
-            link.adopt(NewSandbox { id, ..new }).await?;
+            link.sandboxes().adopt(NewSandbox { id, ..new }).await?;
         }
         json::hide(value, &route.hide);
         Ok(reply.close())
@@ -165,7 +165,7 @@ impl Forward {
 fn follow(link: Arc<dyn Link>, reply: Response, exit_code: Place) -> Response {
     lines::map(reply, move |line| {
         let event = serde_json::from_slice(line.strip_prefix(b"data:").unwrap_or(&line)).unwrap_or_default();
-        exit_code.find(&event).and_then(Value::as_i64).into_iter().for_each(|code| link.exited(code as i32));
+        exit_code.find(&event).and_then(Value::as_i64).into_iter().for_each(|code| link.exec().exited(code as i32));
         std::future::ready(Ok(line))
     })
 }

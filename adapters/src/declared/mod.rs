@@ -19,7 +19,7 @@ use self::definition::{Action, Route, Sample};
 use self::reading::Reading;
 use crate::wire::json;
 use crate::wire::{Request, Response, ask, encode, header, read, with_reason};
-use crate::{Adapter, Call, Caller, Client, Credential, Description, Errands, Recognised, Refusal, Site};
+use crate::{Adapter, Call, Caller, Client, Credential, Description, InternalCalls, Recognised, Refusal, Site};
 
 /// The tests check each of these files, so none is ever left out.
 pub(crate) static SHIPPED: LazyLock<Vec<Declared>> = LazyLock::new(|| {
@@ -88,7 +88,7 @@ impl Declared {
 }
 
 #[async_trait]
-impl Errands for Declared {
+impl InternalCalls for Declared {
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         self.about(client, Action::Inspect, sandbox).await.unwrap_or(Ok(()))
     }

@@ -76,7 +76,7 @@ fn inspect(ask: Ask) -> Call {
     Call::new(Operation::Inspect, async move |link| {
         let mut reply = ask.open(&*link).await?;
         if reply.response.status() == StatusCode::NOT_FOUND {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         reply.value.iter_mut().for_each(disguise);
         Ok(reply.close())
@@ -89,7 +89,7 @@ fn delete(mut ask: Ask) -> Call {
     Call::new(Operation::DeleteSandbox, async move |link| {
         let reply = ask.relay(&*link).await?;
         if reply.status().is_success() || reply.status() == StatusCode::NOT_FOUND {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         Ok(reply)
     })
@@ -103,9 +103,9 @@ async fn wait(link: Arc<dyn Link>, ask: Ask) -> Result<Response, Refusal> {
             let (link, end) = (link.clone(), serde_json::from_slice::<Value>(&chunk).unwrap_or_default());
             async move {
                 if let Some(code) = end.get("StatusCode").and_then(Value::as_i64) {
-                    link.exited(code as i32);
+                    link.exec().exited(code as i32);
                     if until_removed && text_at(&end, "/Error/Message").is_empty() {
-                        link.ended().await;
+                        link.sandboxes().ended().await;
                     }
                 }
                 Ok(chunk)

@@ -12,7 +12,7 @@ use super::network::Mode;
 use crate::wire::ask::{Ask, text_at};
 use crate::wire::json::{Object, field};
 use crate::wire::{Body, Response, variables};
-use crate::{Account, Call, Caller, Intent, Link, NewSandbox, Refusal, Wish, names};
+use crate::{Account, Call, Caller, Intent, Link, NetworkRequest, NewSandbox, Refusal, names};
 
 const KNOWN: [&str; 25] = [
     "ArgsEscaped",
@@ -56,7 +56,7 @@ pub async fn decode(ask: Ask, body: Body, caller: &mut dyn Caller) -> Result<Cal
     let asked = field::<String>(&host, "NetworkMode")?.unwrap_or_default();
     drop_endpoints(&mut ask, &asked, &account)?;
     let is_off = asked == "none" || ask.value("NetworkDisabled")?;
-    let network = caller.new_network(Some(if is_off { Wish::off() } else { Wish::default() }))?;
+    let network = caller.new_network(Some(if is_off { NetworkRequest::off() } else { NetworkRequest::default() }))?;
     let mode = Mode::choose(&asked, &network, &account)?;
     host.insert("NetworkMode".into(), mode.name().into());
 
@@ -104,7 +104,7 @@ async fn make(
         let mut delete = Ask::own(Method::DELETE, &["containers", &id]);
         delete.query.0.insert("v".into(), "1".into());
         if delete.fetch(&*link).await.is_ok() {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         return Err(refusal);
     }
@@ -126,7 +126,7 @@ async fn settle(link: &dyn Link, mut sandbox: NewSandbox, decided: Vec<Operation
     if actual != decided {
         link.admit(actual.into()).await?;
     }
-    link.adopt(sandbox).await?;
+    link.sandboxes().adopt(sandbox).await?;
     let name = text_at(&container, "/Name").trim_start_matches('/');
     names::alias(link, names::shown(name), &id).await?;
     names::alias(link, &format!("{id:.12}"), &id).await

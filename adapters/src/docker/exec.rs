@@ -56,13 +56,13 @@ pub async fn create(ask: Ask, body: Body, sandbox: Arc<Sandbox>, caller: &mut dy
     let operations = [Operation::Exec(exec)].into_iter().chain(ask.value::<bool>("Privileged")?.then_some(privileged));
     let terminal = ask.value("Tty")?;
     Ok(Call::new(operations.collect::<Vec<_>>(), async move |link| {
-        env.extend(link.exec_env());
+        env.extend(link.exec().env());
         ask.set("Env", variables::list(env));
         let mut reply = ask.open(&*link).await?;
         if let Some(id) = reply.value.as_mut().and_then(|made| made.get_mut("Id")) {
             let exec = text_at(id, "").to_owned();
-            link.started(&exec, terminal).await?;
-            link.park(&exec);
+            link.exec().started(&exec, terminal).await?;
+            link.exec().await_exit(&exec);
             *id = format!("{}.{exec}", sandbox.id).into();
         }
         Ok(reply.close())
@@ -107,7 +107,7 @@ impl ExecId {
         let mut exec =
             reply.value.filter(|exec| text_at(exec, "/ContainerID") == self.container).ok_or_else(unknown)?;
         let code = exec.get("ExitCode").and_then(Value::as_i64).filter(|_| exec.get("Running") != Some(&true.into()));
-        if let Some((code, parked)) = code.zip(link.parked(&self.exec)) {
+        if let Some((code, parked)) = code.zip(link.sandboxes().pending_exec(&self.exec)) {
             parked.exited(code as i32);
         }
         exec.get_mut("ID").into_iter().for_each(|id| *id = format!("{}.{}", self.container, self.exec).into());

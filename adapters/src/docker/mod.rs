@@ -16,7 +16,7 @@ use serde_json::json;
 
 use crate::wire::ask::{self, Ask, done_or_gone};
 use crate::wire::{Request, Response, empty, encode, json, outbound, relay};
-use crate::{Adapter, Call, Caller, Client, Description, Errands, Recognised, Refusal, Restate, Site};
+use crate::{Adapter, Call, Caller, Client, Description, InternalCalls, Recognised, Refusal, Restate, Site};
 
 const KIND: &str = "docker";
 
@@ -68,7 +68,7 @@ impl Adapter for Docker {
 }
 
 #[async_trait]
-impl Errands for Docker {
+impl InternalCalls for Docker {
     async fn restate_network(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         let mut request = outbound(Method::POST, route(sandbox), "/network", empty())?;
         request.extensions_mut().insert(Restate);

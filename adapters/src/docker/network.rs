@@ -75,6 +75,6 @@ pub async fn restate(caller: &mut dyn Caller) -> Result<Call, Refusal> {
         allow_open(&network, &*caller.account()?)?;
     }
     Ok(Call::new(manage("set-network"), async move |link| {
-        link.applied(&network).await.map(|()| json::response(StatusCode::OK, &json!({})))
+        link.sandboxes().network_applied(&network).await.map(|()| json::response(StatusCode::OK, &json!({})))
     }))
 }

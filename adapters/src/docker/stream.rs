@@ -185,7 +185,7 @@ impl Joined {
     }
 
     async fn outward(&self, mut from_engine: BufReader<ReadHalf<Io>>) -> Result<(), Refusal> {
-        let exec = self.process.exec.as_ref().and_then(|id| self.link.parked(&id.exec));
+        let exec = self.process.exec.as_ref().and_then(|id| self.link.sandboxes().pending_exec(&id.exec));
         loop {
             let output = self.next(&mut from_engine).await.map_err(|_| broke_off())?;
             if let Some(exec) = &exec {

@@ -84,14 +84,14 @@ async fn about_sandbox(control: Control, id: &str, rest: &[&str], caller: &mut d
         let reply = control.send(&*link).await?;
         let deleted = control.head.method == Method::DELETE && reply.status().is_success();
         if itself && (deleted || reply.status() == StatusCode::NOT_FOUND) {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         if !itself {
             return Ok(relay(reply, &[]));
         }
         let mut reply = Reply::open(reply, &[]).await?;
         for detail in reply.objects() {
-            link.keep(disguise(&*link, &sandbox.id, detail)?).await?;
+            link.sandboxes().store_secrets(disguise(&*link, &sandbox.id, detail)?).await?;
         }
         Ok(reply.close())
     }))
@@ -149,7 +149,7 @@ pub fn disguise(link: &dyn Link, id: &str, sandbox: &mut Object) -> Result<BTree
         let ours = if name == "domain" {
             link.site().sandbox_domain.clone()
         } else {
-            link.stand_in(Some(id), name, STAND_IN_LIFE)?
+            link.issue_token(Some(id), name, STAND_IN_LIFE)?
         };
         if let Some(Value::String(theirs)) = sandbox.insert(name.into(), ours.into()) {
             real.insert(name.to_owned(), theirs);
@@ -172,7 +172,7 @@ async fn list(link: &dyn Link, mut control: Control) -> Result<Response, Refusal
         }
         let id = |sandbox: &Object| sandbox.get("sandboxID").and_then(Value::as_str).unwrap_or_default().to_owned();
         let ids = page.objects().into_iter().map(|sandbox| id(sandbox)).collect();
-        let visible = link.visible(ids).await;
+        let visible = link.sandboxes().visible(ids).await;
         for sandbox in page.objects().into_iter().filter(|sandbox| visible.contains(&id(sandbox))) {
             sandbox.retain(|name, _| ![ENVD_TOKEN, TRAFFIC_TOKEN, "domain", "network"].contains(&name.as_str()));
             found.push(Value::from(std::mem::take(sandbox)));
@@ -193,7 +193,7 @@ async fn metrics(link: &dyn Link, control: Control) -> Result<Response, Refusal>
     let mut reply = control.open(link).await?;
     if let Some(value) = &mut reply.value {
         let mut all = value.get("sandboxes").and_then(Value::as_object).cloned().unwrap_or_default();
-        let visible = link.visible(all.keys().cloned().collect()).await;
+        let visible = link.sandboxes().visible(all.keys().cloned().collect()).await;
         all.retain(|id, _| visible.contains(id));
         *value = serde_json::json!({"sandboxes": all});
     }

@@ -144,9 +144,9 @@ pub fn resume(control: Control, sandbox: Arc<Sandbox>, caller: &dyn Caller) -> R
     Ok(Call::new(Intent { operations, network: Some(rules.record()), input: None }, async move |link| {
         let mut reply = control.open(&*link).await?;
         for resumed in reply.objects() {
-            link.keep(disguise(&*link, &sandbox.id, resumed)?).await?;
+            link.sandboxes().store_secrets(disguise(&*link, &sandbox.id, resumed)?).await?;
             rules.enforce(&*link, &sandbox.id).await?;
-            link.applied(&rules.network).await?;
+            link.sandboxes().network_applied(&rules.network).await?;
         }
         Ok(reply.close())
     }))
@@ -162,7 +162,7 @@ async fn adopt(link: &dyn Link, reply: &mut Value, mut new: NewSandbox, rules: O
         if let Some(rules) = rules {
             rules.enforce(link, &id).await?;
         }
-        link.adopt(NewSandbox { id: id.clone(), home: "/home/user".into(), ..new }).await
+        link.sandboxes().adopt(NewSandbox { id: id.clone(), home: "/home/user".into(), ..new }).await
     };
     let adopted = adopted.await;
     if adopted.as_ref().is_err_and(|refusal| refusal.kind != crate::Kind::Forbidden) {

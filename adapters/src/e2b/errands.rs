@@ -10,10 +10,10 @@ use crate::wire::ask::done_or_gone;
 use crate::wire::frames::Frames;
 use crate::wire::json::{self, succeeded};
 use crate::wire::{Body, Request, empty, encode, full, outbound, secret_header};
-use crate::{Client, Errands, Ran, Refusal, Restate, Warm};
+use crate::{Client, InternalCalls, Ran, Refusal, Restate, Warm};
 
 #[async_trait]
-impl Errands for E2b {
+impl InternalCalls for E2b {
     fn can_create(&self) -> bool {
         true
     }

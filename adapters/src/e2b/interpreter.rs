@@ -54,7 +54,7 @@ pub async fn decode(port: Port, mut head: Parts, body: Body, caller: &mut dyn Ca
             Some((format!("context:{}", context.get("id")?.as_str()?), serde_json::to_string(context).ok()?))
         };
         let contexts = reply.objects().into_iter().filter_map(entry).collect();
-        link.keep(contexts).await?;
+        link.sandboxes().store_secrets(contexts).await?;
         Ok(reply.close())
     }))
 }
@@ -83,7 +83,7 @@ async fn execute(port: Port, head: Parts, mut run: Execute, caller: &mut dyn Cal
     });
     let operations = [Operation::RunCode { language, code: run.code.clone() }].into_iter().chain(shell);
     Ok(Call::new(operations.collect::<Vec<_>>(), async move |link| {
-        for (name, value) in link.exec_env() {
+        for (name, value) in link.exec().env() {
             run.env_vars.get_or_insert_default().insert(name, value);
         }
         Ok(relay(link.send(port.request(&*link, &head, "/execute", json::body(&run))?).await?, &[]))

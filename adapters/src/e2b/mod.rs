@@ -53,7 +53,7 @@ impl Adapter for E2b {
             (Some(ENVD), _) | (Some(INTERPRETER), "/execute") => ("x-access-token", ENVD_TOKEN),
             _ => ("e2b-traffic-access-token", TRAFFIC_TOKEN),
         };
-        let stand_in = text(name).filter(|_| port.is_some()).map(|token| Credential::StandIn { token, purpose });
+        let stand_in = text(name).filter(|_| port.is_some()).map(|token| Credential::Issued { token, purpose });
         let credential = stand_in.or_else(|| text("x-api-key").map(|key| Credential::Identity(unwrap_key(key))));
         let render = match connect::kind(head) {
             Some(connect::Kind::Stream) => connect::refuse_stream,

@@ -11,7 +11,7 @@ use super::control::{Control, api_request};
 use crate::wire::ask::is_set;
 use crate::wire::json::{Object, field, succeeded};
 use crate::wire::{encode, relay};
-use crate::{Account, Call, Caller, Intent, Link, Network, Refusal, Restate, Wish};
+use crate::{Account, Call, Caller, Intent, Link, Network, NetworkRequest, Refusal, Restate};
 
 const EVERYWHERE: &str = "0.0.0.0/0";
 /// The fields that the gateway writes itself.
@@ -25,7 +25,7 @@ pub struct Rules {
 }
 
 /// What the agent's own network settings ask for.
-pub fn wish(asked: &Object, internet: Option<bool>, account: &Account) -> Result<Wish, Refusal> {
+pub fn wish(asked: &Object, internet: Option<bool>, account: &Account) -> Result<NetworkRequest, Refusal> {
     const OTHERS: [&str; 5] =
         ["allowPublicTraffic", "exposeLocalhostPorts", "maskRequestHost", "httpsPorts", HEADER_RULES];
     let mut unknown = asked.keys().filter(|name| !FILTERS.contains(&name.as_str()) && !OTHERS.contains(&name.as_str()));
@@ -39,9 +39,9 @@ pub fn wish(asked: &Object, internet: Option<bool>, account: &Account) -> Result
         || field(asked, "allow_internet_access")? == Some(false)
         || deny.iter().any(|rule| rule == EVERYWHERE);
     Ok(match closed || (deny.is_empty() && !allow.is_empty()) {
-        true if allow.iter().any(|rule| rule == EVERYWHERE) => Wish::default(),
-        true => Wish { only: Some(Wish::patterns(&allow)?), except: Vec::new() },
-        false => Wish { only: None, except: Wish::patterns(&deny)? },
+        true if allow.iter().any(|rule| rule == EVERYWHERE) => NetworkRequest::default(),
+        true => NetworkRequest { only: Some(NetworkRequest::patterns(&allow)?), except: Vec::new() },
+        false => NetworkRequest { only: None, except: NetworkRequest::patterns(&deny)? },
     })
 }
 
@@ -95,7 +95,7 @@ impl Rules {
     }
 
     pub async fn enforce(&self, link: &dyn Link, sandbox: &str) -> Result<(), Refusal> {
-        succeeded(self.send(link, sandbox, link.secret(HEADER_RULES)).await?).await.map(drop)
+        succeeded(self.send(link, sandbox, link.sandboxes().secret(HEADER_RULES)).await?).await.map(drop)
     }
 
     async fn send(
@@ -125,8 +125,10 @@ pub async fn update(control: Control, sandbox: Arc<Sandbox>, caller: &mut dyn Ca
     Ok(Call::new(Intent { operations, network: Some(rules.record()), input: None }, async move |link| {
         let reply = rules.send(&*link, &sandbox.id, header_rules.clone()).await?;
         if reply.status().is_success() {
-            link.applied(&rules.network).await?;
-            link.keep([(HEADER_RULES.to_owned(), header_rules.unwrap_or_default())].into()).await?;
+            link.sandboxes().network_applied(&rules.network).await?;
+            link.sandboxes()
+                .store_secrets([(HEADER_RULES.to_owned(), header_rules.unwrap_or_default())].into())
+                .await?;
         }
         Ok(relay(reply, &[]))
     }))

@@ -49,7 +49,7 @@ impl Port {
             headers,
             &["content-type", "accept", "user-agent", "connect-protocol-version", "connect-timeout-ms"],
         );
-        if let Some(token) = link.secret(ENVD_TOKEN) {
+        if let Some(token) = link.sandboxes().secret(ENVD_TOKEN) {
             secret_header(headers, "x-access-token", &token)?;
         }
         if let Some(user) = user(head)? {
@@ -75,7 +75,7 @@ impl Port {
             self.sandbox.parse().map_err(|_| Refusal::invalid("the sandbox's id is not valid"))?,
         );
         headers.insert("e2b-sandbox-port", self.number.into());
-        if let Some(token) = link.secret(TRAFFIC_TOKEN) {
+        if let Some(token) = link.sandboxes().secret(TRAFFIC_TOKEN) {
             secret_header(&mut headers, "e2b-traffic-access-token", &token)?;
         }
         Ok(headers)
@@ -86,7 +86,10 @@ impl Port {
         if let Some(url) = &account.sandbox_url {
             return Ok(url.to_string());
         }
-        let domain = link.secret("domain").or_else(|| Some(account.api_url.domain()?.strip_prefix("api.")?.to_owned()));
+        let domain = link
+            .sandboxes()
+            .secret("domain")
+            .or_else(|| Some(account.api_url.domain()?.strip_prefix("api.")?.to_owned()));
         match domain.as_deref() {
             // One host for every sandbox lets them share connections.
             Some("e2b.app") if self.number == ENVD => Ok("https://sandbox.e2b.app".into()),

@@ -97,7 +97,7 @@ fn start(port: Port, mut start: Start, head: Parts) -> Result<Call, Refusal> {
         interactive,
     };
     Ok(Call::new(Operation::Exec(exec), async move |link| {
-        start.process.envs.extend(link.exec_env());
+        start.process.envs.extend(link.exec().env());
         connect::stream(link, &port, &head, frame(0, &start), Events { terminal: Some(start.pty.is_some()) }).await
     }))
 }
@@ -115,17 +115,17 @@ impl Observer for Events {
         let opens_with = |key: &[u8]| message.windows(key.len()).take(32).any(|window| window == key);
         // Output is the bulk of a stream, and is passed on unparsed.
         if opens_with(b"\"data\"") {
-            link.printed(&mut || output(&parsed()).map(|(_, bytes)| bytes).unwrap_or_default());
+            link.exec().printed(&mut || output(&parsed()).map(|(_, bytes)| bytes).unwrap_or_default());
         } else if let Some(event) = parsed().get("event") {
             if let Some((pid, terminal)) = event.pointer("/start/pid").zip(self.terminal) {
-                link.started(&pid.to_string(), terminal).await?;
+                link.exec().started(&pid.to_string(), terminal).await?;
                 return Ok(None);
             }
             if let Some(end) = event.get("end") {
-                link.exited(end.get("exitCode").and_then(Value::as_i64).unwrap_or(0) as i32);
+                link.exec().exited(end.get("exitCode").and_then(Value::as_i64).unwrap_or(0) as i32);
             }
         }
-        let notices = link.notices().concat();
+        let notices = link.exec().notices().concat();
         Ok((!notices.is_empty())
             .then(|| frame(0, &json!({"event": {"data": {"stderr": BASE64_STANDARD.encode(notices)}}}))))
     }

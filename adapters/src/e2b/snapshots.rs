@@ -22,7 +22,7 @@ fn key(template: &str) -> String {
 }
 
 pub async fn owner(template: &str, caller: &dyn Caller) -> Result<Option<String>, Refusal> {
-    Ok(caller.recall(&key(template)).await?.map(|note| note.owner))
+    Ok(caller.lookup_name(&key(template)).await?.map(|note| note.owner))
 }
 
 pub fn take(control: Control, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
@@ -40,7 +40,7 @@ pub fn take(control: Control, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
             let names: Vec<_> =
                 snapshot.get("snapshotID").into_iter().chain(names).filter_map(Value::as_str).map(key).collect();
             for name in names {
-                link.note(&name, &sandbox.id).await?;
+                link.sandboxes().claim_name(&name, &sandbox.id).await?;
             }
         }
         Ok(reply.close())
@@ -49,14 +49,14 @@ pub fn take(control: Control, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
 
 /// A snapshot under an existing name replaces that template for everyone who starts from it.
 async fn claim(link: &dyn Link, name: &str, sandbox: &str) -> Result<(), Refusal> {
-    if link.recall(&key(name)).await?.is_none() {
+    if link.sandboxes().lookup_name(&key(name)).await?.is_none() {
         let lookup = api_request(link, Method::GET, &format!("/templates/aliases/{}", encode(&bare(name))), None)?;
         let by_id = api_request(link, Method::GET, &format!("/templates/{}", encode(&bare(name))), None)?;
         if link.send(lookup).await?.status() != StatusCode::NOT_FOUND || link.send(by_id).await?.status().is_success() {
             return Err(Refusal::forbidden("a template already has that name; choose another"));
         }
     }
-    link.note(&key(name), sandbox).await
+    link.sandboxes().claim_name(&key(name), sandbox).await
 }
 
 pub fn list(control: Control) -> Call {
@@ -66,7 +66,7 @@ pub fn list(control: Control) -> Call {
             let mut own = Vec::new();
             for snapshot in all.as_array_mut().map(std::mem::take).unwrap_or_default() {
                 let id = snapshot.get("snapshotID").and_then(Value::as_str).unwrap_or_default();
-                if link.recall(&key(id)).await?.is_some_and(|note| note.owner == link.agent()) {
+                if link.sandboxes().lookup_name(&key(id)).await?.is_some_and(|note| note.owner == link.agent()) {
                     own.push(snapshot);
                 }
             }
@@ -78,7 +78,7 @@ pub fn list(control: Control) -> Call {
 
 /// Deleting a snapshot is decided on the sandbox that it was taken of. Any other template is the account's.
 pub async fn delete(control: Control, template: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let Some(note) = caller.recall(&key(template)).await? else { return Ok(control.manage_provider()) };
+    let Some(note) = caller.lookup_name(&key(template)).await? else { return Ok(control.manage_provider()) };
     caller.select(&note.value).await?;
     let operation = Operation::ManageSandbox { verb: "delete-snapshot".into() };
     Ok(Call::new(operation, async move |link| Ok(relay(control.send(&*link).await?, &[]))))

@@ -79,7 +79,7 @@ pub fn sandbox(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal> {
         finish(&*link, operation).await?;
         let id =
             operation.get("response").and_then(id_of).ok_or_else(|| Refusal::failed("the provider made no sandbox"))?;
-        if let Err(refusal) = link.adopt(NewSandbox { id: id.to_owned(), ..new }).await {
+        if let Err(refusal) = link.sandboxes().adopt(NewSandbox { id: id.to_owned(), ..new }).await {
             let _ = link.send(api(&*link, Method::DELETE, &format!("{path}/{}", encode(id)), None)?).await;
             return Err(refusal);
         }
@@ -90,7 +90,7 @@ pub fn sandbox(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal> {
 /// The name of this agent's template for a shell, which is made once.
 async fn own_template(link: &dyn Link, is_open: bool) -> Result<String, Refusal> {
     let (runtime, key) = (runtime(link.account())?, format!("template:{}", scoped(link.agent(), [u8::from(is_open)])));
-    if let Some(note) = link.recall(&key).await?
+    if let Some(note) = link.sandboxes().lookup_name(&key).await?
         && let Some(template) = fetch(link, &note.value).await?
         && (is_open || is_closed(&template))
     {
@@ -105,7 +105,7 @@ async fn own_template(link: &dyn Link, is_open: bool) -> Result<String, Refusal>
     let mut operation = answer(link.send(request).await?).await?;
     finish(link, &mut operation).await?;
     let made = operation.get("response").unwrap_or(&Value::Null);
-    link.note(&key, id_of(made).unwrap_or_default()).await?;
+    link.sandboxes().claim_name(&key, id_of(made).unwrap_or_default()).await?;
     name_of(made)
 }
 

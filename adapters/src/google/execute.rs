@@ -115,9 +115,9 @@ fn observe(link: &dyn Link, reply: &Value) {
     let result = result.and_then(|result| serde_json::from_slice(&bytes(text(result, "/data")?).ok()?).ok());
     let result: Value = result.unwrap_or_default();
     let printed = ["/msg_out", "/msg_err", "/stdout", "/stderr"].into_iter().filter_map(|name| text(&result, name));
-    printed.for_each(|output| link.printed(&mut || output.into()));
+    printed.for_each(|output| link.exec().printed(&mut || output.into()));
     if let Some(code) = ["exit_status_int", "returncode"].into_iter().find_map(|name| result.get(name)?.as_i64()) {
-        link.exited(code as i32);
+        link.exec().exited(code as i32);
     }
 }
 

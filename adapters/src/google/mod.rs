@@ -16,7 +16,7 @@ use crate::wire::ask::{self, Ask, answer, api, done_or_gone, keep_visible, text}
 use crate::wire::json::{self, Reply};
 use crate::wire::{Request, Response, encode};
 use crate::{
-    Account, Adapter, Call, Caller, Client, Description, Errands, Kind, Link, Recognised, Refusal, Site, manage,
+    Account, Adapter, Call, Caller, Client, Description, InternalCalls, Kind, Link, Recognised, Refusal, Site, manage,
 };
 
 const KIND: &str = "google";
@@ -80,7 +80,7 @@ impl Adapter for Google {
 }
 
 #[async_trait]
-impl Errands for Google {
+impl InternalCalls for Google {
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         done_or_gone(client, Method::GET, &errand_path(sandbox)).await
     }
@@ -123,7 +123,7 @@ async fn about(link: &dyn Link, method: Method, path: &str) -> Result<Response, 
     let state = reply.value.as_ref().and_then(|sandbox| text(sandbox, "/state"));
     let is_gone = reply.response.status() == StatusCode::NOT_FOUND || state == Some("STATE_DELETED");
     if (is_gone && method != Method::POST) || (method == Method::DELETE && reply.value.is_some()) {
-        link.ended().await;
+        link.sandboxes().ended().await;
     }
     Ok(disguised(reply))
 }

@@ -86,7 +86,7 @@ pub fn decode(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal> {
         let id = text(made, "/name").map_or(id, str::to_owned);
         let secrets =
             text(made, "/id").map(|cloud_id| (CLOUD_ID.to_owned(), cloud_id.to_owned())).into_iter().collect();
-        if let Err(refusal) = link.adopt(NewSandbox { id: id.clone(), secrets, ..new }).await {
+        if let Err(refusal) = link.sandboxes().adopt(NewSandbox { id: id.clone(), secrets, ..new }).await {
             let _ = link.send(api(&*link, Method::DELETE, &format!("{BY_NAME}/{}", encode(&id)), None)?).await;
             return Err(refusal);
         }

@@ -133,8 +133,8 @@ impl Guest {
         let exec =
             Exec { command: Command::Argv([vec![cmd], args].concat()), user, cwd, env: env.clone(), interactive: true };
         let exec = link.admit(Operation::Exec(exec).into()).await?;
-        exec.started(&exec.audit_id(), tty).await.inspect_err(|refusal| exec.failed(refusal))?;
-        env.extend(exec.exec_env());
+        exec.exec().started(&exec.audit_id(), tty).await.inspect_err(|refusal| exec.failed(refusal))?;
+        env.extend(exec.exec().env());
         frame.set("env", Cbor::Array(variables::list(env).into_iter().map(Cbor::Text).collect()));
         self.0.lock().requests.insert(frame.number, Open::Exec { link: exec.clone(), has_had_input: false });
         Ok(Verdict::Send(Some(exec), frame.write(FIRST)))
@@ -226,9 +226,13 @@ impl Watcher for Guest {
         let failure = ["/message", "/error"].into_iter().find_map(|name| text(&payload, name)).filter(|_| is_last);
         match open {
             Some(Open::Exec { link, .. }) => {
-                link.printed(&mut || frame.data().unwrap_or_default().into());
-                let notices = link.notices().concat();
-                payload.get("code").and_then(Value::as_i64).into_iter().for_each(|code| link.exited(code as i32));
+                link.exec().printed(&mut || frame.data().unwrap_or_default().into());
+                let notices = link.exec().notices().concat();
+                payload
+                    .get("code")
+                    .and_then(Value::as_i64)
+                    .into_iter()
+                    .for_each(|code| link.exec().exited(code as i32));
                 failure.into_iter().for_each(|cause| link.failed(&Refusal::failed(format!("{cause:.500}"))));
                 return Ok((!notices.is_empty()).then(|| stderr(frame.number, notices)));
             }

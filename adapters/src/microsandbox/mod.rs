@@ -16,7 +16,7 @@ use crate::wire::ask::{self, Ask, done_or_gone, keep_visible, text};
 use crate::wire::json::{self, Reply};
 use crate::wire::socket::Handshake;
 use crate::wire::{Request, Response, encode, relay};
-use crate::{Adapter, Call, Caller, Client, Description, Errands, Recognised, Refusal, Site, manage, names};
+use crate::{Adapter, Call, Caller, Client, Description, InternalCalls, Recognised, Refusal, Site, manage, names};
 
 const KIND: &str = "microsandbox";
 /// Where the provider's own id for a sandbox is kept. The agent is shown the gateway's.
@@ -83,7 +83,7 @@ fn about(mut ask: Ask, rest: &[&str], caller: &dyn Caller) -> Result<Call, Refus
         if (status == StatusCode::NOT_FOUND && method != Method::POST)
             || (status.is_success() && method == Method::DELETE)
         {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         reply.value.iter_mut().for_each(show);
         Ok(reply.close())
@@ -111,7 +111,7 @@ fn show(sandbox: &mut Value) {
 }
 
 #[async_trait]
-impl Errands for Microsandbox {
+impl InternalCalls for Microsandbox {
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         done_or_gone(client, Method::GET, &errand_path(sandbox)).await
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::wire::ask::is_set;
 use crate::wire::json::{Object, field};
-use crate::{Account, Network, Refusal, Wish};
+use crate::{Account, Network, NetworkRequest, Refusal};
 
 #[derive(Deserialize)]
 struct Policy {
@@ -39,15 +39,15 @@ struct Ports {
 }
 
 /// What the agent's own settings ask for. A deny wins over an allow, in whichever order they come.
-pub fn wish(asked: &Object, account: &Account) -> Result<Wish, Refusal> {
+pub fn wish(asked: &Object, account: &Account) -> Result<NetworkRequest, Refusal> {
     // A secret can name one that is stored in the account.
     if asked.get("secrets").and_then(|secrets| secrets.get("entries")).is_some_and(is_set) {
         account.unknown_field("network.secrets")?;
     }
     if field(asked, "enabled")? == Some(false) {
-        return Ok(Wish::off());
+        return Ok(NetworkRequest::off());
     }
-    let Some(policy) = field::<Policy>(asked, "policy")? else { return Ok(Wish::default()) };
+    let Some(policy) = field::<Policy>(asked, "policy")? else { return Ok(NetworkRequest::default()) };
     let (mut is_open, mut only, mut except) = (policy.default_egress == "allow", Vec::new(), Vec::new());
     for Rule { destination, ports, action, .. } in policy.rules.into_iter().filter(|rule| rule.direction != "ingress") {
         let is_allow = action == "allow";
@@ -72,7 +72,10 @@ pub fn wish(asked: &Object, account: &Account) -> Result<Wish, Refusal> {
         let with_ports: Vec<_> = ports.iter().map(|ports| format!("{host}:{}", ports.start)).collect();
         if is_allow { &mut only } else { &mut except }.extend(if ports.is_empty() { vec![host] } else { with_ports });
     }
-    Ok(Wish { only: (!is_open).then(|| Wish::patterns(&only)).transpose()?, except: Wish::patterns(&except)? })
+    Ok(NetworkRequest {
+        only: (!is_open).then(|| NetworkRequest::patterns(&only)).transpose()?,
+        except: NetworkRequest::patterns(&except)?,
+    })
 }
 
 pub fn policy(network: &Network) -> Value {

@@ -139,7 +139,7 @@ fn wait_or_terminate(rpc: Rpc) -> Result<Call, Refusal> {
         // Field 1 is a result, whose `status` (1) is set once the sandbox has ended.
         let result = answer.message.as_ref().map(|reply| reply.message(1)).transpose()?;
         if answer.is_not_found() || result.is_some_and(|result| terminates || result.is_set(1)) {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         Ok(answer.into_response())
     }))

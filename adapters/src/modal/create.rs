@@ -11,7 +11,9 @@ use super::secrets::Variables;
 use super::{images, pooled, router};
 use crate::wire::grpc;
 use crate::wire::proto::Message;
-use crate::{Call, Caller, Intent, Kind, Link, NewSandbox, Refusal, SHAPE, Wish, account_wide, pool, publish};
+use crate::{
+    Call, Caller, Intent, Kind, Link, NetworkRequest, NewSandbox, Refusal, SHAPE, account_wide, pool, publish,
+};
 
 /// Where a sandbox's open ports are kept.
 pub const PORTS: &str = "ports";
@@ -73,7 +75,7 @@ pub async fn create(mut rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refus
     }
     let asked = definition.message(NETWORK_ACCESS)?;
     let wish = network::wish(&asked, &account)
-        .map(|wish| if definition.is_set(BLOCK_NETWORK) { Wish::off() } else { wish })?;
+        .map(|wish| if definition.is_set(BLOCK_NETWORK) { NetworkRequest::off() } else { wish })?;
     let origin = images::origin(&definition.text(IMAGE)?, caller).await?;
     let create = CreateSandbox {
         template: origin.template.clone(),
@@ -161,14 +163,14 @@ async fn adopt(
         .filter(|id| !id.is_empty())
         .ok_or_else(|| Refusal::failed("the provider's reply names no sandbox"))?;
     new.secrets.extend(reply.texts(6)?.pop().map(|token| (SANDBOX_TOKEN.to_owned(), token)));
-    if let Err(refusal) = link.adopt(NewSandbox { id: id.clone(), ..new }).await {
+    if let Err(refusal) = link.sandboxes().adopt(NewSandbox { id: id.clone(), ..new }).await {
         if refusal.kind != Kind::Forbidden {
             let _ = rpc.aside(link, &rpc.method.replace("Create", "Terminate"), &Message::of(1, &id)).await;
         }
         return Err(refusal);
     }
     if let Some(terminal) = terminal {
-        link.started(ENTRYPOINT, terminal).await?;
+        link.exec().started(ENTRYPOINT, terminal).await?;
     }
     learn_task(link, &id, &reply.text(3)?).await?;
     let access = match reply.is_set(5) {

@@ -9,13 +9,13 @@ use super::{CONTROL, Modal, ROUTER, files};
 use crate::wire::Response;
 use crate::wire::grpc::{self, Answer};
 use crate::wire::proto::Message;
-use crate::{Client, Errands, Ran, Refusal, Restate, Warm};
+use crate::{Client, InternalCalls, Ran, Refusal, Restate, Warm};
 
 /// Below what one gRPC message may hold.
 const PIECE: usize = 1 << 20;
 
 #[async_trait]
-impl Errands for Modal {
+impl InternalCalls for Modal {
     fn can_create(&self) -> bool {
         true
     }

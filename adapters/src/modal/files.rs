@@ -35,12 +35,12 @@ pub fn operation(arguments: &[String], cwd: &Option<String>) -> Result<Option<Op
 
 pub async fn keep_refusal(link: &dyn Link, process: &str, refusal: &Refusal) -> Result<(), Refusal> {
     let stderr = json!({"error_kind": "PermissionDenied", "message": refusal.for_agent()});
-    link.keep([(slot(process), format!("{}{stderr}", scoped("", process)))].into()).await
+    link.sandboxes().store_secrets([(slot(process), format!("{}{stderr}", scoped("", process)))].into()).await
 }
 
 /// The tool's stderr, if this process is a refused call.
 pub fn refusal(link: &dyn Link, process: &str) -> Option<String> {
-    link.secret(&slot(process))?.strip_prefix(&scoped("", process)).map(String::from)
+    link.sandboxes().secret(&slot(process))?.strip_prefix(&scoped("", process)).map(String::from)
 }
 
 pub async fn is_refused(process: &str, caller: &mut dyn Caller) -> Result<bool, Refusal> {
@@ -49,7 +49,9 @@ pub async fn is_refused(process: &str, caller: &mut dyn Caller) -> Result<bool, 
 
 /// For an id that has been used again.
 pub async fn forget_refusal(link: &dyn Link, process: &str) -> Result<(), Refusal> {
-    link.keep(refusal(link, process).map(|_| (slot(process), String::new())).into_iter().collect()).await
+    link.sandboxes()
+        .store_secrets(refusal(link, process).map(|_| (slot(process), String::new())).into_iter().collect())
+        .await
 }
 
 /// Nothing says when a refusal has been read, so each sandbox has 256 places for them, and new ones replace old.

@@ -4,7 +4,7 @@ use sandgate_policies::{Command, Exec, Operation};
 
 use super::rpc::Rpc;
 use super::secrets::Variables;
-use crate::{Call, Caller, Kind, Note, Refusal, account_wide, manage};
+use crate::{Call, Caller, Kind, NameClaim, Refusal, account_wide, manage};
 
 /// What the SDK itself runs in its default image, on top of the official Python image.
 const STANDARD_STEPS: [&str; 4] = [
@@ -23,12 +23,12 @@ pub struct Origin {
     /// The registry image that it starts from, or else its id.
     pub template: String,
     /// The sandbox that it holds the files of.
-    pub snapshot_of: Option<Note>,
+    pub snapshot_of: Option<NameClaim>,
 }
 
 pub async fn origin(id: &str, caller: &dyn Caller) -> Result<Origin, Refusal> {
-    let template = caller.recall(&image_key(id)).await?.map_or_else(|| id.to_owned(), |note| note.value);
-    Ok(Origin { template, snapshot_of: caller.recall(&snapshot_key(id)).await? })
+    let template = caller.lookup_name(&image_key(id)).await?.map_or_else(|| id.to_owned(), |note| note.value);
+    Ok(Origin { template, snapshot_of: caller.lookup_name(&snapshot_key(id)).await? })
 }
 
 /// Refuses another agent's snapshot, for a call in which policy could not see whose it is.
@@ -83,9 +83,9 @@ pub async fn build(rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         rpc.rewrite(&*link, async |reply| {
             let id = reply.text(1)?;
             if let Some(source) = source {
-                link.note(&snapshot_key(&id), &source.value).await?;
+                link.sandboxes().claim_name(&snapshot_key(&id), &source.value).await?;
             }
-            match link.note(&image_key(&id), &template).await {
+            match link.sandboxes().claim_name(&image_key(&id), &template).await {
                 // Agents that ask for the same image get the same id.
                 Err(refusal) if refusal.kind != Kind::Forbidden => Err(refusal),
                 _ => Ok(reply),
@@ -97,7 +97,7 @@ pub async fn build(rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
 
 /// A snapshot is decided on the sandbox that it was taken of. Any other image is the account's.
 pub async fn one(rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let source = caller.recall(&snapshot_key(&rpc.message.text(1)?)).await?;
+    let source = caller.lookup_name(&snapshot_key(&rpc.message.text(1)?)).await?;
     if let Some(source) = &source {
         caller.select(&source.value).await?;
     }
@@ -117,7 +117,7 @@ pub fn snapshot(rpc: Rpc, also: Vec<Operation>) -> Call {
                 reply.text(1)?
             };
             if !id.is_empty() {
-                link.note(&snapshot_key(&id), &rpc.sandbox).await?;
+                link.sandboxes().claim_name(&snapshot_key(&id), &rpc.sandbox).await?;
             }
             Ok(reply)
         })

@@ -26,7 +26,7 @@ pub fn process(exec: &str) -> String {
 /// Sets a process's input back to its start. `write` is the file operation that the input is the contents of.
 pub async fn expect(link: &dyn Link, process: &str, write: Option<Operation>) -> Result<(), Refusal> {
     let write = write.map(|operation| serde_json::json!(operation).to_string()).unwrap_or_default();
-    link.keep([(file_key(process), write), (position_key(process), String::new())].into()).await
+    link.sandboxes().store_secrets([(file_key(process), write), (position_key(process), String::new())].into()).await
 }
 
 /// `TaskExecStdinWrite`: the exec (2), `offset` (3), `data` (4) and `eof` (5).
@@ -153,11 +153,11 @@ async fn file(process: &str, caller: &mut dyn Caller) -> Result<Option<Operation
 }
 
 fn position(link: &dyn Link, process: &str) -> u64 {
-    link.secret(&position_key(process)).and_then(|text| text.parse().ok()).unwrap_or(0)
+    link.sandboxes().secret(&position_key(process)).and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 async fn advance(link: &dyn Link, process: &str, to: u64) -> Result<(), Refusal> {
-    link.keep([(position_key(process), to.to_string())].into()).await
+    link.sandboxes().store_secrets([(position_key(process), to.to_string())].into()).await
 }
 
 fn overlap() -> Refusal {

@@ -53,7 +53,7 @@ async fn list(link: &dyn Link, mut rpc: Rpc) -> Result<Response, Refusal> {
 
 async fn visible(link: &dyn Link, sandboxes: Vec<Message>) -> Result<Vec<Message>, Refusal> {
     let ids: Vec<_> = sandboxes.iter().map(|sandbox| sandbox.text(1)).collect::<Result<_, _>>()?;
-    let visible = link.visible(ids.clone()).await;
+    let visible = link.sandboxes().visible(ids.clone()).await;
     Ok(sandboxes
         .into_iter()
         .zip(ids)

@@ -66,7 +66,7 @@ impl Adapter for Modal {
             }
             path if path.starts_with(ROUTER) => {
                 let token = text("authorization").and_then(|value| value.strip_prefix("Bearer "));
-                token.map(|token| Credential::StandIn { token: token.to_owned(), purpose: ROUTER_ACCESS })
+                token.map(|token| Credential::Issued { token: token.to_owned(), purpose: ROUTER_ACCESS })
             }
             _ => return None,
         };

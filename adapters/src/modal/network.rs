@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::rpc::Rpc;
 use crate::wire::proto::Message;
-use crate::{Account, Call, Caller, Intent, Network, Refusal, Restate, Wish, manage};
+use crate::{Account, Call, Caller, Intent, Network, NetworkRequest, Refusal, Restate, manage};
 
 const TYPE: u32 = 1;
 const CIDRS: u32 = 2;
@@ -23,14 +23,14 @@ pub struct Rules {
 }
 
 /// What the agent's own `NetworkAccess` asks for.
-pub fn wish(asked: &Message, account: &Account) -> Result<Wish, Refusal> {
+pub fn wish(asked: &Message, account: &Account) -> Result<NetworkRequest, Refusal> {
     only_known(asked, "NetworkAccess", |tag| tag <= DOMAINS, account)?;
     let hosts = [asked.texts(CIDRS)?, asked.texts(DOMAINS)?].concat();
     Ok(match asked.small(TYPE)? {
-        0 | OPEN => Wish::default(),
-        BLOCKED => Wish::off(),
-        ALLOWLIST if hosts.iter().any(|host| host == "*") => Wish::default(),
-        ALLOWLIST => Wish { only: Some(Wish::patterns(&hosts)?), except: Vec::new() },
+        0 | OPEN => NetworkRequest::default(),
+        BLOCKED => NetworkRequest::off(),
+        ALLOWLIST if hosts.iter().any(|host| host == "*") => NetworkRequest::default(),
+        ALLOWLIST => NetworkRequest { only: Some(NetworkRequest::patterns(&hosts)?), except: Vec::new() },
         _ => return Err(Refusal::invalid("the kind of network access is unknown to this gateway")),
     })
 }
@@ -95,6 +95,8 @@ pub fn update(mut rpc: Rpc, caller: &dyn Caller) -> Result<Call, Refusal> {
     rpc.message = rpc.message.with(2, access);
     Ok(Call::new(
         Intent { operations: vec![manage("set-network")], network: Some(record), input: None },
-        async move |link| rpc.rewrite(&*link, async |reply| link.applied(&network).await.map(|()| reply)).await,
+        async move |link| {
+            rpc.rewrite(&*link, async |reply| link.sandboxes().network_applied(&network).await.map(|()| reply)).await
+        },
     ))
 }

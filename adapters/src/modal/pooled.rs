@@ -31,7 +31,7 @@ pub fn shape(rpc: &Rpc) -> Result<Option<String>, Refusal> {
 
 /// Gives the create's reply: the sandbox (1), its task (3), and its metadata (4), which names its app (2).
 pub async fn prepare(link: &dyn Link, id: String, create: &Rpc) -> Result<Message, Refusal> {
-    let (task, request) = (link.secret(TASK).unwrap_or_default(), &create.message);
+    let (task, request) = (link.sandboxes().secret(TASK).unwrap_or_default(), &create.message);
     let mut rpc = create.clone();
     rpc.head.headers.remove("x-idempotency-key");
     (rpc.is_for_router, rpc.method, rpc.sandbox) = (true, "TaskSetNetworkAccess".into(), id.clone());

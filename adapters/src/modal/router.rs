@@ -96,7 +96,9 @@ async fn start(mut rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     Ok(Call::new(first, async move |mut link| {
         if let Some(file) = then {
             link = match link.admit(file.into()).await {
-                Err(refusal) if refusal.kind == Kind::Forbidden && link.parked(&process).is_none() => {
+                Err(refusal)
+                    if refusal.kind == Kind::Forbidden && link.sandboxes().pending_exec(&process).is_none() =>
+                {
                     return files::keep_refusal(&*link, &process, &refusal)
                         .await
                         .map(|()| grpc::reply(Message::default()));
@@ -104,15 +106,15 @@ async fn start(mut rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
                 admitted => admitted?,
             };
         } else {
-            rpc.message = rpc.message.with_map(ENV, own_env.into_iter().chain(link.exec_env()).collect());
+            rpc.message = rpc.message.with_map(ENV, own_env.into_iter().chain(link.exec().env()).collect());
         }
         rpc.rewrite(&*link, async |reply| {
             // The agent chooses the id. If it is a running exec's, Modal has started nothing, and that exec is as it was.
-            if link.parked(&process).is_none() {
+            if link.sandboxes().pending_exec(&process).is_none() {
                 files::forget_refusal(&*link, &process).await?;
                 input::expect(&*link, &process, written).await?;
-                link.started(&process, has_terminal).await?;
-                link.clone().park(&process);
+                link.exec().started(&process, has_terminal).await?;
+                link.exec().await_exit(&process);
             }
             Ok(reply)
         })
@@ -129,7 +131,7 @@ fn wait(rpc: Rpc) -> Result<Call, Refusal> {
         }
         rpc.rewrite(&*link, async |reply| {
             if let Some(code) = reply.number(1)?.or(reply.number(2)?.map(|signal| signal.wrapping_add(128))) {
-                if let Some(exec) = link.parked(&process) {
+                if let Some(exec) = link.sandboxes().pending_exec(&process) {
                     notices::hold(&*link, &process, exec.notices().concat()).await?;
                     exec.exited(code as i32);
                 }
@@ -149,13 +151,13 @@ fn read(rpc: Rpc) -> Result<Call, Refusal> {
             return Ok(if is_stderr { grpc::reply(Message::of(1, &stderr)) } else { grpc::no_messages() });
         }
         let reply = rpc.send(&*link, grpc::body(&rpc.message)).await?;
-        grpc::stream(reply, Output { exec: link.parked(&process), link, process, is_stderr })
+        grpc::stream(reply, Output { exec: link.sandboxes().pending_exec(&process), link, process, is_stderr })
     }))
 }
 
 struct Output {
     link: Arc<dyn Link>,
-    exec: Option<Arc<dyn Link>>,
+    exec: Option<Arc<dyn crate::ExecHandle>>,
     process: String,
     is_stderr: bool,
 }

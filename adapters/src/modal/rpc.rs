@@ -82,7 +82,7 @@ impl Rpc {
         };
         self.sandbox = match caller.bound_sandbox() {
             Some(id) => id.to_owned(),
-            None => caller.recall(&task_key(task)).await?.ok_or_else(unknown)?.value,
+            None => caller.lookup_name(&task_key(task)).await?.ok_or_else(unknown)?.value,
         };
         caller.select(&self.sandbox).await?;
         if caller.secret(TASK).await?.as_deref() == Some(task) { Ok(()) } else { Err(unknown()) }
@@ -142,7 +142,7 @@ impl Rpc {
 
     /// The gateway's own `jwt` and `url` (fields 1 and 2) in place of those in `access`, which are kept.
     pub async fn disguise_access(&self, link: &dyn Link, sandbox: &str, access: &Message) -> Result<Message, Refusal> {
-        link.keep([stored_access(access)?].into()).await?;
+        link.sandboxes().store_secrets([stored_access(access)?].into()).await?;
         // The JavaScript SDK insists on `https`, and on loopback then connects without TLS.
         let is_javascript = header(&self.head.headers, "user-agent")?.is_some_and(|agent| agent.contains("grpc-node"));
         let url = if is_javascript { link.site().url.replacen("http:", "https:", 1) } else { link.site().url.clone() };
@@ -153,7 +153,7 @@ impl Rpc {
         let mut request = self.with_key(link, method, body)?;
         if method.starts_with("Sandbox") {
             secret_header(request.headers_mut(), "x-modal-auth-token", &self.auth_token(link).await?)?;
-            if let Some(token) = link.secret(SANDBOX_TOKEN) {
+            if let Some(token) = link.sandboxes().secret(SANDBOX_TOKEN) {
                 secret_header(request.headers_mut(), "x-modal-sandbox-token", &token)?;
             }
         }
@@ -161,15 +161,15 @@ impl Rpc {
     }
 
     async fn to_router(&self, link: &dyn Link, body: Body) -> Result<Request, Refusal> {
-        let mut access = link.secret(ROUTER_ACCESS).unwrap_or_default();
+        let mut access = link.sandboxes().secret(ROUTER_ACCESS).unwrap_or_default();
         if !access.split(' ').next().is_some_and(is_fresh) {
             let (method, id) = match is_v1(&self.sandbox) {
-                true => ("TaskGetCommandRouterAccess", link.secret(TASK).unwrap_or_default()),
+                true => ("TaskGetCommandRouterAccess", link.sandboxes().secret(TASK).unwrap_or_default()),
                 false => ("SandboxGetCommandRouterAccess", self.sandbox.clone()),
             };
             let fresh = stored_access(&self.aside(link, method, &Message::of(1, &id)).await?)?;
             access.clone_from(&fresh.1);
-            link.keep([fresh].into()).await?;
+            link.sandboxes().store_secrets([fresh].into()).await?;
         }
         let (jwt, url) = access.split_once(' ').unwrap_or_default();
         // As in the SDKs, the URL's path is dropped.
@@ -231,15 +231,15 @@ pub fn request(base: &str, service: &str, method: &str, body: Body) -> Result<Re
 
 /// Router calls name a task and not its sandbox.
 pub async fn learn_task(link: &dyn Link, sandbox: &str, task: &str) -> Result<(), Refusal> {
-    if task.is_empty() || link.secret(TASK).as_deref() == Some(task) {
+    if task.is_empty() || link.sandboxes().secret(TASK).as_deref() == Some(task) {
         return Ok(());
     }
-    link.note(&task_key(task), sandbox).await?;
-    link.keep([(TASK.to_owned(), task.to_owned())].into()).await
+    link.sandboxes().claim_name(&task_key(task), sandbox).await?;
+    link.sandboxes().store_secrets([(TASK.to_owned(), task.to_owned())].into()).await
 }
 
 pub fn stand_in(link: &dyn Link, sandbox: Option<&str>, purpose: &str) -> Result<String, Refusal> {
-    link.stand_in(sandbox, purpose, STAND_IN_LIFE)
+    link.issue_token(sandbox, purpose, STAND_IN_LIFE)
 }
 
 /// The SDKs choose their methods by the shape of the id.

@@ -27,7 +27,10 @@ pub fn create(rpc: Rpc) -> Result<Call, Refusal> {
     }
     let names = serde_json::json!(env.keys().collect::<Vec<_>>()).to_string();
     Ok(Call::new(Operation::Inspect, async move |link| {
-        rpc.rewrite(&*link, async |reply| link.note(&key(&reply.text(1)?), &names).await.map(|()| reply)).await
+        rpc.rewrite(&*link, async |reply| {
+            link.sandboxes().claim_name(&key(&reply.text(1)?), &names).await.map(|()| reply)
+        })
+        .await
     }))
 }
 
@@ -44,7 +47,7 @@ impl Variables {
             ids.extend(source.texts(1)?);
         }
         for id in ids {
-            match caller.recall(&key(&id)).await?.filter(|note| note.owner == caller.agent()) {
+            match caller.lookup_name(&key(&id)).await?.filter(|note| note.owner == caller.agent()) {
                 Some(note) => {
                     variables.names.extend(serde_json::from_str::<Vec<String>>(&note.value).unwrap_or_default())
                 }

@@ -11,7 +11,7 @@ use super::network::Rules;
 use crate::wire::ask::{Ask, keep_visible, text, text_at};
 use crate::wire::json::{Object, field};
 use crate::wire::{Body, Response};
-use crate::{Call, Caller, Intent, Link, NewSandbox, Refusal, Wish, manage, names};
+use crate::{Call, Caller, Intent, Link, NetworkRequest, NewSandbox, Refusal, manage, names};
 
 const HOME: &str = "/home/sprite";
 /// Leaves room for the suffix in a DNS label.
@@ -67,7 +67,7 @@ pub async fn create(ask: Ask, body: Body, caller: &mut dyn Caller) -> Result<Cal
     let account = caller.account()?;
     let mut unknown = config.keys().filter(|name| !["cpus", "ram_mb", "region", "storage_gb"].contains(&name.as_str()));
     unknown.try_for_each(|name| account.unknown_field(&format!("config.{name}")))?;
-    let rules = Rules::new(caller.new_network(Some(Wish::default()))?, &account)?;
+    let rules = Rules::new(caller.new_network(Some(NetworkRequest::default()))?, &account)?;
     let sandbox = NewSandbox {
         id: names::fresh(Some(name.clone()))?,
         template: ask.text("runtime")?.unwrap_or_else(|| "default".into()),
@@ -101,12 +101,12 @@ async fn make(link: Arc<dyn Link>, ask: Ask, sandbox: NewSandbox, rules: Rules) 
         let mut policy = Ask::own(Method::POST, &["v1", "sprites", &id, "policy", "network"]);
         policy.set("rules", rules.list);
         policy.fetch(&*link).await?;
-        link.adopt(sandbox).await?;
+        link.sandboxes().adopt(sandbox).await?;
         names::claim(&*link, &id).await
     };
     if let Err(refusal) = settled.await {
         if Ask::own(Method::DELETE, &["v1", "sprites", &id]).fetch(&*link).await.is_ok() {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         return Err(Refusal::failed(format!("the sprite could not be set up: {refusal}")));
     }
@@ -153,7 +153,7 @@ fn shown(mut ask: Ask, operations: Vec<Operation>) -> Call {
         let status = reply.response.status();
         let is_deleted = ask.head.method == Method::DELETE && status.is_success();
         if is_deleted || status == StatusCode::NOT_FOUND && ask.path.len() == 3 {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         reply.value.iter_mut().for_each(disguise);
         Ok(reply.close())

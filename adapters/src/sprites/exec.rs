@@ -102,7 +102,7 @@ fn start(ask: Ask, Repeated { argv, env }: Repeated) -> Result<Call, Refusal> {
         let mut request = ask.request(&*link)?;
         *request.uri_mut() = format!("{}{repeated}", request.uri()).parse().map_err(too_long)?;
         let session = Session { process: link.audit_id(), has_terminal, key: None };
-        link.started(&session.process, has_terminal).await?;
+        link.exec().started(&session.process, has_terminal).await?;
         socket.relay(link, request, session.clone(), session).await
     }))
 }
@@ -183,9 +183,9 @@ impl Watcher for Session {
             text if message.is_text() => {
                 self.follow(&**link, &serde_json::from_slice(text).unwrap_or_default()).await?
             }
-            output if self.has_terminal => link.printed(&mut || output.to_vec()),
-            [STDOUT | STDERR, output @ ..] => link.printed(&mut || output.to_vec()),
-            [EXIT, code @ ..] => link.exited(code.first().copied().unwrap_or(0).into()),
+            output if self.has_terminal => link.exec().printed(&mut || output.to_vec()),
+            [STDOUT | STDERR, output @ ..] => link.exec().printed(&mut || output.to_vec()),
+            [EXIT, code @ ..] => link.exec().exited(code.first().copied().unwrap_or(0).into()),
             _ => {}
         }
         Ok(None)
@@ -199,11 +199,19 @@ impl Session {
             "session_info" if self.key.is_none() => {
                 let id = event.get("session_id").map(Value::to_string).unwrap_or_default();
                 let key = self.key.insert(session_key(id.trim_matches('"'))).clone();
-                link.keep([(key, if self.has_terminal { self.process.clone() } else { String::new() })].into()).await
+                link.sandboxes()
+                    .store_secrets([(key, if self.has_terminal { self.process.clone() } else { String::new() })].into())
+                    .await
             }
             "exit" => {
-                event.get("exit_code").and_then(Value::as_i64).into_iter().for_each(|code| link.exited(code as i32));
-                link.keep(BTreeMap::from_iter(self.key.clone().map(|key| (key, String::new())))).await
+                event
+                    .get("exit_code")
+                    .and_then(Value::as_i64)
+                    .into_iter()
+                    .for_each(|code| link.exec().exited(code as i32));
+                link.sandboxes()
+                    .store_secrets(BTreeMap::from_iter(self.key.clone().map(|key| (key, String::new()))))
+                    .await
             }
             _ => Ok(()),
         }

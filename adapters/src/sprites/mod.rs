@@ -13,7 +13,9 @@ use serde_json::json;
 use crate::wire::ask::{self, Ask, done_or_gone};
 use crate::wire::socket::Handshake;
 use crate::wire::{Request, Response, empty, encode, json, outbound};
-use crate::{Adapter, Call, Caller, Client, Description, Errands, Kind, Recognised, Refusal, Restate, Site, names};
+use crate::{
+    Adapter, Call, Caller, Client, Description, InternalCalls, Kind, Recognised, Refusal, Restate, Site, names,
+};
 
 const KIND: &str = "sprites";
 
@@ -65,7 +67,7 @@ impl Adapter for Sprites {
 }
 
 #[async_trait]
-impl Errands for Sprites {
+impl InternalCalls for Sprites {
     async fn restate_network(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         let mut request = outbound(Method::POST, route(sandbox), "/policy/network", empty())?;
         request.extensions_mut().insert(Restate);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::wire::Body;
 use crate::wire::ask::Ask;
-use crate::{Account, Call, Caller, Intent, Network, Refusal, Restate, Wish, manage};
+use crate::{Account, Call, Caller, Intent, Network, NetworkRequest, Refusal, Restate, manage};
 
 pub struct Rules {
     pub network: Network,
@@ -60,13 +60,13 @@ pub async fn update(ask: Ask, body: Body, caller: &mut dyn Caller) -> Result<Cal
     Ok(Call::new(intent, async move |link| {
         let reply = ask.relay(&*link).await?;
         if reply.status().is_success() {
-            link.applied(&network).await?;
+            link.sandboxes().network_applied(&network).await?;
         }
         Ok(reply)
     }))
 }
 
-fn wish(rules: Vec<Rule>) -> Result<Wish, Refusal> {
+fn wish(rules: Vec<Rule>) -> Result<NetworkRequest, Refusal> {
     let (mut allowed, mut denied, mut is_open) = (Vec::new(), Vec::new(), rules.is_empty());
     for rule in rules {
         match (rule.domain, rule.action.as_deref(), rule.include) {
@@ -80,5 +80,8 @@ fn wish(rules: Vec<Rule>) -> Result<Wish, Refusal> {
             }
         }
     }
-    Ok(Wish { only: (!is_open).then(|| Wish::patterns(&allowed)).transpose()?, except: Wish::patterns(&denied)? })
+    Ok(NetworkRequest {
+        only: (!is_open).then(|| NetworkRequest::patterns(&allowed)).transpose()?,
+        except: NetworkRequest::patterns(&denied)?,
+    })
 }

@@ -26,7 +26,9 @@ pub fn decode(mut ask: Ask, rest: &[&str], home: String, caller: &dyn Caller) ->
             let command = (*command).to_owned();
             Ok(Call::new(Operation::Inspect, async move |link| {
                 let reply = Reply::open(ask.send(&*link).await?, &[]).await?;
-                if let Some((exec, code)) = link.parked(&command).zip(reply.value.as_ref().and_then(exit_code)) {
+                if let Some((exec, code)) =
+                    link.sandboxes().pending_exec(&command).zip(reply.value.as_ref().and_then(exit_code))
+                {
                     exec.exited(code);
                 }
                 Ok(reply.close())
@@ -49,7 +51,7 @@ fn run(mut ask: Ask, home: String, caller: &dyn Caller) -> Result<Call, Refusal>
         interactive: ask.get("attachStdin")? == Some(true),
     };
     Ok(Call::new(Operation::Exec(exec), async move |link| {
-        env.extend(link.exec_env());
+        env.extend(link.exec().env());
         ask.body.insert("env".into(), json!(env));
         let reply = ask.send(&*link).await?;
         if lines::is_stream(&reply) {
@@ -57,8 +59,8 @@ fn run(mut ask: Ask, home: String, caller: &dyn Caller) -> Result<Call, Refusal>
         }
         let reply = Reply::open(reply, &[]).await?;
         if let Some(command) = reply.value.as_ref().and_then(|started| text(started, "/command/id")) {
-            link.started(command, false).await?;
-            link.park(command);
+            link.exec().started(command, false).await?;
+            link.exec().await_exit(command);
         }
         Ok(reply.close())
     }))
@@ -70,16 +72,19 @@ fn follow(link: Arc<dyn Link>, reply: Response) -> Response {
         async move {
             let event: Value = serde_json::from_slice(&line).unwrap_or_default();
             if let Some(code) = exit_code(&event) {
-                let notices =
-                    link.notices().into_iter().map(|data| format!("{}\n", json!({"stream": "stderr", "data": data})));
+                let notices = link
+                    .exec()
+                    .notices()
+                    .into_iter()
+                    .map(|data| format!("{}\n", json!({"stream": "stderr", "data": data})));
                 let notices: String = notices.collect();
-                link.exited(code);
+                link.exec().exited(code);
                 return Ok(Bytes::from([notices.as_bytes(), &line].concat()));
             }
             if let Some(command) = text(&event, "/command/id") {
-                link.started(command, false).await?;
+                link.exec().started(command, false).await?;
             } else if let Some(output) = text(&event, "/data") {
-                link.printed(&mut || output.into());
+                link.exec().printed(&mut || output.into());
             }
             Ok(line)
         }

@@ -17,8 +17,8 @@ use crate::wire::ask::{self, Ask, done_or_gone};
 use crate::wire::json::{self, succeeded};
 use crate::wire::{Body, Query, Request, Response, empty, encode, header, outbound, relay, secret_header};
 use crate::{
-    Account, Adapter, Call, Caller, Client, Description, Errands, Kind, Recognised, Refusal, Restate, Site, manage,
-    names,
+    Account, Adapter, Call, Caller, Client, Description, InternalCalls, Kind, Recognised, Refusal, Restate, Site,
+    manage, names,
 };
 
 const KIND: &str = "vercel";
@@ -135,7 +135,7 @@ async fn upload(ask: Ask, body: Body) -> Result<Call, Refusal> {
 }
 
 #[async_trait]
-impl Errands for Vercel {
+impl InternalCalls for Vercel {
     async fn restate_network(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         let mut request = outbound(Method::PATCH, "", &errand_path(sandbox), empty())?;
         request.extensions_mut().insert(Restate);
@@ -158,7 +158,7 @@ fn errand_path(sandbox: &str) -> String {
 /// Selects the sandbox that a session or a snapshot is of.
 async fn select_noted(caller: &mut dyn Caller, what: &str, id: &str) -> Result<Arc<Sandbox>, Refusal> {
     let unknown = || Refusal::new(Kind::NotFound, format!("no {what} {id:.100} was made through this gateway"));
-    let note = caller.recall(&format!("{what}:{id}")).await?.ok_or_else(unknown)?;
+    let note = caller.lookup_name(&format!("{what}:{id}")).await?.ok_or_else(unknown)?;
     caller.select(&note.value).await
 }
 

@@ -8,7 +8,7 @@ use super::{SANDBOXES, confine, own_query};
 use crate::wire::ask::{Ask, answer, api, is_set, only_fields, text};
 use crate::wire::encode;
 use crate::wire::json::{Object, field};
-use crate::{Account, Call, Caller, Intent, Link, Network, Refusal, Wish, manage};
+use crate::{Account, Call, Caller, Intent, Link, Network, NetworkRequest, Refusal, manage};
 
 pub struct Rules {
     pub network: Network,
@@ -20,7 +20,7 @@ impl Rules {
     pub fn for_new(asked: Option<Value>, caller: &dyn Caller) -> Result<(Self, bool), Refusal> {
         let account = caller.account()?;
         let wish = asked.map(|asked| wish(asked, &account)).transpose()?;
-        let asks_for_network = wish.as_ref().is_some_and(|wish| *wish != Wish::off());
+        let asks_for_network = wish.as_ref().is_some_and(|wish| *wish != NetworkRequest::off());
         Ok((Self::new(caller.new_network(wish)?, &account)?, asks_for_network))
     }
 
@@ -50,7 +50,7 @@ impl Rules {
             let path = format!("{SANDBOXES}/sessions/{}/network-policy{}", encode(session), own_query(link.account())?);
             answer(link.send(api(link, Method::POST, &path, Some(self.policy.clone()))?).await?).await?;
         }
-        link.applied(&self.network).await
+        link.sandboxes().network_applied(&self.network).await
     }
 }
 
@@ -66,18 +66,18 @@ pub fn update_session(mut ask: Ask, id: String, caller: &dyn Caller) -> Result<C
             let path = format!("{SANDBOXES}/{}{}", encode(&id), own_query(link.account())?);
             let update = api(&*link, Method::PATCH, &path, Some(json!({"networkPolicy": rules.policy})))?;
             answer(link.send(update).await?).await?;
-            link.applied(&rules.network).await?;
+            link.sandboxes().network_applied(&rules.network).await?;
         }
         disguise(&*link, &id, reply).await
     }))
 }
 
-fn wish(asked: Value, account: &Account) -> Result<Wish, Refusal> {
+fn wish(asked: Value, account: &Account) -> Result<NetworkRequest, Refusal> {
     let Value::Object(asked) = asked else { return Err(Refusal::invalid("networkPolicy must be an object")) };
     only_fields(&asked, "networkPolicy.", &["mode", "allow", "subnets"], account)?;
     match field::<String>(&asked, "mode")?.as_deref() {
-        Some("allow-all") => return Ok(Wish::default()),
-        Some("deny-all") => return Ok(Wish::off()),
+        Some("allow-all") => return Ok(NetworkRequest::default()),
+        Some("deny-all") => return Ok(NetworkRequest::off()),
         Some(_) => return Err(Refusal::invalid("networkPolicy.mode must be allow-all or deny-all")),
         None => {}
     }
@@ -94,7 +94,7 @@ fn wish(asked: Value, account: &Account) -> Result<Wish, Refusal> {
     let list = |name| field::<Vec<String>>(&subnets, name).map(Option::unwrap_or_default);
     let only = match names.iter().any(|name| name == "*") {
         true => None,
-        false => Some(Wish::patterns(names.iter().chain(&list("allow")?))?),
+        false => Some(NetworkRequest::patterns(names.iter().chain(&list("allow")?))?),
     };
-    Ok(Wish { only, except: Wish::patterns(&list("deny")?)? })
+    Ok(NetworkRequest { only, except: NetworkRequest::patterns(&list("deny")?)? })
 }

@@ -72,7 +72,7 @@ pub async fn create(mut ask: Ask, parent: Option<Arc<Sandbox>>, caller: &mut dyn
         let Some(made) = &mut reply.value else { return Ok(reply.close()) };
         let id = text(made, "/sandbox/name").map_or(id, str::to_owned);
         let home = text(made, "/session/cwd").unwrap_or("/vercel/sandbox").to_owned();
-        if let Err(refusal) = link.adopt(NewSandbox { id: id.clone(), home, ..new }).await {
+        if let Err(refusal) = link.sandboxes().adopt(NewSandbox { id: id.clone(), home, ..new }).await {
             let path = format!("{SANDBOXES}/{}{query}", encode(&id));
             let _ = link.send(api(&*link, Method::DELETE, &path, None)?).await;
             return Err(refusal);
@@ -98,7 +98,7 @@ async fn source(
         (Some("git"), Some(url), None) if is_web(&url) => vec!["git".into(), "clone".into(), url],
         (Some("tarball"), Some(url), None) if is_web(&url) => vec!["curl".into(), url],
         (Some("snapshot"), None, Some(snapshot)) => {
-            create.template_owner = caller.recall(&format!("snapshot:{snapshot}")).await?.map(|note| note.owner);
+            create.template_owner = caller.lookup_name(&format!("snapshot:{snapshot}")).await?.map(|note| note.owner);
             create.template = snapshot;
             // It may be one that Vercel took by itself, of another agent's sandbox.
             let route = "create from a snapshot that was not made through the gateway".into();
@@ -133,7 +133,7 @@ pub fn get_or_delete(mut ask: Ask, id: String, caller: &dyn Caller) -> Result<Ca
     Ok(Call::new(operation, async move |link| {
         let reply = ask.send(&*link).await?;
         if reply.status() == StatusCode::NOT_FOUND || (is_delete && reply.status().is_success()) {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         disguise(&*link, &id, reply).await
     }))
@@ -162,7 +162,7 @@ pub fn update(mut ask: Ask, id: String, caller: &dyn Caller) -> Result<Call, Ref
             rules.reach_session(&*link, updated).await?;
         }
         if let Some(ports) = ports {
-            link.keep([(PORTS.to_owned(), json!(ports).to_string())].into()).await?;
+            link.sandboxes().store_secrets([(PORTS.to_owned(), json!(ports).to_string())].into()).await?;
         }
         rewrite(&*link, &id, updated).await?;
         Ok(reply.close())
@@ -182,11 +182,12 @@ async fn rewrite(link: &dyn Link, id: &str, reply: &mut Value) -> Result<(), Ref
     let learnt = [("session", "/session/id"), ("snapshot", "/snapshot/id"), ("snapshot", "/sandbox/currentSnapshotId")];
     let names = learnt.map(|(what, pointer)| text(reply, pointer).map(|own| format!("{what}:{own}")));
     for name in names.into_iter().flatten() {
-        if link.recall(&name).await?.is_none() {
-            link.note(&name, id).await?;
+        if link.sandboxes().lookup_name(&name).await?.is_none() {
+            link.sandboxes().claim_name(&name, id).await?;
         }
     }
-    let ports: Vec<Value> = link.secret(PORTS).and_then(|ports| serde_json::from_str(&ports).ok()).unwrap_or_default();
+    let ports: Vec<Value> =
+        link.sandboxes().secret(PORTS).and_then(|ports| serde_json::from_str(&ports).ok()).unwrap_or_default();
     if let Some(Value::Array(routes)) = reply.get_mut("routes") {
         routes.retain(|route| route.get("port").is_some_and(|port| ports.contains(port)));
     }

@@ -195,7 +195,7 @@ pub async fn done_or_gone(client: &dyn Client, method: Method, path: &str) -> Re
 /// Keeps those of a list's items that are sandboxes which the agent may see.
 pub async fn keep_visible(link: &dyn Link, list: Option<&mut Value>, id: fn(&Value) -> Option<&str>) -> usize {
     let Some(Value::Array(list)) = list else { return 0 };
-    let visible = link.visible(list.iter().filter_map(id).map(str::to_owned).collect()).await;
+    let visible = link.sandboxes().visible(list.iter().filter_map(id).map(str::to_owned).collect()).await;
     list.retain(|item| id(item).is_some_and(|id| visible.contains(id)));
     list.len()
 }

@@ -9,7 +9,10 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use sandgate_adapters::wire::{Request, Response, full};
-use sandgate_adapters::{Account, ApiKey, Caller, Intent, Link, Network, NewSandbox, Note, Refusal, Site, Wish};
+use sandgate_adapters::{
+    Account, ApiKey, Caller, ExecHandle, Intent, Link, NameClaim, Network, NetworkRequest, NewSandbox, Refusal,
+    Sandboxes, Site,
+};
 use sandgate_policies::Sandbox;
 
 const AGENT: &str = "spiffe://corp.test/agent";
@@ -41,16 +44,16 @@ impl Caller for Stage {
         Ok(Arc::new(Sandbox { id: id.into(), owner: AGENT.into(), home: "/home/user".into(), ..Sandbox::default() }))
     }
     async fn secret(&mut self, name: &str) -> Result<Option<String>, Refusal> {
-        Ok(Link::secret(self, name))
+        Ok(Sandboxes::secret(self, name))
     }
-    async fn recall(&self, name: &str) -> Result<Option<Note>, Refusal> {
-        Link::recall(self, name).await
+    async fn lookup_name(&self, name: &str) -> Result<Option<NameClaim>, Refusal> {
+        Sandboxes::lookup_name(self, name).await
     }
-    fn new_network(&self, wish: Option<Wish>) -> Result<Network, Refusal> {
+    fn new_network(&self, wish: Option<NetworkRequest>) -> Result<Network, Refusal> {
         let wish = wish.unwrap_or_default();
         Ok(Network { hosts: wish.only.clone(), proxy: None, wish })
     }
-    fn network(&self, wish: Option<Wish>) -> Result<Network, Refusal> {
+    fn network(&self, wish: Option<NetworkRequest>) -> Result<Network, Refusal> {
         self.new_network(wish)
     }
 }
@@ -60,18 +63,23 @@ impl Link for Stage {
     fn audit_id(&self) -> String {
         "id".into()
     }
+
     fn agent(&self) -> &str {
         AGENT
     }
+
     fn site(&self) -> &Site {
         &self.site
     }
+
     fn account(&self) -> &Account {
         &self.account
     }
+
     fn api_key(&self) -> ApiKey {
         ApiKey { id: Some("id".into()), secret: "key".into() }
     }
+
     async fn send(&self, request: Request) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
         body.collect().await.map_err(Refusal::failed)?;
@@ -86,62 +94,103 @@ impl Link for Stage {
             .insert("content-type", content_type.unwrap_or(http::HeaderValue::from_static("application/json")));
         Ok(reply)
     }
+
     async fn admit(&self, _: Intent) -> Result<Arc<dyn Link>, Refusal> {
         Ok(Arc::new(self.clone()))
     }
+
     async fn refuse(&self, _: &str, refusal: Refusal) -> Refusal {
         refusal
     }
+
     async fn cut(&self) -> Refusal {
         std::future::pending().await
     }
-    async fn adopt(&self, sandbox: NewSandbox) -> Result<(), Refusal> {
-        self.keep(sandbox.secrets).await
+
+    fn issue_token(&self, _: Option<&str>, purpose: &str, _: Duration) -> Result<String, Refusal> {
+        Ok(purpose.into())
     }
-    async fn take_ready(&self, _: &str, _: Option<u64>) -> Option<String> {
+
+    fn moved(&self, _: u64, _: u64) {}
+
+    fn failed(&self, _: &Refusal) {}
+
+    fn sandboxes(&self) -> &dyn Sandboxes {
+        self
+    }
+
+    fn exec(&self) -> Arc<dyn ExecHandle> {
+        Arc::new(self.clone())
+    }
+}
+
+#[async_trait]
+impl Sandboxes for Stage {
+    async fn adopt(&self, sandbox: NewSandbox) -> Result<(), Refusal> {
+        self.store_secrets(sandbox.secrets).await
+    }
+
+    async fn claim_warm(&self, _: &str, _: Option<u64>) -> Option<String> {
         None
     }
-    async fn discard_ready(&self, _: &Refusal) {}
-    async fn applied(&self, _: &Network) -> Result<(), Refusal> {
+
+    async fn discard_warm(&self, _: &Refusal) {}
+
+    async fn network_applied(&self, _: &Network) -> Result<(), Refusal> {
         Ok(())
     }
+
     async fn ended(&self) {}
-    async fn keep(&self, secrets: BTreeMap<String, String>) -> Result<(), Refusal> {
+
+    async fn store_secrets(&self, secrets: BTreeMap<String, String>) -> Result<(), Refusal> {
         self.kept.lock().extend(secrets);
         Ok(())
     }
+
     fn secret(&self, name: &str) -> Option<String> {
         self.kept.lock().get(name).filter(|value| !value.is_empty()).cloned()
     }
-    async fn note(&self, name: &str, value: &str) -> Result<(), Refusal> {
-        self.keep([(name.into(), value.into())].into()).await
+
+    async fn claim_name(&self, name: &str, value: &str) -> Result<(), Refusal> {
+        self.store_secrets([(name.into(), value.into())].into()).await
     }
-    async fn recall(&self, name: &str) -> Result<Option<Note>, Refusal> {
-        Ok(Link::secret(self, name).map(|value| Note { owner: AGENT.into(), value }))
+
+    async fn lookup_name(&self, name: &str) -> Result<Option<NameClaim>, Refusal> {
+        Ok(Sandboxes::secret(self, name).map(|value| NameClaim { owner: AGENT.into(), value }))
     }
-    fn stand_in(&self, _: Option<&str>, purpose: &str, _: Duration) -> Result<String, Refusal> {
-        Ok(purpose.into())
-    }
+
     async fn visible(&self, sandboxes: Vec<String>) -> HashSet<String> {
         sandboxes.into_iter().step_by(2).collect()
     }
-    fn exec_env(&self) -> BTreeMap<String, String> {
+
+    fn pending_exec(&self, _: &str) -> Option<Arc<dyn ExecHandle>> {
+        None
+    }
+}
+
+#[async_trait]
+impl ExecHandle for Stage {
+    fn started_by(&self) -> &str {
+        AGENT
+    }
+
+    fn env(&self) -> BTreeMap<String, String> {
         [("HTTPS_PROXY".into(), "http://proxy.test".into())].into()
     }
+
     async fn started(&self, _: &str, _: bool) -> Result<(), Refusal> {
         Ok(())
     }
-    fn park(self: Arc<Self>, _: &str) {}
-    fn parked(&self, _: &str) -> Option<Arc<dyn Link>> {
-        None
-    }
+
+    fn await_exit(self: Arc<Self>, _: &str) {}
+
     fn notices(&self) -> Vec<String> {
         Vec::new()
     }
+
     fn printed(&self, output: &mut dyn FnMut() -> Vec<u8>) {
         output();
     }
+
     fn exited(&self, _: i32) {}
-    fn moved(&self, _: u64, _: u64) {}
-    fn failed(&self, _: &Refusal) {}
 }

@@ -101,7 +101,7 @@ fn identify(
     let certified = (!peer.certificates.is_empty()).then(|| verifier.certificate(&peer.certificates, now));
     let certified = certified.transpose().map_err(|rejected| rejected.to_string())?;
     let claims = match (credential, &certified) {
-        (Some(Credential::StandIn { token, purpose }), _) => {
+        (Some(Credential::Issued { token, purpose }), _) => {
             let claims = gateway.keys.verify(&token, &format!("{kind}:{purpose}"));
             (
                 claims.ok_or("the sandbox's access token is not one that this gateway issued for this use")?,

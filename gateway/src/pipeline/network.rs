@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use sandgate_adapters::{Network, Refusal, Wish};
+use sandgate_adapters::{Network, NetworkRequest, Refusal};
 use sandgate_policies::{Agent, HostPattern, Reach};
 use sandgate_registry::SandboxRecord;
 
@@ -13,7 +13,12 @@ use crate::state::Gateway;
 const MAX_RULES: usize = 1_000;
 
 /// `sandbox` is `None` for one that is yet to be made. With no wish, the selected sandbox's is kept as far as it still can be.
-pub fn plan(scope: &Scope, owner: &Arc<Agent>, sandbox: Option<&str>, wish: Option<Wish>) -> Result<Network, Refusal> {
+pub fn plan(
+    scope: &Scope,
+    owner: &Arc<Agent>,
+    sandbox: Option<&str>,
+    wish: Option<NetworkRequest>,
+) -> Result<Network, Refusal> {
     let granted = granted(&scope.gateway, owner);
     if let Some(wish) = &wish {
         if wish.only.iter().flatten().count() + wish.except.len() > MAX_RULES {
@@ -33,11 +38,11 @@ pub fn plan(scope: &Scope, owner: &Arc<Agent>, sandbox: Option<&str>, wish: Opti
         }
     }
     let stored = scope.sandbox.as_ref().map(|sandbox| &sandbox.record.details);
-    let stored =
-        stored.map(|details| Wish { only: details.wished_hosts.clone(), except: details.shunned_hosts.clone() });
+    let stored = stored
+        .map(|details| NetworkRequest { only: details.wished_hosts.clone(), except: details.shunned_hosts.clone() });
     let wish = wish.or(stored).unwrap_or_default();
     let provider = scope.provider()?;
-    let egress = scope.gateway.egress.as_ref().filter(|_| provider.uses_egress_proxy && wish != Wish::off());
+    let egress = scope.gateway.egress.as_ref().filter(|_| provider.uses_egress_proxy && wish != NetworkRequest::off());
     let proxy = egress.map(|egress| egress.sandbox_credential(&scope.gateway.keys, &provider.account.name, sandbox));
     Ok(Network { hosts: narrow(granted, &wish), proxy, wish })
 }
@@ -73,7 +78,7 @@ fn granted(gateway: &Gateway, agent: &Arc<Agent>) -> Option<Vec<HostPattern>> {
     }
 }
 
-fn narrow(granted: Option<Vec<HostPattern>>, wish: &Wish) -> Option<Vec<HostPattern>> {
+fn narrow(granted: Option<Vec<HostPattern>>, wish: &NetworkRequest) -> Option<Vec<HostPattern>> {
     let mut hosts = match (granted, &wish.only) {
         (Some(granted), Some(only)) => {
             only.iter().flat_map(|host| granted.iter().filter_map(|grant| overlap(host, grant))).collect()
@@ -121,7 +126,7 @@ mod tests {
             ("x.a.test", "*.a.test", "", "x.a.test"),
             ("10.0.0.0/8 a.test", "*", "10.1.0.0/16", "a.test"),
         ] {
-            let wish = Wish { only: patterns(only), except: patterns(except).unwrap() };
+            let wish = NetworkRequest { only: patterns(only), except: patterns(except).unwrap() };
             assert_eq!(narrow(patterns(granted), &wish), patterns(expected), "{granted} | {only} | {except}");
         }
     }

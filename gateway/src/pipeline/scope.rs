@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use sandgate_adapters::{Account, Adapter, Caller, Kind, Network, Note, Refusal, Site, Wish};
+use sandgate_adapters::{Account, Adapter, Caller, Kind, NameClaim, Network, NetworkRequest, Refusal, Site};
 use sandgate_policies::{Auth, Sandbox};
 use sandgate_registry::{Admitted, SandboxRecord};
 use tokio::sync::OwnedSemaphorePermit;
@@ -185,20 +185,20 @@ impl Caller for Scope {
         Ok(stored(self))
     }
 
-    async fn recall(&self, name: &str) -> Result<Option<Note>, Refusal> {
+    async fn lookup_name(&self, name: &str) -> Result<Option<NameClaim>, Refusal> {
         let note =
             self.gateway.records.registry.recall(&self.provider()?.account.name, name).await.map_err(store_failed)?;
         if note.is_some() {
             self.pick_up_marks(name).await?;
         }
-        Ok(note.map(|note| Note { owner: note.owner, value: note.value }))
+        Ok(note.map(|note| NameClaim { owner: note.owner, value: note.value }))
     }
 
-    fn new_network(&self, wish: Option<Wish>) -> Result<Network, Refusal> {
+    fn new_network(&self, wish: Option<NetworkRequest>) -> Result<Network, Refusal> {
         network::plan(self, &self.principal.admitted.agent, None, wish)
     }
 
-    fn network(&self, wish: Option<Wish>) -> Result<Network, Refusal> {
+    fn network(&self, wish: Option<NetworkRequest>) -> Result<Network, Refusal> {
         let sandbox =
             &self.sandbox.as_ref().ok_or_else(|| Refusal::invalid("the call names no sandbox"))?.record.details.sandbox;
         network::plan(self, &self.gateway.records.registry.principal(&sandbox.owner), Some(&sandbox.id), wish)

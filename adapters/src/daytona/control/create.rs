@@ -172,7 +172,7 @@ async fn launch(
         if inherits {
             rules.enforce(link, &id, true).await?;
         }
-        link.adopt(NewSandbox { id: id.clone(), network: rules.network.clone(), ..new }).await
+        link.sandboxes().adopt(NewSandbox { id: id.clone(), network: rules.network.clone(), ..new }).await
     };
     let adopted = adopted.await;
     if adopted.as_ref().is_err_and(|refusal| refusal.kind != Kind::Forbidden) {
@@ -180,7 +180,7 @@ async fn launch(
     }
     adopted?;
     if let Some(name) = name {
-        link.note(&name_key(&name), &id).await?;
+        link.sandboxes().claim_name(&name_key(&name), &id).await?;
     }
     Ok(reply.close())
 }

@@ -60,7 +60,7 @@ pub fn list(ask: Ask) -> Call {
         ask.rewrite(&*link, async |page| {
             let all = take_items(page, ask.generation.pick("items", "sandboxes"))?;
             let id = |sandbox: &Value| text_in(sandbox, "id").unwrap_or_default().to_owned();
-            let visible = link.visible(all.iter().map(id).collect()).await;
+            let visible = link.sandboxes().visible(all.iter().map(id).collect()).await;
             let mut own: Vec<_> = all.into_iter().filter(|sandbox| visible.contains(&id(sandbox))).collect();
             own.iter_mut().try_for_each(|sandbox| disguise(ask.generation, &*link, sandbox).map(drop))?;
             put_items(page, ask.generation.pick("items", "sandboxes"), own);
@@ -114,7 +114,7 @@ pub fn access_token(ask: Ask, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
 }
 
 fn toolbox_token(link: &dyn Link, sandbox: &str) -> Result<String, Refusal> {
-    Ok(format!("{STAND_IN_MARK}{}", link.stand_in(Some(sandbox), TOOLBOX, TOKEN_LIFE)?))
+    Ok(format!("{STAND_IN_MARK}{}", link.issue_token(Some(sandbox), TOOLBOX, TOKEN_LIFE)?))
 }
 
 fn expiry() -> Value {

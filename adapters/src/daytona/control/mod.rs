@@ -137,12 +137,12 @@ async fn about_sandbox(mut ask: Ask, name: &str, rest: &[&str], caller: &mut dyn
         let mut deleted = false;
         let edit = async |reply: &mut serde_json::Value| {
             deleted = matches!(text_in(reply, ask.generation.pick("state", "status")), Some("destroyed" | "deleted"));
-            link.keep(disguise(ask.generation, &*link, reply)?).await
+            link.sandboxes().store_secrets(disguise(ask.generation, &*link, reply)?).await
         };
         let reply = ask.rewrite(&*link, edit).await?;
         deleted |= ask.head.method == Method::DELETE && reply.status().is_success();
         if itself && (deleted || reply.status() == StatusCode::NOT_FOUND) {
-            link.ended().await;
+            link.sandboxes().ended().await;
         }
         Ok(reply)
     }))
@@ -152,7 +152,7 @@ async fn about_sandbox(mut ask: Ask, name: &str, rest: &[&str], caller: &mut dyn
 async fn select(name: &str, caller: &mut dyn Caller) -> Result<Arc<Sandbox>, Refusal> {
     match caller.select(name).await {
         Err(unknown) if unknown.kind == Kind::NotFound => {
-            let id = caller.recall(&name_key(&own_name(caller.agent(), name))).await?.ok_or(unknown)?.value;
+            let id = caller.lookup_name(&name_key(&own_name(caller.agent(), name))).await?.ok_or(unknown)?.value;
             caller.select(&id).await
         }
         selected => selected,

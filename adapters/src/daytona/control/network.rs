@@ -11,7 +11,7 @@ use super::disguise::disguise;
 use crate::daytona::ask::{Ask, Generation, text_in};
 use crate::wire::json::{self, Object, field, is_set, succeeded};
 use crate::wire::{Response, copy_headers};
-use crate::{Account, Call, Caller, Intent, Link, Network, Refusal, Restate, Wish, manage};
+use crate::{Account, Call, Caller, Intent, Link, Network, NetworkRequest, Refusal, Restate, manage};
 
 pub const V0_FIELDS: [&str; 4] = ["networkBlockAll", "networkAllowList", "domainAllowList", "outboundProxyUrl"];
 const V2_FIELDS: [&str; 4] = ["block_all", "allow_cidrs", "allow_domains", "outbound_proxy"];
@@ -25,7 +25,7 @@ pub struct Rules {
 }
 
 /// What the agent's own network settings ask for.
-pub fn wish(generation: Generation, asked: &Object, account: &Account) -> Result<Wish, Refusal> {
+pub fn wish(generation: Generation, asked: &Object, account: &Account) -> Result<NetworkRequest, Refusal> {
     let [block, addresses, names, proxy] = generation.pick(V0_FIELDS, V2_FIELDS);
     if generation == Generation::V2 {
         let mut unknown = asked.keys().filter(|name| !V2_FIELDS.contains(&name.as_str()));
@@ -43,8 +43,8 @@ pub fn wish(generation: Generation, asked: &Object, account: &Account) -> Result
     };
     let (addresses, names) = (list(addresses)?.filter(|list| !list.is_empty()), list(names)?);
     let is_closed = field(asked, block)? == Some(true) || addresses.is_some() || names.is_some();
-    let only = is_closed.then(|| Wish::patterns(addresses.iter().chain(&names).flatten())).transpose()?;
-    Ok(Wish { only, except: Vec::new() })
+    let only = is_closed.then(|| NetworkRequest::patterns(addresses.iter().chain(&names).flatten())).transpose()?;
+    Ok(NetworkRequest { only, except: Vec::new() })
 }
 
 impl Rules {
@@ -140,7 +140,7 @@ impl Rules {
 
     /// Returns once these rules are in force, which in v2 can be some time after they were taken.
     pub async fn settle(&self, link: &dyn Link, sandbox: &str) -> Result<(), Refusal> {
-        if link.secret(IN_FORCE) == Some(self.in_force().1) {
+        if link.sandboxes().secret(IN_FORCE) == Some(self.in_force().1) {
             return Ok(());
         }
         self.enforce(link, sandbox, true).await?;
@@ -173,8 +173,8 @@ impl Rules {
     }
 
     async fn applied(&self, link: &dyn Link) -> Result<(), Refusal> {
-        link.applied(&self.network).await?;
-        link.keep([self.in_force()].into()).await
+        link.sandboxes().network_applied(&self.network).await?;
+        link.sandboxes().store_secrets([self.in_force()].into()).await
     }
 }
 
@@ -210,11 +210,14 @@ pub fn resume(ask: Ask, sandbox: Arc<Sandbox>, caller: &dyn Caller) -> Result<Ca
     let rules = Rules::new(ask.generation, caller.network(None)?, &*caller.account()?)?;
     let intent = Intent { operations: vec![manage("resume")], network: Some(rules.record()), input: None };
     Ok(Call::new(intent, async move |link| {
-        if link.secret(IN_FORCE) != Some(rules.in_force().1) {
+        if link.sandboxes().secret(IN_FORCE) != Some(rules.in_force().1) {
             rules.enforce(&*link, &sandbox.id, false).await?;
         }
         rules.applied(&*link).await?;
-        ask.rewrite(&*link, async |reply| link.keep(disguise(ask.generation, &*link, reply)?).await).await
+        ask.rewrite(&*link, async |reply| {
+            link.sandboxes().store_secrets(disguise(ask.generation, &*link, reply)?).await
+        })
+        .await
     }))
 }
 

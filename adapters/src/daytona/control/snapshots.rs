@@ -14,7 +14,7 @@ fn key(name: &str) -> String {
 }
 
 pub async fn owner(template: &str, caller: &dyn Caller) -> Result<Option<String>, Refusal> {
-    Ok(caller.recall(&key(template)).await?.map(|note| note.owner))
+    Ok(caller.lookup_name(&key(template)).await?.map(|note| note.owner))
 }
 
 pub fn take(ask: Ask, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
@@ -25,7 +25,7 @@ pub fn take(ask: Ask, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
             claim(ask.generation, &*link, name, &sandbox.id).await?;
         }
         ask.rewrite(&*link, async |reply| match (ask.generation, text_in(reply, "id")) {
-            (Generation::V2, Some(id)) => link.note(&key(id), &sandbox.id).await,
+            (Generation::V2, Some(id)) => link.sandboxes().claim_name(&key(id), &sandbox.id).await,
             // v0 answers with the sandbox.
             _ => disguise(ask.generation, &*link, reply).map(drop),
         })
@@ -35,14 +35,14 @@ pub fn take(ask: Ask, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
 
 /// Otherwise an agent could take the name of an image that everyone starts from.
 async fn claim(generation: Generation, link: &dyn Link, name: &str, sandbox: &str) -> Result<(), Refusal> {
-    if link.recall(&key(name)).await?.is_none() {
+    if link.sandboxes().lookup_name(&key(name)).await?.is_none() {
         for kind in generation.pick(["snapshots"].as_slice(), &["snapshots", "images"]) {
             if Ask::own(generation, Method::GET, &[kind, name]).send(link).await?.status() != StatusCode::NOT_FOUND {
                 return Err(Refusal::forbidden("a snapshot or image already has that name; choose another"));
             }
         }
     }
-    link.note(&key(name), sandbox).await
+    link.sandboxes().claim_name(&key(name), sandbox).await
 }
 
 /// The account's own and the agent's, without other agents'.
@@ -65,7 +65,7 @@ pub fn list(ask: Ask) -> Call {
 
 /// An agent's snapshot is decided on the sandbox that it was taken of. Any other is the account's.
 pub async fn one(ask: Ask, name: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let note = caller.recall(&key(name)).await?;
+    let note = caller.lookup_name(&key(name)).await?;
     if let Some(note) = &note {
         caller.select(&note.value).await?;
     }
@@ -76,7 +76,9 @@ pub async fn one(ask: Ask, name: &str, caller: &mut dyn Caller) -> Result<Call, 
     Ok(Call::new(Operation::Inspect, async move |link| {
         ask.rewrite(&*link, async |item| match (note, text_in(item, "id")) {
             // v0 shows a snapshot's id only now.
-            (Some(note), Some(id)) if note.owner == link.agent() => link.note(&key(id), &note.value).await,
+            (Some(note), Some(id)) if note.owner == link.agent() => {
+                link.sandboxes().claim_name(&key(id), &note.value).await
+            }
             (None, _) if !is_shown(&*link, item).await? => Err(Refusal::forbidden("that snapshot is another agent's")),
             _ => Ok(()),
         })
@@ -86,7 +88,7 @@ pub async fn one(ask: Ask, name: &str, caller: &mut dyn Caller) -> Result<Call, 
 
 async fn is_shown(link: &dyn Link, item: &serde_json::Value) -> Result<bool, Refusal> {
     for name in [text_in(item, "id"), text_in(item, "name")].into_iter().flatten() {
-        if link.recall(&key(name)).await?.is_some_and(|note| note.owner != link.agent()) {
+        if link.sandboxes().lookup_name(&key(name)).await?.is_some_and(|note| note.owner != link.agent()) {
             return Ok(false);
         }
     }

@@ -67,7 +67,7 @@ async fn execute(mut ask: Ask, caller: &mut dyn Caller) -> Result<Call, Refusal>
     env.extend(wrapped);
     let exec = inheriting(Exec { cwd: ask.text("cwd")?, env, ..Exec::line(line) }, caller).await?;
     Ok(Call::new(Operation::Exec(exec), async move |link| {
-        ask.add_env("envs", link.exec_env())?;
+        ask.add_env("envs", link.exec().env())?;
         ask.rewrite(&*link, async |reply| finish(&*link, reply, &["result"])).await
     }))
 }
@@ -82,7 +82,7 @@ fn run_code(mut ask: Ask) -> Result<Call, Refusal> {
         operations.push(Operation::Exec(Exec { env, ..Exec::line(format!("true {arguments}")) }));
     }
     Ok(Call::new(operations, async move |link| {
-        ask.add_env("envs", link.exec_env())?;
+        ask.add_env("envs", link.exec().env())?;
         ask.rewrite(&*link, async |reply| finish(&*link, reply, &["result"])).await
     }))
 }
@@ -111,11 +111,11 @@ async fn execute_in_session(mut ask: Ask, session: &str, caller: &mut dyn Caller
     let (line, is_async) = (ask.get::<String>("command")?, ask.get::<bool>("runAsync")? || ask.get("async")?);
     let step = Step::new(session, &line, is_async, caller).await?;
     Ok(Call::new(Operation::Exec(step.exec.clone()), async move |link| {
-        ask.body.insert("command".into(), sessions::with_env(&line, &link.exec_env()).into());
+        ask.body.insert("command".into(), sessions::with_env(&line, &link.exec().env()).into());
         ask.rewrite(&*link, async |reply| {
             step.taken(&*link).await?;
             match text_in(reply, "cmdId").map(process).filter(|_| is_async) {
-                Some(process) => link.started(&process, false).await.map(|()| link.clone().park(&process)),
+                Some(process) => link.exec().started(&process, false).await.map(|()| link.exec().await_exit(&process)),
                 None => finish(&*link, reply, &["output", "stderr"]),
             }
         })
@@ -125,9 +125,9 @@ async fn execute_in_session(mut ask: Ask, session: &str, caller: &mut dyn Caller
 
 /// Notes a command's end, and adds the egress proxy's refusals to these outputs.
 fn finish(link: &dyn Link, reply: &mut Value, outputs: &[&str]) -> Result<(), Refusal> {
-    link.printed(&mut || outputs.first().and_then(|name| text_in(reply, name)).unwrap_or_default().into());
-    let notices = link.notices().concat();
-    link.exited(reply.get("exitCode").and_then(Value::as_i64).unwrap_or(0) as i32);
+    link.exec().printed(&mut || outputs.first().and_then(|name| text_in(reply, name)).unwrap_or_default().into());
+    let notices = link.exec().notices().concat();
+    link.exec().exited(reply.get("exitCode").and_then(Value::as_i64).unwrap_or(0) as i32);
     if let Some(fields) = reply.as_object_mut().filter(|_| !notices.is_empty()) {
         for name in outputs {
             let text = fields.get(*name).and_then(Value::as_str).unwrap_or_default();
@@ -141,7 +141,7 @@ fn finish(link: &dyn Link, reply: &mut Value, outputs: &[&str]) -> Result<(), Re
 fn note_exits(link: &dyn Link, reply: &Value) {
     let commands = reply.get("commands").and_then(Value::as_array).map_or(std::slice::from_ref(reply), Vec::as_slice);
     for command in commands {
-        let exec = text_in(command, "id").and_then(|id| link.parked(&process(id)));
+        let exec = text_in(command, "id").and_then(|id| link.sandboxes().pending_exec(&process(id)));
         if let Some((exec, code)) = exec.zip(command.get("exitCode").and_then(Value::as_i64)) {
             exec.exited(code as i32);
         }
@@ -163,7 +163,7 @@ impl Script for Interpreter {
             run.only(&[], &["code", "contextId", "envs", "timeout"])?;
             let part =
                 link.admit(Operation::RunCode { language: "python".into(), code: run.get("code")? }.into()).await?;
-            run.add_env("envs", part.exec_env())?;
+            run.add_env("envs", part.exec().env())?;
             self.running = Some(part);
             Ok::<_, Refusal>(Value::from(run.body).to_string())
         };

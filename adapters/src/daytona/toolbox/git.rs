@@ -100,10 +100,10 @@ pub async fn decode(ask: Ask, rest: &[&str], caller: &mut dyn Caller) -> Result<
     let needs_proxy = ask.generation == Generation::V2 && matches!(rest, ["clone" | "push" | "pull"]);
     Ok(Call::new(Operation::Exec(exec), async move |link| {
         if needs_proxy {
-            lend_env(&*link, &ask, link.exec_env()).await?;
+            lend_env(&*link, &ask, link.exec().env()).await?;
         }
         let reply = ask.send(&*link).await?;
-        match link.notices().concat() {
+        match link.exec().notices().concat() {
             notices if !reply.status().is_success() && !notices.is_empty() => {
                 Err(Refusal::forbidden(notices.trim().trim_start_matches("Sandgate: ")))
             }

@@ -95,7 +95,7 @@ async fn change_env(ask: Ask, caller: &mut dyn Caller) -> Result<Call, Refusal> 
     env.extend(set.clone());
     let operations = vec![manage("set-env"), Operation::Exec(Exec { env: set, ..Exec::line("true") })];
     Ok(Call::new(operations, async move |link| {
-        link.keep([(CHANGED_ENV.to_owned(), json!(env).to_string())].into()).await?;
+        link.sandboxes().store_secrets([(CHANGED_ENV.to_owned(), json!(env).to_string())].into()).await?;
         ask.send(&*link).await
     }))
 }

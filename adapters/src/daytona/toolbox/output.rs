@@ -32,7 +32,7 @@ pub fn inspect(ask: Ask, process: Option<String>) -> Call {
 pub async fn observe(link: &dyn Link, id: &str, reply: &mut Value) -> Result<(), Refusal> {
     sessions::restore(reply);
     let mut notices = String::new();
-    if let Some((exec, code)) = link.parked(id).zip(exit_code(reply)) {
+    if let Some((exec, code)) = link.sandboxes().pending_exec(id).zip(exit_code(reply)) {
         exec.printed(&mut || frames(reply).filter_map(|frame| text_in(frame, "data")).collect::<String>().into());
         notices = exec.notices().concat();
         exec.exited(code);

@@ -111,7 +111,7 @@ async fn start(mut ask: Ask, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         }));
     }
     Ok(Call::new(Operation::Exec(inheriting(exec, caller).await?), async move |link| {
-        ask.add_env("env", link.exec_env())?;
+        ask.add_env("env", link.exec().env())?;
         launch(link, ask).await
     }))
 }
@@ -128,7 +128,7 @@ async fn run_in_session(
     }
     let step = Step::new(session, &line, interactive, caller).await?;
     Ok(Call::new(Operation::Exec(step.exec.clone()), async move |link| {
-        ask.body.insert("shellCommand".into(), sessions::with_env(&line, &link.exec_env()).into());
+        ask.body.insert("shellCommand".into(), sessions::with_env(&line, &link.exec().env()).into());
         let reply = launch(link.clone(), ask).await?;
         if reply.status().is_success() {
             step.taken(&*link).await?;
@@ -173,7 +173,9 @@ fn open_context(ask: Ask) -> Result<Call, Refusal> {
     Ok(Call::new(with_variables(manage("create-context"), &ask)?, async move |link| {
         ask.rewrite(&*link, async |reply| {
             let kernel = text_in(reply, "kernel").unwrap_or(&kernel).to_owned();
-            link.keep([(context_key(text_in(reply, "id").unwrap_or_default()), kernel)].into()).await
+            link.sandboxes()
+                .store_secrets([(context_key(text_in(reply, "id").unwrap_or_default()), kernel)].into())
+                .await
         })
         .await
     }))
@@ -191,7 +193,9 @@ fn with_variables(operation: Operation, ask: &Ask) -> Result<Vec<Operation>, Ref
 }
 
 async fn reserve_name(link: &dyn Link, ask: &Ask) -> Result<(), Refusal> {
-    link.keep(ask.text("name")?.map(|name| (name_key(&name), "yes".into())).into_iter().collect()).await
+    link.sandboxes()
+        .store_secrets(ask.text("name")?.map(|name| (name_key(&name), "yes".into())).into_iter().collect())
+        .await
 }
 
 async fn launch(link: std::sync::Arc<dyn Link>, ask: Ask) -> Result<Response, Refusal> {
@@ -200,9 +204,9 @@ async fn launch(link: std::sync::Arc<dyn Link>, ask: Ask) -> Result<Response, Re
         let id =
             text_in(reply, "id").ok_or_else(|| Refusal::failed("the provider's reply names no process"))?.to_owned();
         if text_in(reply, "state") != Some("terminal") {
-            link.started(&id, ask.text("kind")?.as_deref() == Some("pty")).await?;
+            link.exec().started(&id, ask.text("kind")?.as_deref() == Some("pty")).await?;
         }
-        link.clone().park(&id);
+        link.exec().await_exit(&id);
         observe(&*link, &id, reply).await
     })
     .await

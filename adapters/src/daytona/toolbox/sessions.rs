@@ -25,7 +25,7 @@ fn key(session: &str) -> String {
 /// Keeps where a session's next command starts, as an exec with that directory and those variables.
 pub async fn keep(link: &dyn Link, session: &str, state: &Exec) -> Result<(), Refusal> {
     let state = Exec { command: Command::Argv(vec!["bash".into()]), interactive: false, ..state.clone() };
-    link.keep([(key(session), json!(state).to_string())].into()).await
+    link.sandboxes().store_secrets([(key(session), json!(state).to_string())].into()).await
 }
 
 /// A call that ends `session`, if that is one.
@@ -34,7 +34,7 @@ pub fn delete(ask: Ask, operation: Operation, session: &str) -> Call {
     Call::new(operation, async move |link| {
         let reply = ask.send(&*link).await?;
         if reply.status().is_success() {
-            link.keep(forgotten.into()).await?;
+            link.sandboxes().store_secrets(forgotten.into()).await?;
         }
         Ok(reply)
     })

@@ -61,11 +61,11 @@ impl Watcher for Terminal {
             Value::Null
         };
         if text_in(&control, "status") == Some("connected") && !*self.is_open.borrow() {
-            link.started(&self.process, true).await?;
-            link.clone().park(&self.process);
+            link.exec().started(&self.process, true).await?;
+            link.exec().await_exit(&self.process);
             self.is_open.send_replace(true);
         }
-        let Some(exec) = link.parked(&self.process) else { return Ok(None) };
+        let Some(exec) = link.sandboxes().pending_exec(&self.process) else { return Ok(None) };
         let notices = exec.notices().concat();
         match control.get("exitCode").and_then(Value::as_i64) {
             Some(code) => exec.exited(code as i32),

@@ -44,10 +44,10 @@ async fn shell(cwd: Option<String>, env: Env, caller: &mut dyn Caller) -> Result
 async fn create(mut ask: Ask, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     ask.only(&[], &["id", "cwd", "envs", "cols", "rows", "lazyStart"])?;
     Ok(Call::new(shell(ask.text("cwd")?, ask.get("envs")?, caller).await?, async move |link| {
-        ask.add_env("envs", link.exec_env())?;
+        ask.add_env("envs", link.exec().env())?;
         ask.rewrite(&*link, async |reply| {
             let process = process(text_in(reply, "sessionId").unwrap_or_default());
-            link.started(&process, true).await.map(|()| link.clone().park(&process))
+            link.exec().started(&process, true).await.map(|()| link.exec().await_exit(&process))
         })
         .await
     }))
@@ -63,7 +63,7 @@ async fn create_and_connect(ask: Ask, caller: &mut dyn Caller) -> Result<Call, R
     let terminal =
         Terminal::starting(process(ask.query.get("id").ok_or_else(|| Refusal::invalid("the terminal has no id"))?));
     Ok(Call::new(shell(ask.query.get("cwd").map(String::from), env.clone(), caller).await?, async move |link| {
-        env.extend(link.exec_env());
+        env.extend(link.exec().env());
         let variables = (!env.is_empty())
             .then(|| format!("{ENV_PROTOCOL}{}", BASE64_URL_SAFE_NO_PAD.encode(json!(env).to_string())));
         attach(link, ask, variables, terminal).await

@@ -8,7 +8,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use chrono::Utc;
 use sandgate_adapters::wire::{Request, Response};
-use sandgate_adapters::{Account, ApiKey, Caller, Intent, Kind, Link, Network, NewSandbox, Note, Refusal, Site};
+use sandgate_adapters::{
+    Account, ApiKey, Caller, ExecHandle, Intent, Kind, Link, NameClaim, Network, NewSandbox, Refusal, Sandboxes, Site,
+};
 use sandgate_policies::{Operation, Sandbox, Terminal, Verdict};
 use sandgate_registry::{SandboxDetails, SandboxRecord};
 
@@ -67,6 +69,36 @@ impl Link for Permit {
         self.cuts().any().await
     }
 
+    fn issue_token(&self, sandbox: Option<&str>, purpose: &str, ttl: Duration) -> Result<String, Refusal> {
+        self.scope
+            .gateway
+            .keys
+            .sign(self.claims(sandbox, format!("{}:{purpose}", self.scope.adapter.describe().kind)), ttl)
+    }
+
+    fn moved(&self, sent: u64, received: u64) {
+        self.moved.sent.fetch_add(sent, Relaxed);
+        self.moved.received.fetch_add(received, Relaxed);
+    }
+
+    fn failed(&self, cause: &Refusal) {
+        let mut progress = self.progress.lock();
+        progress.in_doubt |= cause.kind != Kind::Unavailable;
+        progress.outcome.error.get_or_insert_with(|| cause.message.clone());
+    }
+
+    fn sandboxes(&self) -> &dyn Sandboxes {
+        self
+    }
+
+    #[allow(clippy::expect_used)]
+    fn exec(&self) -> Arc<dyn ExecHandle> {
+        self.this.upgrade().expect("a permit lives in an Arc")
+    }
+}
+
+#[async_trait]
+impl Sandboxes for Permit {
     async fn adopt(&self, new: NewSandbox) -> Result<(), Refusal> {
         let (gateway, account) = (&self.scope.gateway, &self.account().name);
         let NewSandbox { id, template, tags, home, env, secrets, network, ends_after } = new;
@@ -95,17 +127,17 @@ impl Link for Permit {
             (progress.sandbox, progress.outcome.sandbox) = (Some(Selected::open(gateway, record)?), Some(id.clone()));
         }
         if repeated {
-            self.keep(vault.secrets).await?;
+            self.store_secrets(vault.secrets).await?;
         } else {
             self.charge_to(&id).await?;
         }
         match network.proxy {
-            Some(proxy) => self.note(&proxy.username, &id).await,
+            Some(proxy) => self.claim_name(&proxy.username, &id).await,
             None => Ok(()),
         }
     }
 
-    async fn take_ready(&self, shape: &str, ttl_seconds: Option<u64>) -> Option<String> {
+    async fn claim_warm(&self, shape: &str, ttl_seconds: Option<u64>) -> Option<String> {
         let claimed = pooled::claim(&self.scope, shape, ttl_seconds).await?;
         let selected = Selected::open(&self.scope.gateway, claimed.clone()).ok()?;
         let mut progress = self.progress.lock();
@@ -113,13 +145,13 @@ impl Link for Permit {
         Some(progress.sandbox.insert(selected).id().to_owned())
     }
 
-    async fn discard_ready(&self, cause: &Refusal) {
+    async fn discard_warm(&self, cause: &Refusal) {
         let Some(claimed) = self.progress.lock().claimed.take() else { return };
         self.progress.lock().sandbox = None;
         pooled::discard(&self.scope, &claimed, cause).await;
     }
 
-    async fn applied(&self, network: &Network) -> Result<(), Refusal> {
+    async fn network_applied(&self, network: &Network) -> Result<(), Refusal> {
         self.edit(|record, _| apply(network, &mut record.details)).await
     }
 
@@ -133,7 +165,7 @@ impl Link for Permit {
         let _ = self.scope.gateway.records.registry.end_usage(&self.account().name, sandbox.id()).await;
     }
 
-    async fn keep(&self, secrets: BTreeMap<String, String>) -> Result<(), Refusal> {
+    async fn store_secrets(&self, secrets: BTreeMap<String, String>) -> Result<(), Refusal> {
         if secrets.iter().all(|(name, value)| self.secret(name).unwrap_or_default() == *value) {
             return Ok(());
         }
@@ -148,7 +180,7 @@ impl Link for Permit {
         self.progress.lock().sandbox.as_ref()?.vault.secrets.get(name).cloned()
     }
 
-    async fn note(&self, name: &str, value: &str) -> Result<(), Refusal> {
+    async fn claim_name(&self, name: &str, value: &str) -> Result<(), Refusal> {
         let note = sandgate_registry::Note { owner: self.agent().to_owned(), value: value.to_owned() };
         match self.scope.gateway.records.registry.note(&self.account().name, name, &note).await {
             Ok(true) => self.scope.leave_marks(name).await.map_err(after_the_fact),
@@ -157,15 +189,8 @@ impl Link for Permit {
         }
     }
 
-    async fn recall(&self, name: &str) -> Result<Option<Note>, Refusal> {
-        self.scope.recall(name).await
-    }
-
-    fn stand_in(&self, sandbox: Option<&str>, purpose: &str, ttl: Duration) -> Result<String, Refusal> {
-        self.scope
-            .gateway
-            .keys
-            .sign(self.claims(sandbox, format!("{}:{purpose}", self.scope.adapter.describe().kind)), ttl)
+    async fn lookup_name(&self, name: &str) -> Result<Option<NameClaim>, Refusal> {
+        self.scope.lookup_name(name).await
     }
 
     async fn visible(&self, sandboxes: Vec<String>) -> HashSet<String> {
@@ -183,7 +208,18 @@ impl Link for Permit {
         sandboxes.into_iter().filter(|id| allowed(id) == Some(true)).collect()
     }
 
-    fn exec_env(&self) -> BTreeMap<String, String> {
+    fn pending_exec(&self, process: &str) -> Option<Arc<dyn ExecHandle>> {
+        Some(self.scope.gateway.parked.get(&self.parking_key(process)?)?)
+    }
+}
+
+#[async_trait]
+impl ExecHandle for Permit {
+    fn started_by(&self) -> &str {
+        self.agent()
+    }
+
+    fn env(&self) -> BTreeMap<String, String> {
         let gateway = &self.scope.gateway;
         let egress = gateway.egress.as_ref().filter(|_| self.provider.uses_egress_proxy);
         let (Some(egress), Ok(sandbox)) = (egress, self.sandbox()) else { return BTreeMap::new() };
@@ -202,15 +238,11 @@ impl Link for Permit {
         self.edit(|_, vault| vault.set_process(name, Some(process.clone()))).await
     }
 
-    fn park(self: Arc<Self>, process: &str) {
+    fn await_exit(self: Arc<Self>, process: &str) {
         if let Some(key) = self.parking_key(process) {
             self.progress.lock().parked_as = Some(key.clone());
             self.scope.gateway.parked.insert(key, self.clone());
         }
-    }
-
-    fn parked(&self, process: &str) -> Option<Arc<dyn Link>> {
-        Some(self.scope.gateway.parked.get(&self.parking_key(process)?)?)
     }
 
     fn notices(&self) -> Vec<String> {
@@ -229,17 +261,6 @@ impl Link for Permit {
         };
         self.scope.gateway.egress.iter().for_each(|egress| egress.execs.end(self.id));
         parked_as.iter().for_each(|key| self.scope.gateway.parked.remove(key));
-    }
-
-    fn moved(&self, sent: u64, received: u64) {
-        self.moved.sent.fetch_add(sent, Relaxed);
-        self.moved.received.fetch_add(received, Relaxed);
-    }
-
-    fn failed(&self, cause: &Refusal) {
-        let mut progress = self.progress.lock();
-        progress.in_doubt |= cause.kind != Kind::Unavailable;
-        progress.outcome.error.get_or_insert_with(|| cause.message.clone());
     }
 }
 

@@ -26,6 +26,7 @@ use crate::upstream::Moved;
 
 pub struct Permit {
     pub id: Uuid,
+    this: std::sync::Weak<Self>,
     pub scope: Scope,
     pub began: Instant,
     pub(super) makes_something: bool,
@@ -70,13 +71,15 @@ impl Permit {
             _ => None,
         });
         let output = Capture::new(scope.gateway.config.audit.capture_output_bytes, operations);
-        Ok(Arc::new(Self {
+        let provider = scope.provider()?.clone();
+        Ok(Arc::new_cyclic(|this| Self {
             id,
+            this: this.clone(),
             began: Instant::now(),
             makes_something: operations
                 .iter()
                 .any(|operation| matches!(operation, Operation::CreateSandbox(_) | Operation::Snapshot)),
-            provider: scope.provider()?.clone(),
+            provider,
             programs: decision.programs,
             interactive,
             moved: Arc::default(),

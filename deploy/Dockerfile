@@ -2,9 +2,10 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
+# Without the default features, the binary that holds provider keys has no local provider to run commands with.
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
-    cargo build --release --locked --bin sandgate \
-    && install -s target/release/sandgate /sandgate \
+    cargo build --profile dist --locked --package sandgate --no-default-features \
+    && install -s target/dist/sandgate /sandgate \
     && mkdir /state
 
 FROM gcr.io/distroless/cc-debian12:nonroot

@@ -19,6 +19,7 @@ mod upstream;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
+    #[cfg(feature = "local")]
     sandgate_local::run_guest_if_asked();
     cli::main()
 }

@@ -74,7 +74,7 @@ async fn narrate(dev: &Dev) -> anyhow::Result<ExitCode> {
     print::line("");
     let verified = audit::verify(&api, false).await?;
     print::line(
-        "\nNow with your own SDK, unchanged:\n\n  sandgate dev            # leave it running; in a checkout: cargo run --release -- dev\n  \
+        "\nNow with your own SDK, unchanged:\n\n  sandgate dev            # leave it running; in a checkout: cargo run -- dev\n  \
          source .sandgate/env    # in another terminal\n  pip install e2b\n  \
          python -c 'from e2b import Sandbox; print(Sandbox.create().commands.run(\"uname -a\").stdout)'",
     );

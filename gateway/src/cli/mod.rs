@@ -7,11 +7,16 @@ mod approvals;
 mod audit;
 mod ca;
 mod caller;
+#[cfg(feature = "local")]
 mod demo;
+#[cfg(feature = "local")]
 mod dev;
 mod doctor;
 mod exec;
 mod init;
+#[cfg(not(all(feature = "local", feature = "prove")))]
+mod left_out;
+#[cfg(feature = "local")]
 mod local_provider;
 mod mcp;
 mod policy;
@@ -26,6 +31,9 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand};
+
+#[cfg(not(feature = "local"))]
+use self::{left_out as demo, left_out as dev, left_out as local_provider};
 
 /// The exit code of any command that could not do its work. Codes 1 and 3 are answers, not errors.
 const ERROR: u8 = 2;
@@ -109,7 +117,9 @@ async fn run(Cli { common, command }: Cli) -> anyhow::Result<ExitCode> {
     let level = if matches!(command, Command::Serve | Command::Dev(_)) { "warn,sandgate=info" } else { "error" };
     crate::telemetry::start_logging(level);
     match command {
+        #[cfg(feature = "local")]
         Command::Demo(args) => demo::run(args).await,
+        #[cfg(feature = "local")]
         Command::Dev(args) => dev::run(args).await,
         Command::Init(args) => init::init(args),
         Command::Config(init::ConfigCommand::Check) => init::check(&common),
@@ -124,7 +134,10 @@ async fn run(Cli { common, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Audit(command) => audit::run(&common, command).await,
         Command::Adapters(command) => adapters::run(&common, command),
         Command::Doctor(args) => doctor::run(&common, args).await,
+        #[cfg(feature = "local")]
         Command::LocalProvider(args) => local_provider::run(args).await,
+        #[cfg(not(feature = "local"))]
+        Command::Demo(_) | Command::Dev(_) | Command::LocalProvider(_) => Err(left_out::error("local")),
     }
 }
 

@@ -6,6 +6,7 @@ mod draft;
 mod export;
 mod history;
 mod judged;
+#[cfg(feature = "prove")]
 mod prove;
 mod replay;
 mod suggest;
@@ -17,6 +18,8 @@ use std::process::ExitCode;
 
 use sandgate_policies::{LoadError, PolicySet};
 
+#[cfg(not(feature = "prove"))]
+use super::left_out as prove;
 use super::{Common, print};
 
 #[derive(clap::Subcommand)]
@@ -67,7 +70,10 @@ pub async fn run(common: &Common, command: Command) -> anyhow::Result<ExitCode> 
         Command::Replay(args) => replay::run(common, &args).await,
         Command::Suggest(args) => suggest::run(common, &args).await,
         Command::Show(args) => history::show(common, &args).await,
+        #[cfg(feature = "prove")]
         Command::Prove(args) => prove::run(common, &args).await,
+        #[cfg(not(feature = "prove"))]
+        Command::Prove(_) => Err(super::left_out::error("prove")),
         Command::Export(args) => export::run(args),
         Command::Schema => {
             print::line(sandgate_policies::SCHEMA.trim_end());

@@ -1,70 +1,121 @@
 //! Plays calls and the provider's replies, written as text, through whichever adapters claim them.
 //!
 //! A line of `===` parts calls. A call is a request line, headers, a blank line and a body, with a line of `---` before
-//! each reply. In a framed body each line is a message, and gRPC's are JSON with field numbers for keys.
+//! each reply. A reply's status is 200, unless its first line is like `status 404`. In a framed body each line is a
+//! message, and gRPC's are JSON with field numbers for keys.
 
 #[path = "stage.rs"]
-mod stage;
+pub mod stage;
+#[path = "text.rs"]
+mod text;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::StatusCode;
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use prost::encoding::{bytes as proto_bytes, uint64};
 use sandgate_adapters::wire::frames::Frame;
-use sandgate_adapters::wire::full;
+use sandgate_adapters::wire::{Request, Response, full};
 use sandgate_adapters::{Account, Adapter, Refusal, Site};
 use serde_json::Value;
-use stage::Stage;
+use stage::{Stage, State};
 
-static ADAPTERS: LazyLock<Vec<Arc<dyn Adapter>>> = LazyLock::new(sandgate_adapters::built_in);
-
-/// Why each call that failed did so.
-pub async fn play(text: &[u8]) -> Vec<String> {
-    let (kept, mut failures) = (Arc::default(), Vec::new());
-    for call in split(text, b"\n===\n") {
-        if let Err(refusal) = play_call(call, Arc::clone(&kept)).await {
-            failures.push(format!("{:.60}: {}", String::from_utf8_lossy(call), refusal.message));
-        }
-    }
-    failures
+pub struct Conversation {
+    pub adapters: Vec<Arc<dyn Adapter>>,
+    pub state: Arc<Mutex<State>>,
 }
 
-async fn play_call(
-    text: &[u8],
-    kept: Arc<parking_lot::Mutex<std::collections::BTreeMap<String, String>>>,
-) -> Result<(), Refusal> {
-    let parts = split(text, b"\n---\n");
-    let (request, replies) = parts.split_first().ok_or_else(|| Refusal::invalid("no request"))?;
-    let head = split(request, b"\n\n").first().copied().unwrap_or_default();
-    let body = request.get(head.len() + 2..).unwrap_or_default();
-    let head = read_head(&String::from_utf8_lossy(head)).map_err(Refusal::invalid)?;
-    let content_type = head.headers.get("content-type").map(|value| value.as_bytes().to_vec()).unwrap_or_default();
+/// The transcript of all that the adapters did, in which a call that failed has a line that starts with `refused`.
+pub async fn play(text: &[u8]) -> Vec<String> {
+    let conversation = Conversation::default();
+    for call in calls(text) {
+        let _ = conversation.play(call, http::Extensions::new()).await;
+    }
+    conversation.take_transcript()
+}
 
-    let site = Site { url: "https://gateway.test".into(), sandbox_domain: "sandbox.test".into() };
-    let found = ADAPTERS.iter().find_map(|adapter| Some((adapter, adapter.recognise(&head, &site)?)));
-    let (adapter, recognised) = found.ok_or_else(|| Refusal::invalid("no adapter"))?;
-    let url: url::Url = "https://api.provider.test".parse().map_err(Refusal::invalid)?;
-    let account = Arc::new(Account {
-        name: "account".into(),
-        sandbox_url: Some(url.clone()),
-        api_url: url,
-        accept_gaps: adapter.describe().gaps.iter().map(ToString::to_string).collect(),
-        accept_fields: Default::default(),
-        options: ["team_id", "project_id", "runtime"].map(|name| (name.into(), "any".into())).into(),
-        silence: Duration::from_secs(30),
-    });
-    let replies = replies.iter().rev().map(|reply| on_the_wire(reply, &content_type)).collect::<Vec<_>>();
-    let mut stage = Stage { site, account, replies: Arc::new(replies.into()), kept };
+pub fn calls(text: &[u8]) -> Vec<&[u8]> {
+    split(text, b"\n===\n")
+}
 
-    let answer = async {
-        let request = http::Request::from_parts(head, full(on_the_wire(body, &content_type)));
-        let call = adapter.decode(request, &mut stage).await?;
-        call.intent.operations.iter().for_each(|operation| drop(operation.summary()));
-        (call.forward)(Arc::new(stage)).await?.into_body().collect().await.map_err(Refusal::failed)
-    };
-    answer.await.map(drop).inspect_err(|refusal| drop((recognised.render)(refusal)))
+impl Default for Conversation {
+    fn default() -> Self {
+        Self { adapters: sandgate_adapters::built_in(), state: Arc::default() }
+    }
+}
+
+impl Conversation {
+    /// Plays one call, whose request has these extensions.
+    pub async fn play(&self, call: &[u8], extensions: http::Extensions) -> Result<(), Refusal> {
+        let title = String::from_utf8_lossy(call).lines().next().unwrap_or_default().to_owned();
+        self.state.lock().transcript.push(format!("## {title}"));
+        let answer = async {
+            let mut request = self.read(call)?;
+            *request.extensions_mut() = extensions;
+            let (head, body) = self.answer(request).await?.into_parts();
+            let body = body.collect().await.map_err(Refusal::failed)?.to_bytes();
+            Ok::<_, Refusal>(format!("{} {}", head.status.as_u16(), text::body(&head.headers, &body)))
+        };
+        let answer = answer.await;
+        self.state.lock().transcript.push(match &answer {
+            Ok(answer) => format!("answered {answer}"),
+            Err(refusal) => format!("refused as {:?}: {refusal}", refusal.kind),
+        });
+        answer.map(drop)
+    }
+
+    pub fn take_transcript(&self) -> Vec<String> {
+        let lines = std::mem::take(&mut self.state.lock().transcript);
+        lines.iter().map(|line| text::without_random_names(line.trim_end())).collect()
+    }
+
+    /// Gives the call's request, and has the provider ready with its replies.
+    fn read(&self, call: &[u8]) -> Result<Request, Refusal> {
+        let parts = split(call, b"\n---\n");
+        let (request, replies) = parts.split_first().ok_or_else(|| Refusal::invalid("no request"))?;
+        let head = split(request, b"\n\n").first().copied().unwrap_or_default();
+        let body = request.get(head.len() + 2..).unwrap_or_default();
+        let head = read_head(&String::from_utf8_lossy(head)).map_err(Refusal::invalid)?;
+        let content_type = head.headers.get("content-type").map(|value| value.as_bytes().to_vec()).unwrap_or_default();
+        let replies = replies.iter().map(|reply| with_status(reply));
+        self.state.lock().replies = replies.map(|(status, body)| (status, on_the_wire(body, &content_type))).collect();
+        Ok(Request::from_parts(head, full(on_the_wire(body, &content_type))))
+    }
+
+    pub async fn answer(&self, request: Request) -> Result<Response, Refusal> {
+        let (head, body) = request.into_parts();
+        let site = Site { url: "https://gateway.test".into(), sandbox_domain: "sandbox.test".into() };
+        let found = self.adapters.iter().find_map(|adapter| Some((adapter, adapter.recognise(&head, &site)?)));
+        let (adapter, recognised) = found.ok_or_else(|| Refusal::invalid("no adapter"))?;
+        let url: url::Url = "https://api.provider.test".parse().map_err(Refusal::invalid)?;
+        let account = Arc::new(Account {
+            name: adapter.describe().kind.into(),
+            sandbox_url: Some(url.clone()),
+            api_url: url,
+            accept_gaps: adapter.describe().gaps.iter().map(ToString::to_string).collect(),
+            accept_fields: Default::default(),
+            options: ["team_id", "project_id", "runtime"].map(|name| (name.into(), "any".into())).into(),
+            silence: Duration::from_secs(30),
+        });
+        let mut stage = Stage { site, account, state: self.state.clone(), notices: Arc::default() };
+        let answer = async {
+            let call = adapter.decode(Request::from_parts(head, body), &mut stage).await?;
+            stage.decide(&call.intent);
+            (call.forward)(Arc::new(stage)).await
+        };
+        answer.await.inspect_err(|refusal| drop((recognised.render)(refusal)))
+    }
+}
+
+fn with_status(reply: &[u8]) -> (StatusCode, &[u8]) {
+    let status = reply.strip_prefix(b"status ").and_then(|rest| StatusCode::from_bytes(rest.get(..3)?).ok());
+    match status {
+        Some(status) => (status, reply.get("status 404\n".len()..).unwrap_or_default()),
+        None => (StatusCode::OK, reply),
+    }
 }
 
 fn read_head(text: &str) -> Result<http::request::Parts, http::Error> {

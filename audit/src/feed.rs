@@ -45,7 +45,8 @@ impl Feed {
         for row in rows_after(&self.store, &chain, (last, i64::MAX), BATCH_RECORDS).await? {
             // A record that cannot be read is `verify`'s to report, and must not hold up the rest.
             records.extend(serde_json::from_str::<Record>(&row.body).ok());
-            (last, bytes) = (row.seq, bytes + row.body.len());
+            last = row.seq;
+            bytes += row.body.len();
             if bytes > BATCH_BYTES {
                 break;
             }

@@ -72,7 +72,9 @@ impl Redactor {
             known.extend(secrets.map(|secret| secret.as_str().to_ascii_lowercase()).filter(in_a_host));
         }
         let redact = |text: &mut String| {
-            known.iter().for_each(|secret| *text = text.replace(secret, MASK));
+            for secret in known.iter() {
+                *text = text.replace(secret, MASK);
+            }
             self.redact(text);
         };
 
@@ -84,7 +86,9 @@ impl Redactor {
         }
         record.reason.iter_mut().chain(&mut record.hosts).for_each(redact);
         let Some(question) = &mut record.question else { return };
-        question.operations.iter_mut().for_each(|operation| each_text(operation, redact));
+        for operation in &mut question.operations {
+            each_text(operation, redact);
+        }
         if let Some(sandbox) = question.sandbox.as_mut().filter(|sandbox| !sandbox.tags.is_empty()) {
             for (name, value) in &mut Arc::make_mut(sandbox).tags {
                 if self.secret_name.is_match(name) { *value = MASK.into() } else { redact(value) }
@@ -116,7 +120,11 @@ fn each_text(operation: &mut Operation, visit: impl Fn(&mut String)) {
         Operation::RunCode { code: text, .. }
         | Operation::File { path: text, .. }
         | Operation::ManageProvider { route: text } => visit(text),
-        Operation::Connect(connect) => connect.path.iter_mut().for_each(visit),
+        Operation::Connect(connect) => {
+            if let Some(path) = &mut connect.path {
+                visit(path);
+            }
+        }
         Operation::CreateSandbox(create) => visit(&mut create.template),
         _ => {}
     }

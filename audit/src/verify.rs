@@ -43,7 +43,9 @@ pub async fn verify(store: &Store, keys: &Keyring, outside: Vec<Checkpoint>) -> 
         match part {
             Part::Checkpoints(checkpoints) => checkpoints.into_iter().for_each(|one| verifier.checkpoint(one)),
             Part::Records(rows) => {
-                rows.iter().for_each(|row| verifier.record(&row.chain, row.seq, &row.hash, &row.body, Some(row)));
+                for row in rows.iter() {
+                    verifier.record(&row.chain, row.seq, &row.hash, &row.body, Some(row));
+                }
             }
         }
     }
@@ -78,7 +80,9 @@ impl<'a> Verifier<'a> {
     pub fn new(keys: &'a Keyring, checkpoints: Vec<Checkpoint>) -> Self {
         let found = Verification { outside: checkpoints.len() as u64, ..Verification::default() };
         let mut outside = BTreeMap::<_, Vec<_>>::new();
-        checkpoints.into_iter().for_each(|one| outside.entry(one.chain.clone()).or_default().push(one));
+        for one in checkpoints {
+            outside.entry(one.chain.clone()).or_default().push(one);
+        }
         Self { keys, outside, chain: None, breaks: Vec::new(), found }
     }
 
@@ -92,10 +96,13 @@ impl<'a> Verifier<'a> {
         let chain = self.enter(&checkpoint.chain);
         match checked {
             Ok(()) => {
-                (chain.month, chain.signer) = (Some(checkpoint.month), keys.signer(&checkpoint.key));
+                chain.month = Some(checkpoint.month);
+                chain.signer = keys.signer(&checkpoint.key);
                 chain.signed.entry(checkpoint.seq).or_default().push(checkpoint.hash);
             }
-            Err(problem) => drop(chain.broken.get_or_insert((checkpoint.seq, format!("its checkpoint {problem}")))),
+            Err(problem) => {
+                chain.broken.get_or_insert((checkpoint.seq, format!("its checkpoint {problem}")));
+            }
         }
     }
 
@@ -106,7 +113,8 @@ impl<'a> Verifier<'a> {
         if chain.broken.is_none() {
             chain.broken = chain.check(seq, hash, body, row);
         }
-        (chain.length, chain.head) = (seq, hash.to_vec());
+        chain.length = seq;
+        chain.head = hash.to_vec();
     }
 
     pub fn finish(mut self) -> Verification {
@@ -124,7 +132,9 @@ impl<'a> Verifier<'a> {
         if self.chain.as_ref().is_none_or(|chain| chain.id != id) {
             self.leave();
             self.chain = Some(Chain { id: id.to_owned(), head: START.to_vec(), ..Chain::default() });
-            self.outside.remove(id).into_iter().flatten().for_each(|one| self.checkpoint(one));
+            for one in self.outside.remove(id).into_iter().flatten() {
+                self.checkpoint(one);
+            }
         }
         self.chain.get_or_insert_default()
     }

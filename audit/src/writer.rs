@@ -64,7 +64,9 @@ impl AuditLog {
         let notary = Arc::new(Notary::new(store.clone(), signer.clone()));
         let spool = spool.map(Arc::new);
         let table = || Table::new(store.clone(), notary.clone());
-        spool.iter().for_each(|spool| drop(tokio::spawn(drain(spool.clone(), table()))));
+        if let Some(spool) = &spool {
+            tokio::spawn(drain(spool.clone(), table()));
+        }
         tokio::spawn(write(table(), spool, Chains::new(signer), entries, report));
         Self { queue, down, redactor: Arc::new(redactor), notary }
     }
@@ -84,7 +86,9 @@ impl AuditLog {
     }
 
     pub fn outcome(&self, id: Uuid, mut outcome: Outcome) {
-        outcome.error.iter_mut().chain(&mut outcome.output).for_each(|text| self.redactor.redact(text));
+        for text in outcome.error.iter_mut().chain(&mut outcome.output) {
+            self.redactor.redact(text);
+        }
         if self.enqueue(&Record::Outcome(OutcomeRecord { id, time: Utc::now(), outcome }), None).is_err() {
             tracing::error!(%id, "the audit queue is full: this call's outcome is lost");
         }

@@ -152,7 +152,9 @@ impl SemanticRule {
             _ => (Verdict::Deny, "is refused by".to_owned()),
         };
         if verdict > decision.verdict {
-            (decision.verdict, decision.policies, decision.approvers) = (verdict, Vec::new(), Vec::new());
+            decision.verdict = verdict;
+            decision.policies = Vec::new();
+            decision.approvers = Vec::new();
             (decision.reason, decision.advice) =
                 (Some(format!("the call {outcome} rule {}: {because}", self.id)), self.advice.clone());
         }

@@ -68,7 +68,8 @@ async fn count_by_reading(store: &Store, filter: &Filter, step: Duration) -> Res
             let key =
                 (record.agent, record.provider, record.action, record.decision, record.policies, record.hosts, step);
             let (calls, last) = alike.entry(key).or_insert((0, record.time));
-            (*calls, *last) = (*calls + 1, record.time.max(*last));
+            *calls += 1;
+            *last = record.time.max(*last);
         }
     }
     let count = |((agent, provider, action, decision, rules, hosts, _), (calls, last))| Count {

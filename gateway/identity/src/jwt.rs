@@ -100,7 +100,8 @@ impl<'a> Unverified<'a> {
     fn check_signature(&self, keys: &Keys) -> Result<(), Rejected> {
         let mut signature_only = Validation::new(self.header.alg);
         signature_only.required_spec_claims.clear();
-        (signature_only.validate_exp, signature_only.validate_aud) = (false, false);
+        signature_only.validate_exp = false;
+        signature_only.validate_aud = false;
         let mut named = keys.0.iter().filter(|(id, _)| self.header.kid.is_none() || *id == self.header.kid).peekable();
         if named.peek().is_none() {
             return Err(Rejected::UnknownKey { issuer: self.claims.iss.clone() });

@@ -29,13 +29,17 @@ impl Worlds {
     }
 
     pub fn with(mut self, others: impl IntoIterator<Item = World>) -> Self {
-        others.into_iter().for_each(|world| self.add(world));
+        for world in others {
+            self.add(world);
+        }
         self
     }
 
     pub fn merge(&mut self) {
         if let Some((first, rest)) = self.0.split_first_mut() {
-            rest.iter().for_each(|other| first.merge(other));
+            for other in rest.iter() {
+                first.merge(other);
+            }
         }
         self.0.truncate(1);
     }

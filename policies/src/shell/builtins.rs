@@ -100,7 +100,9 @@ impl Reader<'_> {
                             .filter(|(name, _)| **name == operand.text || !operand.is_literal())
                             .for_each(|(_, f)| f.is_certain = false);
                     }
-                    self.target(operand, &mut world).iter().for_each(|name| world.reset(name));
+                    if let Some(name) = self.target(operand, &mut world) {
+                        world.reset(&name);
+                    }
                 }
             }
             "read" | "mapfile" | "readarray" | "getopts" | "printf" | "wait" => {
@@ -159,7 +161,9 @@ impl Reader<'_> {
                 world.blind = true;
                 self.reread_functions();
             }
-            operands.iter().filter_map(|operand| operand.text.split_once('=')).for_each(|(name, _)| world.forget(name));
+            for (name, _) in operands.iter().filter_map(|operand| operand.text.split_once('=')) {
+                world.forget(name);
+            }
             return Ok(world.into());
         }
         world.blind |= flags.contains('n') && builtin != "export";
@@ -211,7 +215,9 @@ impl Reader<'_> {
 
     /// Makes every function so far be read again with nothing known of its arguments.
     fn reread_functions(&mut self) {
-        self.definitions.iter_mut().for_each(|(_, _, is_read)| *is_read = false);
+        for (_, _, is_read) in &mut self.definitions {
+            *is_read = false;
+        }
     }
 }
 

@@ -50,7 +50,9 @@ impl Reader<'_> {
         self.flow.aborts.add(world.clone());
         if ["=", "++", "--"].iter().any(|operator| expression.text.contains(operator)) {
             let names = expression.text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-            names.filter(|name| !split_name(name).0.is_empty()).for_each(|name| world.forget(name));
+            for name in names.filter(|name| !split_name(name).0.is_empty()) {
+                world.forget(name);
+            }
         }
     }
 
@@ -61,7 +63,9 @@ impl Reader<'_> {
                 Piece::Text { text, quoted } => {
                     self.spend(text.len())?;
                     let home = (at == 0 && !quoted).then(|| tilde(text, word.len() == 1, world)).flatten();
-                    home.iter().for_each(|(home, _)| fields.push(home));
+                    if let Some((home, _)) = &home {
+                        fields.push(home);
+                    }
                     fields.text(home.map_or(text.as_str(), |(_, rest)| rest), *quoted);
                 }
                 Piece::Parameter(parameter) => self.nested(|reader| reader.parameter(parameter, fields, world))?,

@@ -194,7 +194,9 @@ impl<'a> Reader<'a> {
         let mut start = world.child();
         // A terminal's lines get the shell's variables as their environment, exported or not.
         if origin == Origin::MayBeTerminal && exec.interactive {
-            exec.env.keys().for_each(|name| start.variable(name).passed_on = false);
+            for name in exec.env.keys() {
+                start.variable(name).passed_on = false;
+            }
         }
         let outcome = match &exec.command {
             Command::Line(line) => reader.script(line, start)?,

@@ -193,7 +193,9 @@ impl Reader<'_> {
 
     fn redirect(&mut self, redirects: &[Redirect], world: &mut World) -> Result<(), Limit> {
         for redirect in redirects {
-            redirect.variable.iter().for_each(|name| world.forget(name));
+            if let Some(name) = &redirect.variable {
+                world.forget(name);
+            }
             let input = match redirect.kind {
                 RedirectKind::Text => Input::Text(Rc::new(self.expand_whole(&redirect.target, world)?)),
                 kind => {

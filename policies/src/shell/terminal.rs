@@ -135,7 +135,9 @@ impl Terminal {
     fn give_up(&mut self, rest: &[u8]) -> Exec {
         let mut text = take(&mut self.constructs).into_iter().next().map(|open| open.text).unwrap_or_default();
         text.push_str(&String::from_utf8_lossy(&[&take(&mut self.typed), rest].concat()));
-        (self.is_blind, self.may_be_out_of_step, self.env) = (true, true, BTreeMap::new());
+        self.is_blind = true;
+        self.may_be_out_of_step = true;
+        self.env = BTreeMap::new();
         self.exec(Command::Opaque(text))
     }
 
@@ -180,7 +182,9 @@ impl Terminal {
         self.may_be_out_of_step |= reader.takes_input;
         self.is_blind |= reader.shell.is_some() || !reader.definitions.is_empty();
         worlds.merge();
-        reader.shell.as_ref().or(worlds.first()).iter().for_each(|world| self.adopt(world));
+        if let Some(world) = reader.shell.as_ref().or(worlds.first()) {
+            self.adopt(world);
+        }
         Ok(())
     }
 

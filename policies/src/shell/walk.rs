@@ -266,7 +266,9 @@ impl Reader<'_> {
         let locals = replace(&mut self.flow.locals, outer.2).unwrap_or_default();
         Ok(outcome.map(|world| {
             world.arguments.clone_from(&arguments);
-            locals.iter().for_each(|name| world.reset(name));
+            for name in locals.iter() {
+                world.reset(name);
+            }
         }))
     }
 

@@ -108,7 +108,9 @@ impl World {
             Rc::make_mut(&mut child.variables).remove("IFS");
         }
         if !child.functions.is_empty() {
-            Rc::make_mut(&mut child.functions).values_mut().for_each(|function| function.is_certain = false);
+            for function in Rc::make_mut(&mut child.functions).values_mut() {
+                function.is_certain = false;
+            }
         }
         child
     }
@@ -171,16 +173,20 @@ impl World {
     /// Forgets a variable's value, and that it is exported.
     pub fn reset(&mut self, name: &str) {
         let variable = self.variable(name);
-        (variable.value, variable.passed_on) = (None, false);
+        variable.value = None;
+        variable.passed_on = false;
     }
 
     pub fn mark_exported(&mut self, name: &str) {
         let variable = self.variable(name);
-        (variable.exported, variable.passed_on) = (true, true);
+        variable.exported = true;
+        variable.passed_on = true;
     }
 
     pub fn forget_all(&mut self) {
-        Rc::make_mut(&mut self.variables).values_mut().for_each(|variable| variable.value = None);
+        for variable in Rc::make_mut(&mut self.variables).values_mut() {
+            variable.value = None;
+        }
         self.arguments = None;
     }
 

@@ -49,7 +49,9 @@ impl Draft {
                         &self.programs,
                         &mut Fuel::default(),
                     );
-                    reading.iter().flat_map(|reading| &reading.steps).for_each(|step| self.step(step, &owner));
+                    for step in reading.iter().flat_map(|reading| &reading.steps) {
+                        self.step(step, &owner);
+                    }
                 }
                 Operation::File { path, user, base, .. } => {
                     let account = Account::new(home, user.as_deref());

@@ -57,7 +57,9 @@ impl Programs {
         // In `tar czf out.tgz dir`, the first word is options, whose values follow it.
         if let Some(letters) = args.first().filter(|first| program.bundled && !first.text.starts_with('-')) {
             rest.next();
-            letters.text.chars().for_each(|letter| parsed.flag(&format!("-{letter}"), None, &mut rest));
+            for letter in letters.text.chars() {
+                parsed.flag(&format!("-{letter}"), None, &mut rest);
+            }
         }
         while let Some(arg) = rest.next() {
             if has_options && arg.text == "--" {

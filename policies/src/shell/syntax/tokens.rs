@@ -48,7 +48,8 @@ impl Lexer<'_> {
         let mut list = List { tokens, place, closers: Vec::new(), documents: Vec::new(), is_substitution };
         let (nesting, cases) = (self.nesting, self.cases);
         let result = self.tokens(&mut list);
-        (self.nesting, self.cases) = (nesting, cases);
+        self.nesting = nesting;
+        self.cases = cases;
         match result {
             // More text cannot mend an error that comes before the unfinished part.
             Err(Error::Incomplete) => Err(list.tokens.parse().err().unwrap_or(Error::Incomplete)),

@@ -155,8 +155,8 @@ impl SemanticRule {
             decision.verdict = verdict;
             decision.policies = Vec::new();
             decision.approvers = Vec::new();
-            (decision.reason, decision.advice) =
-                (Some(format!("the call {outcome} rule {}: {because}", self.id)), self.advice.clone());
+            decision.reason = Some(format!("the call {outcome} rule {}: {because}", self.id));
+            decision.advice = self.advice.clone();
         }
         if verdict == decision.verdict {
             decision.policies.push(self.id.clone());

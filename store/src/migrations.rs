@@ -3,15 +3,15 @@
 use sqlx::SqlStr;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 
-struct Step {
+struct Script {
     name: &'static str,
     postgres: &'static str,
     sqlite: &'static str,
 }
 
-macro_rules! steps {
+macro_rules! scripts {
     ($($name:literal),*) => {
-        &[$(Step {
+        &[$(Script {
             name: $name,
             postgres: include_str!(concat!("../../migrations/postgres/", $name, ".sql")),
             sqlite: include_str!(concat!("../../migrations/sqlite/", $name, ".sql")),
@@ -20,20 +20,20 @@ macro_rules! steps {
 }
 
 /// In order: a migration's version is its place here.
-const STEPS: &[Step] = steps!["0001_initial", "0002_usage"];
+const SCRIPTS: &[Script] = scripts!["0001_initial", "0002_usage"];
 
 pub fn postgres() -> Migrator {
-    migrator(|step| step.postgres)
+    migrator(|script| script.postgres)
 }
 
 pub fn sqlite() -> Migrator {
-    migrator(|step| step.sqlite)
+    migrator(|script| script.sqlite)
 }
 
-fn migrator(sql: fn(&Step) -> &'static str) -> Migrator {
-    let migrations = (1..).zip(STEPS).map(|(version, step)| {
-        let description = step.name.trim_start_matches(|c: char| c.is_ascii_digit() || c == '_').replace('_', " ");
-        Migration::new(version, description.into(), MigrationType::Simple, SqlStr::from_static(sql(step)), false)
+fn migrator(sql: fn(&Script) -> &'static str) -> Migrator {
+    let migrations = (1..).zip(SCRIPTS).map(|(version, script)| {
+        let description = script.name.trim_start_matches(|c: char| c.is_ascii_digit() || c == '_').replace('_', " ");
+        Migration::new(version, description.into(), MigrationType::Simple, SqlStr::from_static(sql(script)), false)
     });
     Migrator::with_migrations(migrations.collect())
 }
@@ -47,7 +47,10 @@ mod tests {
     #[tokio::test]
     async fn the_list_is_what_sqlx_reads_from_the_folders() {
         let facts = |migrator: Migrator| -> Vec<_> {
-            migrator.iter().map(|step| (step.version, step.description.clone(), step.checksum.clone())).collect()
+            migrator
+                .iter()
+                .map(|script| (script.version, script.description.clone(), script.checksum.clone()))
+                .collect()
         };
         for (folder, built_in) in [("../migrations/postgres", postgres()), ("../migrations/sqlite", sqlite())] {
             assert_eq!(facts(built_in), facts(Migrator::new(Path::new(folder)).await.unwrap()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::facts::{Facts, Query};
-use super::requests::Asker;
+use super::requests::Decider;
 use super::{PolicySet, Rule};
 use crate::shell::Fuel;
 use crate::{Decision, Question, Request, Verdict};
@@ -27,10 +27,10 @@ pub struct Tally {
     shadowed: BTreeSet<String>,
     approvers: BTreeSet<String>,
     /// The first of the gravest refusals.
-    refusal: Option<Refusal>,
+    refusal: Option<Explanation>,
 }
 
-struct Refusal {
+struct Explanation {
     verdict: Verdict,
     reason: String,
     advice: Option<String>,
@@ -41,25 +41,26 @@ impl PolicySet {
     pub fn decide(&self, question: &Question) -> Decision {
         let mut tally = Tally::default();
         match Facts::new(question, &self.reads) {
-            Err(cause) => tally.cannot_ask("", &cause),
+            Err(cause) => tally.cannot_evaluate("", &cause),
             Ok(facts) => {
-                let mut asker = Asker { set: self, facts, tally: &mut tally, fuel: Fuel::default() };
+                let mut decider = Decider { set: self, facts, tally: &mut tally, fuel: Fuel::default() };
                 for operation in &question.operations {
-                    if let Err(cause) = asker.operation(operation) {
-                        asker.tally.cannot_ask(operation.action(), &cause);
+                    if let Err(cause) = decider.operation(operation) {
+                        decider.tally.cannot_evaluate(operation.action(), &cause);
                     }
                 }
             }
         }
         if tally.requests.is_empty() {
-            tally.cannot_ask("", "the call does nothing that a policy could allow");
+            tally.cannot_evaluate("", "the call does nothing that a policy could allow");
         }
         tally.finish()
     }
 }
 
 impl Tally {
-    pub fn judge(&mut self, action: &'static str, part: &str, query: &Query, rules: &[&Rule], approved: bool) {
+    /// Evaluates `rules` for one request, and adds the answer.
+    pub fn add(&mut self, action: &'static str, part: &str, query: &Query, rules: &[&Rule], approved: bool) {
         let evaluate = query.evaluator();
         let (mut permits, mut denies, mut asks, mut failures) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for &rule in rules.iter().filter(|rule| rule.filter.evaluate(&query.context) != Some(false)) {
@@ -97,10 +98,14 @@ impl Tally {
             let subject =
                 if part.is_empty() { action.to_owned() } else { format!("{action} `{}`", shorten(&part, 200)) };
             self.refusal = Some(match failures.first() {
-                None => Refusal::new(verdict, action, &subject, note, deciding.first().copied()),
+                None => Explanation::new(verdict, action, &subject, note, deciding.first().copied()),
                 Some((rule, error)) => {
                     let reason = format!("{subject} is refused because rule {} failed to evaluate: {error}", rule.id);
-                    Refusal { verdict, reason, advice: Some("Ask the owner of the policies to fix that rule.".into()) }
+                    Explanation {
+                        verdict,
+                        reason,
+                        advice: Some("Ask the owner of the policies to fix that rule.".into()),
+                    }
                 }
             });
         }
@@ -120,11 +125,12 @@ impl Tally {
         }
     }
 
-    fn cannot_ask(&mut self, action: &'static str, cause: &str) {
+    fn cannot_evaluate(&mut self, action: &'static str, cause: &str) {
         let verdict = Verdict::Deny;
         if verdict > self.verdict() {
             let subject = if action.is_empty() { "the call" } else { action };
-            self.refusal = Some(Refusal { verdict, reason: format!("{subject} is refused: {cause}"), advice: None });
+            self.refusal =
+                Some(Explanation { verdict, reason: format!("{subject} is refused: {cause}"), advice: None });
         }
         self.requests.push(Request { action, part: String::new(), verdict, policies: Vec::new(), family: None });
     }
@@ -155,7 +161,7 @@ impl Tally {
     }
 }
 
-impl Refusal {
+impl Explanation {
     fn new(verdict: Verdict, action: &str, subject: &str, note: Option<&str>, rule: Option<&Rule>) -> Self {
         let subject = note.map_or_else(|| subject.to_owned(), |note| format!("{subject} ({note})"));
         let Some(rule) = rule else {

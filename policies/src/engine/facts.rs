@@ -22,7 +22,7 @@ use crate::{Agent, Auth, CreateSandbox, Host, Operation, Question, Risk, Sandbox
 pub type Context = BTreeMap<SmolStr, Value>;
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum EntityKind {
     Action,
     Agent,
     Allowlist,
@@ -34,7 +34,7 @@ enum Kind {
     Template,
 }
 
-/// In the order of [`Kind`].
+/// In the order of [`EntityKind`].
 static TYPES: LazyLock<Vec<EntityType>> = LazyLock::new(|| {
     let names = ["Action", "Agent", "Allowlist", "Domain", "Group", "Host", "Provider", "Sandbox", "Template"];
     names.iter().filter_map(|name| name.parse().ok()).collect()
@@ -102,8 +102,8 @@ impl<'a> Facts<'a> {
     }
 
     fn of(question: &'a Question, sandbox: Arc<Sandbox>, reads: &'a Reads) -> Result<Self, String> {
-        let sandbox_uid = uid(Kind::Sandbox, &sandbox.id)?;
-        let owner = ("owner", uid(Kind::Agent, &sandbox.owner)?.into());
+        let sandbox_uid = uid(EntityKind::Sandbox, &sandbox.id)?;
+        let owner = ("owner", uid(EntityKind::Agent, &sandbox.owner)?.into());
         let marks = Value::set_of_lits(sandbox.marks.iter().map(|mark| Literal::from(mark.as_str())), None);
         let attributes = place(question).into_iter().chain([
             owner,
@@ -131,7 +131,7 @@ impl<'a> Facts<'a> {
         if reads.contains("source_ip") {
             common = common.set("source_ip", extension("ip", question.source_ip.to_canonical().to_string())?);
         }
-        let principal = uid(Kind::Agent, &question.agent.id)?;
+        let principal = uid(EntityKind::Agent, &question.agent.id)?;
         Ok(Self {
             question,
             sandbox,
@@ -155,8 +155,8 @@ impl<'a> Facts<'a> {
             }
         };
         let context = Arc::new(context.context);
-        let [principal, action, resource] =
-            [self.principal.clone(), uid(Kind::Action, action)?, resource].map(|uid| EntityUIDEntry::known(uid, None));
+        let [principal, action, resource] = [self.principal.clone(), uid(EntityKind::Action, action)?, resource]
+            .map(|uid| EntityUIDEntry::known(uid, None));
         let request =
             ast::Request::new_unchecked(principal, action, resource, Some(ast::Context::Value(context.clone())));
         Ok(Query { context, request, entities })
@@ -166,17 +166,17 @@ impl<'a> Facts<'a> {
         let (place, no_tags) = (place(self.question), BTreeMap::new());
         Ok(Some(match resource {
             Resource::Sandbox => return Ok(None),
-            Resource::Provider => entity(uid(Kind::Provider, &self.question.provider)?, place, [], &no_tags),
+            Resource::Provider => entity(uid(EntityKind::Provider, &self.question.provider)?, place, [], &no_tags),
             Resource::Template(create) => {
-                let owner = create.template_owner.as_ref().map(|owner| uid(Kind::Agent, owner)).transpose()?;
+                let owner = create.template_owner.as_ref().map(|owner| uid(EntityKind::Agent, owner)).transpose()?;
                 let attributes = place.into_iter().chain([("name", create.template.as_str().into())]);
                 let attributes = attributes.chain(owner.map(|owner| ("owner", owner.into())));
-                entity(uid(Kind::Template, &create.template)?, attributes, [], &no_tags)
+                entity(uid(EntityKind::Template, &create.template)?, attributes, [], &no_tags)
             }
             Resource::Host(host, lists) => {
-                let domains = host.domains().map(|domain| uid(Kind::Domain, domain));
-                let parents = domains.chain(lists.iter().map(|list| uid(Kind::Allowlist, list)));
-                entity(uid(Kind::Host, &host.to_string())?, [], parents.collect::<Result<Vec<_>, _>>()?, &no_tags)
+                let domains = host.domains().map(|domain| uid(EntityKind::Domain, domain));
+                let parents = domains.chain(lists.iter().map(|list| uid(EntityKind::Allowlist, list)));
+                entity(uid(EntityKind::Host, &host.to_string())?, [], parents.collect::<Result<Vec<_>, _>>()?, &no_tags)
             }
         }))
     }
@@ -233,9 +233,9 @@ fn agent(agent: &Agent) -> Result<Entity, String> {
         Risk::Medium => "medium",
         Risk::High => "high",
     };
-    let groups = agent.groups.iter().map(|group| uid(Kind::Group, group)).collect::<Result<Vec<_>, _>>()?;
+    let groups = agent.groups.iter().map(|group| uid(EntityKind::Group, group)).collect::<Result<Vec<_>, _>>()?;
     let attributes = [("owner", agent.owner.as_str().into()), ("risk", risk.into())];
-    Ok(entity(uid(Kind::Agent, &agent.id)?, attributes, groups, &agent.tags))
+    Ok(entity(uid(EntityKind::Agent, &agent.id)?, attributes, groups, &agent.tags))
 }
 
 fn entity(
@@ -256,7 +256,7 @@ fn store(entities: impl IntoIterator<Item = Entity>) -> Result<Entities, String>
         .map_err(|error| error.to_string())
 }
 
-fn uid(kind: Kind, id: &str) -> Result<EntityUID, String> {
+fn uid(kind: EntityKind, id: &str) -> Result<EntityUID, String> {
     let kind = TYPES.get(kind as usize).ok_or("an entity type is missing")?;
     Ok(EntityUID::from_components(kind.clone(), Eid::new(id), None))
 }

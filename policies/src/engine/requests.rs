@@ -7,21 +7,21 @@ use smol_str::SmolStr;
 use super::decide::Tally;
 use super::facts::{ContextBuilder, Facts, Resource};
 use super::{PolicySet, guess};
-use crate::shell::{self, Account, Depth, FileUse, Fuel, Run, Step};
+use crate::shell::{self, Account, Depth, FileUse, Fuel, Run, ShellEffect};
 use crate::{Access, Connect, Exec, Host, Operation, path};
 
 /// A rule on `context.line` reads the whole line once for each command, which must not grow without bound.
 const MAX_LINE_BYTES_READ: usize = 64 << 20;
 
-/// Puts one question's requests to the rules. An `Err` is why a request could not even be asked.
-pub struct Asker<'a> {
+/// Puts one question's requests to the rules. An `Err` is why a request could not be evaluated.
+pub struct Decider<'a> {
     pub set: &'a PolicySet,
     pub facts: Facts<'a>,
     pub tally: &'a mut Tally,
     pub fuel: Fuel,
 }
 
-impl Asker<'_> {
+impl Decider<'_> {
     pub fn operation(&mut self, operation: &Operation) -> Result<(), String> {
         let context = self.facts.context();
         let (resource, context) = match operation {
@@ -58,7 +58,7 @@ impl Asker<'_> {
             Operation::ManageProvider { route } => (Resource::Provider, context.set("route", route.as_str())),
             Operation::Snapshot | Operation::DeleteSandbox | Operation::Inspect => (Resource::Sandbox, context),
         };
-        self.ask(operation.action(), &operation.summary(), resource, context)
+        self.evaluate(operation.action(), &operation.summary(), resource, context)
     }
 
     fn exec(&mut self, exec: &Exec) -> Result<(), String> {
@@ -68,19 +68,21 @@ impl Asker<'_> {
         self.tally.opens_shell |= reading.opens_shell;
 
         let line = SmolStr::new(if self.set.reads.contains("line") { exec.command.text() } else { "".into() });
-        if line.len().saturating_mul(reading.steps.len()) > MAX_LINE_BYTES_READ {
+        if line.len().saturating_mul(reading.effects.len()) > MAX_LINE_BYTES_READ {
             return Err("the line has too many commands for rules that read `context.line`; send it in parts".into());
         }
         // A command reads its files before it sends them, so a mark that a file leaves counts for the hosts beside it.
-        let mut steps: Vec<_> = reading.steps.iter().collect();
-        for command in steps.split_mut(|step| matches!(step.as_ref(), Step::Run(_))).filter(|_| self.set.has_marks()) {
-            command.sort_by_key(|step| matches!(step.as_ref(), Step::Connect { .. }));
+        let mut effects: Vec<_> = reading.effects.iter().collect();
+        for command in
+            effects.split_mut(|effect| matches!(effect.as_ref(), ShellEffect::Run(_))).filter(|_| self.set.has_marks())
+        {
+            command.sort_by_key(|effect| matches!(effect.as_ref(), ShellEffect::Connect { .. }));
         }
-        steps.into_iter().try_for_each(|step| match step.as_ref() {
-            Step::Run(run) => self.run(run, &line, exec.interactive),
-            Step::File(file) => self.file(file, None),
-            Step::Code { language, code } => self.code(language, code),
-            Step::Connect { host, port, scheme, program } => {
+        effects.into_iter().try_for_each(|effect| match effect.as_ref() {
+            ShellEffect::Run(run) => self.run(run, &line, exec.interactive),
+            ShellEffect::File(file) => self.file(file, None),
+            ShellEffect::Code { language, code } => self.code(language, code),
+            ShellEffect::Connect { host, port, scheme, program } => {
                 let connect =
                     Connect { host: host.clone(), port: *port, scheme: Some(scheme.clone()), ..Connect::default() };
                 self.connect(&connect, &BTreeSet::from([program.clone()]), "command")
@@ -110,7 +112,7 @@ impl Asker<'_> {
             .set("opaque", run.opaque.is_some())
             .set("interactive", interactive);
         self.tally.note = run.opaque;
-        self.ask("exec", &run.command, Resource::Sandbox, context)?;
+        self.evaluate("exec", &run.command, Resource::Sandbox, context)?;
         self.tally.name_family(|| {
             let program = if run.program_path.is_empty() { &run.program } else { &run.program_path };
             let family = format!("running {program} {}", run.subcommand);
@@ -121,7 +123,7 @@ impl Asker<'_> {
 
     fn code(&mut self, language: &str, code: &str) -> Result<(), String> {
         let context = self.facts.context().set("language", language).set("code", code);
-        self.ask("runCode", code, Resource::Sandbox, context)
+        self.evaluate("runCode", code, Resource::Sandbox, context)
     }
 
     fn file(&mut self, file: &FileUse, bytes: Option<u64>) -> Result<(), String> {
@@ -129,7 +131,7 @@ impl Asker<'_> {
         let guesses = guess::paths(file, &self.set.rules_for(&self.facts.question.agent, action));
         std::iter::once(&file.path).chain(&guesses).try_for_each(|path| {
             let context = self.facts.context().set("path", path.as_str()).number("bytes", bytes);
-            self.ask(action, path, Resource::Sandbox, context.set("computed", file.computed || file.glob))
+            self.evaluate(action, path, Resource::Sandbox, context.set("computed", file.computed || file.glob))
         })
     }
 
@@ -154,13 +156,13 @@ impl Asker<'_> {
                 .set("sandbox", self.facts.sandbox_uid.clone())
                 .strings("programs", programs)
                 .set("stage", stage);
-            self.ask("connect", &format!("{part}{path}"), Resource::Host(&host, lists.clone()), context)?;
+            self.evaluate("connect", &format!("{part}{path}"), Resource::Host(&host, lists.clone()), context)?;
             self.tally.name_family(|| Host::parse(&connect.host).ok().map(|host| format!("reaching {host}")));
             Ok(())
         })
     }
 
-    fn ask(
+    fn evaluate(
         &mut self,
         action: &'static str,
         part: &str,
@@ -169,7 +171,7 @@ impl Asker<'_> {
     ) -> Result<(), String> {
         let query = self.facts.query(action, resource, context)?;
         let rules = self.set.rules_for(&self.facts.question.agent, action);
-        self.tally.judge(action, part, &query, &rules, self.facts.question.approved);
+        self.tally.add(action, part, &query, &rules, self.facts.question.approved);
         self.facts.mark(&self.tally.marks)
     }
 }

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::branches::Outcome;
 use super::expand::has_subscript_code;
 use super::field::Field;
+use super::state::ShellState;
 use super::syntax::split_name;
-use super::world::World;
 use super::{Limit, Reader};
 
 /// Directories that every sandbox has, so that `cd` to them cannot fail.
@@ -69,46 +69,46 @@ pub fn hides_code(name: &str, args: &[Field]) -> Option<&'static str> {
 }
 
 impl Reader<'_> {
-    pub(super) fn builtin(&mut self, name: &str, args: &[Field], mut world: World) -> Result<Outcome, Limit> {
+    pub(super) fn builtin(&mut self, name: &str, args: &[Field], mut state: ShellState) -> Result<Outcome, Limit> {
         let (flags, operands) = split_flags(args);
         match name {
-            "cd" | "pushd" | "popd" => return Ok(change_directory(name, operands, world)),
+            "cd" | "pushd" | "popd" => return Ok(change_directory(name, operands, state)),
             "export" | "declare" | "typeset" | "local" | "readonly" => {
-                return self.declare(name, &flags, operands, world);
+                return self.declare(name, &flags, operands, state);
             }
-            "exit" => world.ended |= args.len() <= 1 && args.iter().all(|arg| !arg.splits && arg.text != "--help"),
+            "exit" => state.ended |= args.len() <= 1 && args.iter().all(|arg| !arg.splits && arg.text != "--help"),
             "break" | "continue" | "return" => {
-                self.flow.jumps.add(world.clone());
+                self.flow.jumps.add(state.clone());
                 let is_valid = if name == "return" { self.flow.locals.is_some() } else { self.flow.loops > 0 };
-                world.ended |= is_valid && flags.is_empty();
+                state.ended |= is_valid && flags.is_empty();
             }
-            "set" => set(args, &mut world),
+            "set" => set(args, &mut state),
             "shift" => {
                 let count = args.first().map_or(Ok(1), |count| count.text.parse::<usize>()).ok();
                 let is_exact =
                     |all: &Rc<[Field]>| args.len() < 2 && all.iter().all(|field| !field.splits && !field.glob);
-                world.arguments =
-                    world.arguments.take().filter(is_exact).and_then(|all| all.get(count?..).map(Rc::from));
+                state.arguments =
+                    state.arguments.take().filter(is_exact).and_then(|all| all.get(count?..).map(Rc::from));
             }
-            "let" => args.iter().for_each(|expression| self.evaluate(expression, &mut world)),
+            "let" => args.iter().for_each(|expression| self.evaluate(expression, &mut state)),
             "test" | "[" => self.has_arithmetic |= args.iter().any(|arg| arg.text == "-v"),
             "unset" => {
                 for operand in operands {
-                    if !world.functions.is_empty() {
-                        let functions = Rc::make_mut(&mut world.functions).iter_mut();
+                    if !state.functions.is_empty() {
+                        let functions = Rc::make_mut(&mut state.functions).iter_mut();
                         functions
                             .filter(|(name, _)| **name == operand.text || !operand.is_literal())
                             .for_each(|(_, f)| f.is_certain = false);
                     }
-                    if let Some(name) = self.target(operand, &mut world) {
-                        world.reset(&name);
+                    if let Some(name) = self.target(operand, &mut state) {
+                        state.reset(&name);
                     }
                 }
             }
             "read" | "mapfile" | "readarray" | "getopts" | "printf" | "wait" => {
                 for target in targets(name, args) {
-                    if let Some(name) = self.target(&target, &mut world) {
-                        self.assign(&name, None, &mut world)?;
+                    if let Some(name) = self.target(&target, &mut state) {
+                        self.assign(&name, None, &mut state)?;
                     }
                 }
             }
@@ -117,7 +117,7 @@ impl Reader<'_> {
                     .iter()
                     .take(1)
                     .filter(|text| text.text != "-")
-                    .try_for_each(|text| self.later(text, &mut world))?;
+                    .try_for_each(|text| self.later(text, &mut state))?;
             }
             "alias" => {
                 for operand in operands {
@@ -126,19 +126,19 @@ impl Reader<'_> {
                         continue;
                     };
                     text.text.push_str(" \"$@\"");
-                    self.later(&text, &mut world)?;
+                    self.later(&text, &mut state)?;
                 }
             }
             // The last command of a pipeline would run in this shell.
-            "shopt" => world.blind |= operands.iter().any(|option| !option.is_literal() || option.text == "lastpipe"),
+            "shopt" => state.blind |= operands.iter().any(|option| !option.is_literal() || option.text == "lastpipe"),
             _ => {}
         }
-        Ok(world.into())
+        Ok(state.into())
     }
 
     /// Reads text that this shell will run at some time that cannot be known.
-    pub(super) fn later(&mut self, text: &Field, world: &mut World) -> Result<(), Limit> {
-        let mut then = world.clone();
+    pub(super) fn later(&mut self, text: &Field, state: &mut ShellState) -> Result<(), Limit> {
+        let mut then = state.clone();
         then.forget_all();
         let mut changes_state = false;
         self.apart(|reader| {
@@ -148,47 +148,53 @@ impl Reader<'_> {
             Ok(())
         })?;
         // Forgetting a variable twice looks like no change, so any assignment at all counts.
-        world.blind |=
+        state.blind |=
             changes_state || text.text.contains("read") || text.text.contains("set") || text.text.contains('=');
         Ok(())
     }
 
-    fn declare(&mut self, builtin: &str, flags: &str, operands: &[Field], mut world: World) -> Result<Outcome, Limit> {
+    fn declare(
+        &mut self,
+        builtin: &str,
+        flags: &str,
+        operands: &[Field],
+        mut state: ShellState,
+    ) -> Result<Outcome, Limit> {
         if flags.contains(['f', 'F', 'p']) {
             // A read-only function outlives any attempt to define it anew.
             if builtin == "readonly" || flags.contains('r') {
-                world.functions = Rc::default();
-                world.blind = true;
+                state.functions = Rc::default();
+                state.blind = true;
                 self.reread_functions();
             }
             for (name, _) in operands.iter().filter_map(|operand| operand.text.split_once('=')) {
-                world.forget(name);
+                state.forget(name);
             }
-            return Ok(world.into());
+            return Ok(state.into());
         }
-        world.blind |= flags.contains('n') && builtin != "export";
+        state.blind |= flags.contains('n') && builtin != "export";
         self.has_arithmetic |= flags.contains(['i', 'n']);
         // Outside a function, `local` is an error, as is an unknown flag.
         let is_plain = flags.chars().all(|flag| "xg".contains(flag) && builtin != "export")
             && (builtin != "local" || self.flow.locals.is_some());
         for operand in operands {
-            let Some(name) = self.target(operand, &mut world) else { continue };
+            let Some(name) = self.target(operand, &mut state) else { continue };
             let value =
                 operand.text.strip_prefix(&name).and_then(|rest| rest.strip_prefix('=')).map(|text| operand.tail(text));
             if value.as_ref().is_some_and(|value| {
                 value.text.starts_with('(') && (value.text.contains("$(") || value.text.contains('`'))
             }) {
-                self.unreadable(&operand.text, "the shell expands this array again", &world)?;
+                self.unreadable(&operand.text, "the shell expands this array again", &state)?;
             }
             if operand.text != name || !matches!(builtin, "export" | "readonly") {
                 let value =
                     value.filter(|value| (is_plain || flags == "r") && !value.glob && !value.text.starts_with('('));
-                self.assign(&name, value.map(|value| vec![value]), &mut world)?;
+                self.assign(&name, value.map(|value| vec![value]), &mut state)?;
             }
             if builtin == "export" || flags.contains('x') {
-                world.mark_exported(&name);
+                state.mark_exported(&name);
             }
-            let variable = world.variable(&name);
+            let variable = state.variable(&name);
             variable.passed_on &= is_plain && !flags.contains('+');
             if builtin == "readonly" || flags.contains(['r', 'i', 'l', 'u', 'c', 'A']) {
                 variable.frozen = true;
@@ -197,16 +203,16 @@ impl Reader<'_> {
                 locals.push(name);
             }
         }
-        Ok(world.into())
+        Ok(state.into())
     }
 
     /// The variable that a builtin's operand names. If that is computed, any could change.
-    fn target(&mut self, operand: &Field, world: &mut World) -> Option<String> {
+    fn target(&mut self, operand: &Field, state: &mut ShellState) -> Option<String> {
         let (name, rest) = split_name(&operand.text);
         if rest.starts_with('[') {
-            self.evaluate(operand, world);
+            self.evaluate(operand, state);
         } else if !operand.is_literal() && (operand.splits || !(rest.starts_with('=') || rest.starts_with("+="))) {
-            world.blind = true;
+            state.blind = true;
             self.has_arithmetic = true;
         }
         self.has_subscript_code |= has_subscript_code(&operand.text);
@@ -251,7 +257,7 @@ fn targets(builtin: &str, args: &[Field]) -> Vec<Field> {
     targets
 }
 
-fn set(args: &[Field], world: &mut World) {
+fn set(args: &[Field], state: &mut ShellState) {
     let is_option = |at: usize, arg: &Field| {
         let follows_o = at
             .checked_sub(1)
@@ -261,13 +267,13 @@ fn set(args: &[Field], world: &mut World) {
             && (follows_o || (arg.text.starts_with(['-', '+']) && !matches!(arg.text.as_str(), "-" | "--")))
     };
     match args.split_first() {
-        Some((first, rest)) if first.text == "--" => world.arguments = Some(rest.into()),
+        Some((first, rest)) if first.text == "--" => state.arguments = Some(rest.into()),
         _ if args.iter().enumerate().all(|(at, arg)| is_option(at, arg)) => {}
-        _ => world.arguments = None,
+        _ => state.arguments = None,
     }
 }
 
-fn change_directory(builtin: &str, operands: &[Field], before: World) -> Outcome {
+fn change_directory(builtin: &str, operands: &[Field], before: ShellState) -> Outcome {
     let mut after = before.clone();
     let variable = |name| before.get(name).and_then(|value| value.first().cloned());
     let target = match (builtin, operands.first()) {
@@ -295,6 +301,6 @@ fn change_directory(builtin: &str, operands: &[Field], before: World) -> Outcome
     };
     let exists = ALWAYS_THERE.contains(&&*after.cwd) || is_above(from) || is_above(&before.account.home);
     let ended = before.ended || (exists && after.cwd_is_known && operands.len() < 2);
-    let failed = World { missed: Some(Rc::clone(&after.cwd)), ended, ..before };
+    let failed = ShellState { missed: Some(Rc::clone(&after.cwd)), ended, ..before };
     Outcome { ok: after.into(), failed: failed.into() }
 }

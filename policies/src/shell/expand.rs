@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::field::Field;
+use super::state::{Input, ShellState};
 use super::syntax::{Node, Parameter, Piece, Word, plain, split_name};
-use super::world::{Input, World};
 use super::{Limit, Reader, braces};
 
 /// About what a field takes in memory, beside its text.
@@ -20,14 +20,14 @@ struct Fields {
 }
 
 impl Reader<'_> {
-    pub(super) fn expand_all(&mut self, words: &[Word], world: &mut World) -> Result<Vec<Field>, Limit> {
+    pub(super) fn expand_all(&mut self, words: &[Word], state: &mut ShellState) -> Result<Vec<Field>, Limit> {
         let mut fields = Vec::new();
         for word in words {
             let alternatives = braces::expand(word);
             for word in alternatives.as_deref().unwrap_or(std::slice::from_ref(word)) {
                 self.spend(FIELD_FUEL)?;
                 let mut expanded = Fields::default();
-                self.pieces(word, &mut expanded, world)?;
+                self.pieces(word, &mut expanded, state)?;
                 expanded.close();
                 fields.append(&mut expanded.done);
             }
@@ -37,54 +37,55 @@ impl Reader<'_> {
     }
 
     /// Expands a word to exactly one field.
-    pub(super) fn expand_whole(&mut self, word: &[Piece], world: &mut World) -> Result<Field, Limit> {
+    pub(super) fn expand_whole(&mut self, word: &[Piece], state: &mut ShellState) -> Result<Field, Limit> {
         let mut expanded = Fields { is_whole: true, ..Fields::default() };
-        self.pieces(word, &mut expanded, world)?;
+        self.pieces(word, &mut expanded, state)?;
         Ok(expanded.open.unwrap_or_default())
     }
 
     /// Notes that text is evaluated as arithmetic, which can assign to the variables that it names.
-    pub(super) fn evaluate(&mut self, expression: &Field, world: &mut World) {
+    pub(super) fn evaluate(&mut self, expression: &Field, state: &mut ShellState) {
         self.has_arithmetic = true;
         self.has_subscript_code |= has_subscript_code(&expression.text);
-        self.flow.aborts.add(world.clone());
+        self.flow.aborts.add(state.clone());
         if ["=", "++", "--"].iter().any(|operator| expression.text.contains(operator)) {
             let names = expression.text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
             for name in names.filter(|name| !split_name(name).0.is_empty()) {
-                world.forget(name);
+                state.forget(name);
             }
         }
     }
 
-    fn pieces(&mut self, word: &[Piece], fields: &mut Fields, world: &mut World) -> Result<(), Limit> {
+    fn pieces(&mut self, word: &[Piece], fields: &mut Fields, state: &mut ShellState) -> Result<(), Limit> {
         for (at, piece) in word.iter().enumerate() {
             self.spend(8)?;
             match piece {
                 Piece::Text { text, quoted } => {
                     self.spend(text.len())?;
-                    let home = (at == 0 && !quoted).then(|| tilde(text, word.len() == 1, world)).flatten();
+                    let home = (at == 0 && !quoted).then(|| tilde(text, word.len() == 1, state)).flatten();
                     if let Some((home, _)) = &home {
                         fields.push(home);
                     }
                     fields.text(home.map_or(text.as_str(), |(_, rest)| rest), *quoted);
                 }
-                Piece::Parameter(parameter) => self.nested(|reader| reader.parameter(parameter, fields, world))?,
+                Piece::Parameter(parameter) => self.nested(|reader| reader.parameter(parameter, fields, state))?,
                 Piece::Substitution { body, quoted } => {
-                    let value = self.substitution(body, world)?;
-                    fields.value(&value, *quoted || only_word(body) == Some("nproc"), world);
+                    let value = self.substitution(body, state)?;
+                    fields.value(&value, *quoted || only_word(body) == Some("nproc"), state);
                 }
                 Piece::Process { body, is_fed } => {
-                    let input = if *is_fed { Input::Pipe(Rc::default()) } else { world.input.clone() };
-                    let sources = self.apart(|reader| reader.walk(body, World { input, ..world.clone() }.into()))?;
+                    let input = if *is_fed { Input::Pipe(Rc::default()) } else { state.input.clone() };
+                    let sources =
+                        self.apart(|reader| reader.walk(body, ShellState { input, ..state.clone() }.into()))?;
                     fields.push(&Field { sources: sources.iter().cloned().collect(), ..Field::literal("/dev/fd/63") });
                 }
                 Piece::Arithmetic(expression) => {
-                    let expression = self.nested(|reader| reader.expand_whole(expression, world))?;
-                    self.evaluate(&expression, world);
+                    let expression = self.nested(|reader| reader.expand_whole(expression, state))?;
+                    self.evaluate(&expression, state);
                     fields.push(&Field::unknown("…", false));
                 }
                 Piece::Array(words) => {
-                    self.nested(|reader| reader.expand_all(words, world))?;
+                    self.nested(|reader| reader.expand_all(words, state))?;
                     fields.push(&Field::unknown("…", false));
                 }
                 Piece::Unknown { splits } => fields.push(&Field::unknown("…", *splits)),
@@ -93,17 +94,17 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn substitution(&mut self, body: &Node, world: &World) -> Result<Field, Limit> {
-        let sources = self.apart(|reader| reader.walk(body, world.clone().into()))?.iter().cloned().collect();
-        let is_pwd = only_word(body) == Some("pwd") && world.functions.is_empty() && !world.blind;
-        Ok(Field { sources, ..if is_pwd { world.directory() } else { Field::unknown("…", false) } })
+    fn substitution(&mut self, body: &Node, state: &ShellState) -> Result<Field, Limit> {
+        let sources = self.apart(|reader| reader.walk(body, state.clone().into()))?.iter().cloned().collect();
+        let is_pwd = only_word(body) == Some("pwd") && state.functions.is_empty() && !state.blind;
+        Ok(Field { sources, ..if is_pwd { state.directory() } else { Field::unknown("…", false) } })
     }
 
-    fn parameter(&mut self, parameter: &Parameter, fields: &mut Fields, world: &mut World) -> Result<(), Limit> {
+    fn parameter(&mut self, parameter: &Parameter, fields: &mut Fields, state: &mut ShellState) -> Result<(), Limit> {
         let Parameter { name, rest, quoted, .. } = parameter;
         // Whether each element is a word of its own, as in "$@".
         let is_list = name == "@" || literal(rest).is_some_and(|rest| rest == "[@]");
-        let Some(values) = self.values(parameter, world)? else {
+        let Some(values) = self.values(parameter, state)? else {
             let is_number = matches!(name.as_str(), "#" | "?" | "$" | "RANDOM") || parameter.prefix == Some('#');
             // The sandbox's own environment is trusted not to add words. So only one that could vanish shifts others.
             let has_default = literal(rest).and_then(|rest| rest.strip_prefix(":-")).is_some_and(|word| {
@@ -113,8 +114,8 @@ impl Reader<'_> {
             let is_ambient = stays
                 && parameter.prefix.is_none()
                 && !split_name(name).0.is_empty()
-                && world.is_ambient(name)
-                && world.is_ambient("IFS");
+                && state.is_ambient(name)
+                && state.is_ambient("IFS");
             let splits = !fields.is_whole && (is_list || !(*quoted || is_number || is_ambient));
             fields.push(&Field::unknown(name, splits));
             return Ok(());
@@ -126,7 +127,7 @@ impl Reader<'_> {
         )?;
         if fields.is_whole || (*quoted && !is_list) {
             // "$*" joins with the first character of IFS.
-            let is_joined_plainly = values.len() < 2 || world.is_ambient("IFS");
+            let is_joined_plainly = values.len() < 2 || state.is_ambient("IFS");
             fields.push(&if is_joined_plainly { Field::join(&values) } else { Field::unknown(name, false) });
             return Ok(());
         }
@@ -134,18 +135,18 @@ impl Reader<'_> {
             if at > 0 {
                 fields.close();
             }
-            fields.value(value, *quoted, world);
+            fields.value(value, *quoted, state);
         }
         Ok(())
     }
 
     /// What a parameter expands to, if that is known.
-    fn values(&mut self, parameter: &Parameter, world: &mut World) -> Result<Option<Vec<Field>>, Limit> {
+    fn values(&mut self, parameter: &Parameter, state: &mut ShellState) -> Result<Option<Vec<Field>>, Limit> {
         let Parameter { prefix, name, rest, .. } = parameter;
         let (all, position) = match (name.as_str(), name.parse::<usize>()) {
-            ("@" | "*", _) => (world.arguments.clone(), None),
-            (_, Ok(number)) => (world.arguments.clone().filter(|_| number > 0), Some(number.saturating_sub(1))),
-            _ => (world.get(name), Some(0)),
+            ("@" | "*", _) => (state.arguments.clone(), None),
+            (_, Ok(number)) => (state.arguments.clone().filter(|_| number > 0), Some(number.saturating_sub(1))),
+            _ => (state.get(name), Some(0)),
         };
         let element = |at: usize| {
             let all =
@@ -158,9 +159,9 @@ impl Reader<'_> {
         }
 
         // The words in `${x:-word}` may or may not be expanded.
-        let mut inner = world.clone();
+        let mut inner = state.clone();
         let operation = self.expand_whole(rest, &mut inner)?;
-        world.merge(&inner);
+        state.merge(&inner);
         let text = operation.text.as_str();
         if let (None, Some(subscript)) = (prefix, text.strip_prefix('[').and_then(|text| text.strip_suffix(']'))) {
             match (subscript, subscript.parse::<usize>()) {
@@ -170,14 +171,14 @@ impl Reader<'_> {
             }
         }
         if text.ends_with("@P") {
-            self.unreadable(&format!("${{{name}{text}}}"), "it expands a variable as a prompt", world)?;
+            self.unreadable(&format!("${{{name}{text}}}"), "it expands a variable as a prompt", state)?;
         }
         let has_default = [":-", "-", ":=", "=", ":+", "+"].iter().any(|operator| text.starts_with(operator));
         if *prefix == Some('!') || text.starts_with('[') || (text.starts_with(':') && !has_default) {
-            self.evaluate(&operation, world);
+            self.evaluate(&operation, state);
         }
         if !has_default {
-            self.flow.aborts.add(world.clone());
+            self.flow.aborts.add(state.clone());
         }
         // A value that is set and not empty is its own default.
         let is_set =
@@ -185,9 +186,9 @@ impl Reader<'_> {
         let operator = text.strip_prefix(':').unwrap_or(text).chars().next();
         let value = value.filter(|value| prefix.is_none() && matches!(operator, Some('-' | '=')) && is_set(value));
         if value.is_none() && (operator == Some('=') || (text.starts_with('[') && text.contains('='))) {
-            world.blind |= prefix.is_some();
+            state.blind |= prefix.is_some();
             self.has_subscript_code |= has_subscript_code(text);
-            self.assign(name, None, world)?;
+            self.assign(name, None, state)?;
         }
         Ok(value)
     }
@@ -206,11 +207,11 @@ impl Fields {
     }
 
     /// Adds the result of an expansion, which unless quoted is split into words.
-    fn value(&mut self, value: &Field, quoted: bool, world: &World) {
+    fn value(&mut self, value: &Field, quoted: bool, state: &ShellState) {
         if quoted || self.is_whole {
             return self.push(value);
         }
-        let separators = world.get("IFS").and_then(|ifs| ifs.first().filter(|ifs| ifs.is_literal()).cloned());
+        let separators = state.get("IFS").and_then(|ifs| ifs.first().filter(|ifs| ifs.is_literal()).cloned());
         let is_blank = |c: char| " \t\n".contains(c);
         // Other separators than blanks have rules of their own, which are not followed.
         let splits_plainly = |ifs: &Field| !value.text.contains(|c| !is_blank(c) && ifs.text.contains(c));
@@ -234,16 +235,16 @@ impl Fields {
 }
 
 /// The directory that a leading `~` stands for, and the text after it.
-fn tilde<'a>(text: &'a str, is_whole_word: bool, world: &World) -> Option<(Field, &'a str)> {
+fn tilde<'a>(text: &'a str, is_whole_word: bool, state: &ShellState) -> Option<(Field, &'a str)> {
     let after = text.strip_prefix('~')?;
     let (user, rest) = after.split_at(after.find('/').or(is_whole_word.then_some(after.len()))?);
     let variable =
-        |name| world.get(name).and_then(|value| value.first().cloned()).unwrap_or_else(|| Field::unknown(name, false));
+        |name| state.get(name).and_then(|value| value.first().cloned()).unwrap_or_else(|| Field::unknown(name, false));
     let home = match user {
         "" => variable("HOME"),
         "+" | "0" | "+0" => variable("PWD"),
         "-" => variable("OLDPWD"),
-        _ if user.starts_with(|c: char| c.is_ascii_alphabetic()) => Field::literal(world.account.switch(user).home),
+        _ if user.starts_with(|c: char| c.is_ascii_alphabetic()) => Field::literal(state.account.switch(user).home),
         _ => Field::unknown("…", false),
     };
     Some((home, rest))

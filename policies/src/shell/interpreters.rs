@@ -5,9 +5,9 @@ use std::rc::Rc;
 use super::branches::Outcome;
 use super::field::Field;
 use super::programs::{Arguments, Role};
+use super::state::{Input, ShellState};
 use super::syntax::Dialect;
-use super::world::{Input, World};
-use super::{Depth, Limit, Reader, Run, Step, is_stream};
+use super::{Depth, Limit, Reader, Run, ShellEffect, is_stream};
 use crate::{Access, path};
 
 const COMPUTED: &str = "its shell text is computed";
@@ -46,7 +46,7 @@ impl Reader<'_> {
         args: &[Field],
         arguments: &Arguments,
         run: &mut Run,
-        world: &World,
+        state: &ShellState,
     ) -> ProgramText {
         let language = arguments.entries.iter().find_map(|entry| entry.language.as_deref());
         let operands = args.split_first().filter(|(first, _)| first.text == "--").map_or(args, |(_, rest)| rest);
@@ -57,8 +57,8 @@ impl Reader<'_> {
                 Some(file) => (Source::File(Field { splits: false, ..file.clone() }), None),
                 None => return ProgramText::None,
             },
-            (_, Some("bash" | "sh" | "other-shell")) => shell_source(args, run, world),
-            (_, Some(language)) => return self.code(language, arguments, run, world),
+            (_, Some("bash" | "sh" | "other-shell")) => shell_source(args, run, state),
+            (_, Some(language)) => return self.code(language, arguments, run, state),
             _ if is_bare && arguments.entries.iter().any(|entry| entry.starts_shell.holds(&arguments.flags)) => {
                 (Source::Input, None)
             }
@@ -67,9 +67,9 @@ impl Reader<'_> {
 
         let text = match source {
             Source::Text(text) => Some(text),
-            Source::File(file) if !file.splits && !world.may_be_stream(&file) => return ProgramText::Script(file),
+            Source::File(file) if !file.splits && !state.may_be_stream(&file) => return ProgramText::Script(file),
             Source::File(file) if file.text != "/dev/stdin" => None,
-            Source::File(_) | Source::Input => match &world.input {
+            Source::File(_) | Source::Input => match &state.input {
                 Input::Call if !self.interactive => return ProgramText::None,
                 Input::Call if language != Some("other-shell") => return ProgramText::Waiting,
                 Input::File => return ProgramText::None,
@@ -89,14 +89,14 @@ impl Reader<'_> {
         }
     }
 
-    fn code(&self, language: &str, arguments: &Arguments, run: &mut Run, world: &World) -> ProgramText {
+    fn code(&self, language: &str, arguments: &Arguments, run: &mut Run, state: &ShellState) -> ProgramText {
         let code = |code: String| ProgramText::Code { language: language.into(), code };
         if arguments.has(Role::Code) {
             run.runs_input = arguments.all(Role::Code).any(|text| !text.sources.is_empty());
             return code(arguments.all(Role::Code).map(|text| text.text.as_str()).collect::<Vec<_>>().join("\n"));
         }
         let script = arguments.all(Role::Script).next().map(|script| script.text.as_str());
-        match (script, &world.input) {
+        match (script, &state.input) {
             _ if !arguments.commands.is_empty() => ProgramText::None,
             (Some(script), _) if script != "-" && !is_stream(script) => ProgramText::None,
             (None | Some("-" | "/dev/stdin"), Input::Text(text)) => {
@@ -113,26 +113,26 @@ impl Reader<'_> {
     }
 
     /// Reads the text. Gives an outcome only if it ran in this shell.
-    pub(super) fn interpret(&mut self, text: ProgramText, world: World) -> Result<Option<Outcome>, Limit> {
+    pub(super) fn interpret(&mut self, text: ProgramText, state: ShellState) -> Result<Option<Outcome>, Limit> {
         match text {
             ProgramText::None => {}
-            ProgramText::Here(text) => return self.shell_text(&text, world).map(Some),
+            ProgramText::Here(text) => return self.shell_text(&text, state).map(Some),
             ProgramText::Script(file) => {
                 // `sh x` runs the program `x` as surely as `./x` does.
                 if file.has_known_name() {
                     let (program, program_path) =
-                        (path::base_name(&file.text).into(), world.account.resolve(&world.cwd, &file.text));
-                    self.run(Run { command: file.text.clone(), program, program_path, ..Run::default() }, &world)?;
+                        (path::base_name(&file.text).into(), state.account.resolve(&state.cwd, &file.text));
+                    self.run(Run { command: file.text.clone(), program, program_path, ..Run::default() }, &state)?;
                 }
-                self.file(Access::Read, Depth::Itself, &file, &world)?;
+                self.file(Access::Read, Depth::Itself, &file, &state)?;
             }
-            ProgramText::Waiting => drop(self.shell.get_or_insert(world)),
+            ProgramText::Waiting => drop(self.shell.get_or_insert(state)),
             ProgramText::Code { language, code } => {
                 self.spend(code.len())?;
-                self.step(Step::Code { language, code })?;
+                self.record_effect(ShellEffect::Code { language, code })?;
             }
             ProgramText::Child { text, arguments, may_be_posix } => {
-                let mut child = World { arguments, ..world.child() };
+                let mut child = ShellState { arguments, ..state.child() };
                 // A shell that reads its script from standard input leaves none for the commands in it.
                 if matches!(&child.input, Input::Text(input) if **input == text) {
                     child.input = Input::File;
@@ -146,31 +146,31 @@ impl Reader<'_> {
         Ok(None)
     }
 
-    pub(super) fn shell_text(&mut self, text: &Field, mut world: World) -> Result<Outcome, Limit> {
+    pub(super) fn shell_text(&mut self, text: &Field, mut state: ShellState) -> Result<Outcome, Limit> {
         if text.is_literal() {
-            return self.script(&text.text, world);
+            return self.script(&text.text, state);
         }
         let (command, fed_by) = (text.text.clone(), text.sources.clone());
         self.run(
             Run { command, fed_by, runs_input: true, computed: true, opaque: Some(COMPUTED), ..Run::default() },
-            &world,
+            &state,
         )?;
-        world.blind = true;
-        Ok(world.into())
+        state.blind = true;
+        Ok(state.into())
     }
 
     /// `sh` may be bash or dash, so text that they read differently is read both ways.
-    pub(super) fn any_shell_text(&mut self, text: &Field, world: World) -> Result<Outcome, Limit> {
+    pub(super) fn any_shell_text(&mut self, text: &Field, state: ShellState) -> Result<Outcome, Limit> {
         let joined = text.text.replace("\\\n", "").replace("$((", "");
         if text.is_literal() && ["$'", "$\"", "$[", "((", "[[", "&>"].iter().any(|bashism| joined.contains(bashism)) {
-            self.script_as(Dialect::Posix, &text.text, world.clone())?;
+            self.script_as(Dialect::Posix, &text.text, state.clone())?;
         }
-        self.shell_text(text, world)
+        self.shell_text(text, state)
     }
 }
 
 /// Reads a shell's options, which do not follow the usual conventions. Also gives `$1` and on.
-fn shell_source(args: &[Field], run: &mut Run, world: &World) -> (Source, Option<Rc<[Field]>>) {
+fn shell_source(args: &[Field], run: &mut Run, state: &ShellState) -> (Source, Option<Rc<[Field]>>) {
     let mut rest = args.iter().peekable();
     run.flags.clear();
     while let Some(option) = rest.next_if(|arg| arg.text.starts_with(['-', '+'])) {
@@ -188,7 +188,7 @@ fn shell_source(args: &[Field], run: &mut Run, world: &World) -> (Source, Option
             }
         };
         let values: Vec<_> = rest.by_ref().take(values).collect();
-        if !option.is_literal() || values.iter().any(|value| value.splits || world.may_be_stream(value)) {
+        if !option.is_literal() || values.iter().any(|value| value.splits || state.may_be_stream(value)) {
             return (Source::Text(Field::unknown("…", false)), None);
         }
     }

@@ -6,7 +6,7 @@ use super::branches::Outcome;
 use super::builtins::{hides_code, is_builtin};
 use super::field::Field;
 use super::programs::{Arguments, Role};
-use super::world::{Input, World};
+use super::state::{Input, ShellState};
 use super::{Depth, Limit, Reader, Run};
 use crate::{Access, path};
 
@@ -18,43 +18,43 @@ const LEAVE_INPUT: [&str; 14] =
 const MAX_PRINTED: usize = 16;
 
 impl Reader<'_> {
-    pub(super) fn invoke(&mut self, words: &[Field], world: World) -> Result<Outcome, Limit> {
+    pub(super) fn invoke(&mut self, words: &[Field], state: ShellState) -> Result<Outcome, Limit> {
         match words.split_first() {
-            Some((name, args)) => self.nested(|reader| reader.command(name, args, world)),
-            None => Ok(world.into()),
+            Some((name, args)) => self.nested(|reader| reader.command(name, args, state)),
+            None => Ok(state.into()),
         }
     }
 
-    fn command(&mut self, name: &Field, args: &[Field], mut world: World) -> Result<Outcome, Limit> {
-        let mut run = describe(name, args, &world);
+    fn command(&mut self, name: &Field, args: &[Field], mut state: ShellState) -> Result<Outcome, Limit> {
+        let mut run = describe(name, args, &state);
         self.spend(args.len() * 32)?;
         if run.opaque.is_some() {
-            self.run(*run, &world)?;
-            world.blind = true;
-            return Ok(world.into());
+            self.run(*run, &state)?;
+            state.blind = true;
+            return Ok(state.into());
         }
         let program = run.program.clone();
-        self.takes_input |= world.input == Input::Call && !LEAVE_INPUT.contains(&program.as_str());
+        self.takes_input |= state.input == Input::Call && !LEAVE_INPUT.contains(&program.as_str());
 
         let mut arguments = self.programs.arguments(&program, args);
-        arguments.resolve_settings(&world);
+        arguments.resolve_settings(&state);
         run.flags.clone_from(&arguments.flags);
         run.subcommand.clone_from(&arguments.subcommand);
         run.opaque = hides_code(&program, args)
             .or(arguments.is_shifty.then_some("an alias or a computed word decides what it runs"));
         if arguments.entries.iter().any(|entry| entry.inert.holds(&arguments.flags)) {
             run.opaque = None;
-            return self.run(*run, &world).map(|()| world.into());
+            return self.run(*run, &state).map(|()| state.into());
         }
-        let inner = self.surroundings(&arguments, &world)?;
+        let inner = self.surroundings(&arguments, &state)?;
         let program_text = self.program_text(&program, args, &arguments, &mut run, &inner);
-        self.run(*run, &world)?;
-        self.files(&arguments, &inner, &world)?;
+        self.run(*run, &state)?;
+        self.files(&arguments, &inner, &state)?;
         self.printed = match program.as_str() {
             "echo" | "printf" => {
                 args.iter().filter(|arg| !matches!(arg.text.as_str(), "-n" | "-e")).take(MAX_PRINTED).cloned().collect()
             }
-            "cat" if args.is_empty() => world.input.printed().to_vec(),
+            "cat" if args.is_empty() => state.input.printed().to_vec(),
             _ => std::mem::take(&mut arguments.found),
         };
         self.spend(self.printed.iter().map(|word| word.text.len()).sum())?;
@@ -64,25 +64,25 @@ impl Reader<'_> {
         if is_in_shell && matches!(program.as_str(), "command" | "builtin" | "time") {
             // `command cd` moves this shell, though `time` may be a program that cannot.
             let words = arguments.commands.first().map_or(&[][..], Vec::as_slice);
-            let outcome = self.invoke(words, world.clone())?;
-            return Ok(if program == "time" { outcome.with(world.into()) } else { outcome });
+            let outcome = self.invoke(words, state.clone())?;
+            return Ok(if program == "time" { outcome.with(state.into()) } else { outcome });
         }
         self.wrapped(&arguments, &inner)?;
         match self.interpret(program_text, inner)? {
             Some(outcome) if is_in_shell => Ok(outcome),
             _ if is_in_shell && (is_builtin(&program) || matches!(program.as_str(), "test" | "[")) => {
-                self.builtin(&program, args, world)
+                self.builtin(&program, args, state)
             }
-            _ => Ok(world.into()),
+            _ => Ok(state.into()),
         }
     }
 
-    /// The world as the program sets it up for its own files and commands: `sudo -u`, `env A=1`, `git -C`.
-    fn surroundings(&mut self, arguments: &Arguments, world: &World) -> Result<World, Limit> {
-        let mut inner = world.clone();
+    /// The state as the program sets it up for its own files and commands: `sudo -u`, `env A=1`, `git -C`.
+    fn surroundings(&mut self, arguments: &Arguments, state: &ShellState) -> Result<ShellState, Limit> {
+        let mut inner = state.clone();
         let default_user = arguments.entries.iter().find_map(|entry| entry.user.as_deref());
         if let Some(user) = arguments.all(Role::User).last().map(|user| user.text.as_str()).or(default_user) {
-            inner.account = Rc::new(world.account.switch(user));
+            inner.account = Rc::new(state.account.switch(user));
         }
         // Such a wrapper may drop variables, which would make a followed value wrong.
         if default_user.is_some() || arguments.entries.iter().any(|entry| entry.clears.holds(&arguments.flags)) {
@@ -101,7 +101,7 @@ impl Reader<'_> {
         Ok(inner)
     }
 
-    fn files(&mut self, arguments: &Arguments, inner: &World, outer: &World) -> Result<(), Limit> {
+    fn files(&mut self, arguments: &Arguments, inner: &ShellState, outer: &ShellState) -> Result<(), Limit> {
         use Access::*;
         let (inside, everything) = match arguments.is_recursive {
             true => (Depth::Inside, Depth::Everything),
@@ -111,7 +111,7 @@ impl Reader<'_> {
             ["-c", "-r", "-u", "--create", "--append", "--update"].iter().any(|flag| arguments.flags.contains(*flag));
         for (role, value) in &arguments.values {
             // `tar -C` moves the members, not the archive.
-            let world = if *role == Role::Archive { outer } else { inner };
+            let state = if *role == Role::Archive { outer } else { inner };
             let is_remote = matches!(role, Role::CopyFrom | Role::CopyTo) && super::network::is_remote(&value.text);
             let uses: &[_] = match role {
                 _ if is_remote => &[],
@@ -129,7 +129,7 @@ impl Reader<'_> {
 
                 _ => &[],
             };
-            uses.iter().try_for_each(|&(access, depth)| self.file(access, depth, value, world))?;
+            uses.iter().try_for_each(|&(access, depth)| self.file(access, depth, value, state))?;
 
             let named = match role {
                 Role::Upload => uploaded(&value.text),
@@ -140,17 +140,17 @@ impl Reader<'_> {
             };
             if let Some(path) = named {
                 let text = percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned();
-                self.file(Read, Depth::Itself, &Field { text, ..value.clone() }, world)?;
+                self.file(Read, Depth::Itself, &Field { text, ..value.clone() }, state)?;
             }
         }
         Ok(())
     }
 
     /// Reads the commands that a wrapper runs.
-    fn wrapped(&mut self, arguments: &Arguments, world: &World) -> Result<(), Limit> {
+    fn wrapped(&mut self, arguments: &Arguments, state: &ShellState) -> Result<(), Limit> {
         let adds_arguments = arguments.entries.iter().any(|entry| entry.adds_arguments);
         let placeholder = arguments.all(Role::Placeholder).last().map(|text| text.text.as_str());
-        let printed = world.input.printed().iter().filter(|_| adds_arguments);
+        let printed = state.input.printed().iter().filter(|_| adds_arguments);
         let printed = printed
             .flat_map(|field| field.text.split_whitespace().map(|text| Field { text: text.into(), ..field.clone() }));
         let inputs: Vec<_> = printed.take(MAX_PRINTED).chain([Field::unknown("…", true)]).collect();
@@ -162,14 +162,14 @@ impl Reader<'_> {
                 None if adds_arguments => vec![[command.as_slice(), &inputs].concat()],
                 None => vec![command.clone()],
             };
-            commands.iter().try_for_each(|words| self.apart(|reader| reader.invoke(words, world.clone())).map(drop))?;
+            commands.iter().try_for_each(|words| self.apart(|reader| reader.invoke(words, state.clone())).map(drop))?;
         }
         for text in arguments.all(Role::Shell) {
             let mut text = text.clone();
             if adds_arguments {
                 text.text.push_str(" \"$@\"");
             }
-            self.apart(|reader| reader.any_shell_text(&text, world.child()))?;
+            self.apart(|reader| reader.any_shell_text(&text, state.child()))?;
         }
         Ok(())
     }
@@ -190,7 +190,7 @@ impl Reader<'_> {
     }
 }
 
-fn describe(name: &Field, args: &[Field], world: &World) -> Box<Run> {
+fn describe(name: &Field, args: &[Field], state: &ShellState) -> Box<Run> {
     let words = || std::iter::once(name).chain(args);
     let mut run = Box::new(Run {
         command: words().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" "),
@@ -199,7 +199,7 @@ fn describe(name: &Field, args: &[Field], world: &World) -> Box<Run> {
         computed: words().any(|word| !word.is_known()),
         ..Run::default()
     });
-    if let Input::Text(text) = &world.input {
+    if let Input::Text(text) = &state.input {
         run.fed_by.extend(text.sources.iter().cloned());
     }
     let program = path::base_name(&name.text);
@@ -212,12 +212,12 @@ fn describe(name: &Field, args: &[Field], world: &World) -> Box<Run> {
     }
     run.program = program.into();
     if name.text.contains('/') {
-        let resolved = world.account.resolve(&world.cwd, &name.text);
+        let resolved = state.account.resolve(&state.cwd, &name.text);
         let is_system = resolved.rsplit_once('/').is_some_and(|(directory, _)| SYSTEM_DIRECTORIES.contains(&directory));
         if !is_system
             || !name.is_literal()
             || name.text.contains("..")
-            || !(world.cwd_is_known || name.text.starts_with('/'))
+            || !(state.cwd_is_known || name.text.starts_with('/'))
         {
             run.program_path = resolved;
         }

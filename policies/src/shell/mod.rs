@@ -1,6 +1,6 @@
 //! Reads an exec into the commands that it runs, and the files, hosts and code that they name.
 //!
-//! `syntax` parses a line. `walk` follows it through every `world` that the shell could be in, `expand`ing its words.
+//! `syntax` parses a line. `walk` follows it through every `state` that the shell could be in, `expand`ing its words.
 //! Each simple command is then a function, one of the `builtins`, or a program to `invoke` as the `programs` table says.
 
 mod braces;
@@ -14,10 +14,10 @@ mod known;
 mod network;
 mod programs;
 mod simple;
+mod state;
 mod syntax;
 mod terminal;
 mod walk;
-mod world;
 
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
@@ -26,10 +26,10 @@ pub use programs::Programs;
 pub use terminal::Terminal;
 
 use crate::{Access, Command, Exec, path};
-use branches::Worlds;
+use branches::ShellStates;
 use field::Field;
+use state::ShellState;
 use syntax::Node;
-use world::World;
 
 const MAX_LINE_BYTES: usize = 2 << 20;
 /// Reading one call may cost this much, in bytes handled, plus `FUEL_PER_BYTE` for each byte in it. So time is linear.
@@ -46,12 +46,12 @@ pub struct Fuel(usize);
 
 pub struct Reading {
     /// In the order met, each once.
-    pub steps: Vec<Rc<Step>>,
+    pub effects: Vec<Rc<ShellEffect>>,
     pub opens_shell: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub enum Step {
+pub enum ShellEffect {
     Run(Box<Run>),
     File(FileUse),
     Connect { host: String, port: u16, scheme: String, program: String },
@@ -128,17 +128,17 @@ struct Reader<'a> {
     interactive: bool,
     fuel: &'a mut Fuel,
     depth: usize,
-    steps: Vec<Rc<Step>>,
-    seen: HashSet<Rc<Step>>,
+    effects: Vec<Rc<ShellEffect>>,
+    seen: HashSet<Rc<ShellEffect>>,
     /// The program of each command so far, to tell what feeds a pipe or a substitution.
     ran: Vec<String>,
     /// What the last command plainly prints.
     printed: Vec<Field>,
     flow: walk::Flow,
     /// Functions defined, and whether each has been read at a call.
-    definitions: Vec<(Rc<Node>, World, bool)>,
+    definitions: Vec<(Rc<Node>, ShellState, bool)>,
     /// Where a shell was started that waits for the call's later input.
-    shell: Option<World>,
+    shell: Option<ShellState>,
     /// Some command may itself consume the call's later input.
     takes_input: bool,
     /// Bash runs a substitution in any `a[$(…)]` that arithmetic meets, even in a variable's value. A line is opaque
@@ -149,18 +149,18 @@ struct Reader<'a> {
 
 pub fn read(exec: &Exec, account: &Account, programs: &Programs, fuel: &mut Fuel) -> Result<Reading, Limit> {
     let (reader, _) = Reader::read(exec, Origin::MayBeTerminal, account, programs, fuel)?;
-    Ok(Reading { opens_shell: reader.shell.is_some(), steps: reader.steps })
+    Ok(Reading { opens_shell: reader.shell.is_some(), effects: reader.effects })
 }
 
 impl<'a> Reader<'a> {
-    /// Also gives the worlds that the shell is left in, those of success first.
+    /// Also gives the states that the shell is left in, those of success first.
     fn read(
         exec: &Exec,
         origin: Origin,
         account: &Account,
         programs: &'a Programs,
         fuel: &'a mut Fuel,
-    ) -> Result<(Self, Worlds), Limit> {
+    ) -> Result<(Self, ShellStates), Limit> {
         let text = exec.command.text();
         if text.len() > MAX_LINE_BYTES {
             return Err(Limit::Size);
@@ -176,7 +176,7 @@ impl<'a> Reader<'a> {
             interactive: exec.interactive,
             fuel,
             depth: 0,
-            steps: Vec::new(),
+            effects: Vec::new(),
             seen: HashSet::new(),
             ran: Vec::new(),
             printed: Vec::new(),
@@ -187,11 +187,11 @@ impl<'a> Reader<'a> {
             has_subscript_code: false,
             has_arithmetic: false,
         };
-        let mut world = World::new(account, exec.cwd.as_deref());
+        let mut state = ShellState::new(account, exec.cwd.as_deref());
         for (name, value) in &exec.env {
-            reader.export(name, Field::literal(value), &mut world)?;
+            reader.export(name, Field::literal(value), &mut state)?;
         }
-        let mut start = world.child();
+        let mut start = state.child();
         // A terminal's lines get the shell's variables as their environment, exported or not.
         if origin == Origin::MayBeTerminal && exec.interactive {
             for name in exec.env.keys() {
@@ -202,57 +202,57 @@ impl<'a> Reader<'a> {
             Command::Line(line) => reader.script(line, start)?,
             Command::Argv(argv) => reader.invoke(&argv.iter().map(Field::literal).collect::<Vec<_>>(), start)?,
             Command::Opaque(text) => {
-                reader.unreadable(text, "its input cannot be followed, as with cursor keys, Tab or history", &world)?;
+                reader.unreadable(text, "its input cannot be followed, as with cursor keys, Tab or history", &state)?;
                 start.into()
             }
         };
         reader.uncalled_functions()?;
         if reader.has_subscript_code && reader.has_arithmetic {
-            reader.unreadable(&text, "arithmetic may run a substitution in an array subscript", &world)?;
+            reader.unreadable(&text, "arithmetic may run a substitution in an array subscript", &state)?;
         }
-        let worlds = outcome.all();
+        let states = outcome.all();
         // Even a line that runs no program is an exec in somebody's sandbox.
         if reader.ran.is_empty() {
-            reader.run(Run { command: text.into_owned(), ..Run::default() }, worlds.first().unwrap_or(&world))?;
+            reader.run(Run { command: text.into_owned(), ..Run::default() }, states.first().unwrap_or(&state))?;
         }
-        Ok((reader, worlds))
+        Ok((reader, states))
     }
 
-    /// Records a command, adding what the world knows about it.
-    fn run(&mut self, mut run: Run, world: &World) -> Result<(), Limit> {
-        run.user.clone_from(&world.account.user);
-        run.cwd = world.cwd.to_string();
-        run.env_names = world.environment_names().collect();
-        if let world::Input::Pipe(feed) = &world.input {
+    /// Records a command, adding what the state knows about it.
+    fn run(&mut self, mut run: Run, state: &ShellState) -> Result<(), Limit> {
+        run.user.clone_from(&state.account.user);
+        run.cwd = state.cwd.to_string();
+        run.env_names = state.environment_names().collect();
+        if let state::Input::Pipe(feed) = &state.input {
             run.piped_from.clone_from(&feed.last);
             run.fed_by.extend(feed.all.iter().cloned());
         }
         let names: usize = run.env_names.iter().chain(&run.fed_by).map(|name| name.len() + 16).sum();
         self.spend(run.command.len() + run.cwd.len() + run.user.len() + names)?;
         self.ran.push(run.program.clone());
-        self.step(Step::Run(Box::new(run)))
+        self.record_effect(ShellEffect::Run(Box::new(run)))
     }
 
-    fn unreadable(&mut self, text: &str, why: &'static str, world: &World) -> Result<(), Limit> {
-        self.run(Run { command: text.into(), opaque: Some(why), computed: true, ..Run::default() }, world)
+    fn unreadable(&mut self, text: &str, why: &'static str, state: &ShellState) -> Result<(), Limit> {
+        self.run(Run { command: text.into(), opaque: Some(why), computed: true, ..Run::default() }, state)
     }
 
-    fn file(&mut self, access: Access, depth: Depth, field: &Field, world: &World) -> Result<(), Limit> {
-        let path = world.account.resolve(&world.cwd, &field.text);
+    fn file(&mut self, access: Access, depth: Depth, field: &Field, state: &ShellState) -> Result<(), Limit> {
+        let path = state.account.resolve(&state.cwd, &field.text);
         self.spend(path.len())?;
         let is_device = matches!(path.strip_prefix("/dev/"), Some("null" | "zero" | "random" | "urandom" | "tty"));
         if matches!(field.text.as_str(), "" | "-") || is_stream(&path) || (is_device && access != Access::Delete) {
             return Ok(());
         }
         let is_relative = !field.text.starts_with('/');
-        let computed = !field.is_known() || (is_relative && !world.cwd_is_known);
-        self.step(Step::File(FileUse { access, path, depth, glob: field.glob || computed, computed }))
+        let computed = !field.is_known() || (is_relative && !state.cwd_is_known);
+        self.record_effect(ShellEffect::File(FileUse { access, path, depth, glob: field.glob || computed, computed }))
     }
 
-    fn step(&mut self, step: Step) -> Result<(), Limit> {
-        let step = Rc::new(step);
-        if self.seen.insert(Rc::clone(&step)) {
-            self.steps.push(step);
+    fn record_effect(&mut self, effect: ShellEffect) -> Result<(), Limit> {
+        let effect = Rc::new(effect);
+        if self.seen.insert(Rc::clone(&effect)) {
+            self.effects.push(effect);
         }
         self.spend(32)
     }

@@ -2,8 +2,8 @@
 
 use super::field::Field;
 use super::programs::{Arguments, Role};
-use super::world::World;
-use super::{Limit, Reader, Step};
+use super::state::ShellState;
+use super::{Limit, Reader, ShellEffect};
 use crate::host::split_port;
 
 const PROXY_VARIABLES: [&str; 6] = ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
@@ -16,7 +16,7 @@ struct Target {
 }
 
 impl Reader<'_> {
-    pub(super) fn hosts(&mut self, program: &str, arguments: &Arguments, world: &World) -> Result<(), Limit> {
+    pub(super) fn hosts(&mut self, program: &str, arguments: &Arguments, state: &ShellState) -> Result<(), Limit> {
         if arguments.entries.iter().any(|entry| entry.listens.holds(&arguments.flags)) {
             return Ok(());
         }
@@ -34,8 +34,8 @@ impl Reader<'_> {
             }
         }
         if !targets.is_empty() {
-            for name in PROXY_VARIABLES.into_iter().filter(|name| world.variables.contains_key(*name)) {
-                let value = world.get(name).map_or_else(|| Field::unknown(name, false), |value| Field::join(&value));
+            for name in PROXY_VARIABLES.into_iter().filter(|name| state.variables.contains_key(*name)) {
+                let value = state.get(name).map_or_else(|| Field::unknown(name, false), |value| Field::join(&value));
                 targets.extend(Target::parse(&value.text, "http"));
             }
         }
@@ -47,7 +47,7 @@ impl Reader<'_> {
             for &port in if target.port.is_some() || ports.is_empty() { &own[..] } else { &ports } {
                 self.spend(target.host.len())?;
                 let (host, scheme) = (target.host.clone(), target.scheme.clone());
-                self.step(Step::Connect { host, port, scheme, program: program.into() })?;
+                self.record_effect(ShellEffect::Connect { host, port, scheme, program: program.into() })?;
             }
         }
         Ok(())
@@ -59,7 +59,12 @@ impl Reader<'_> {
         let Some((scheme @ ("tcp" | "udp"), address)) = parts else { return Ok(false) };
         let (host, port) = address.split_once('/').unwrap_or((address, ""));
         let port = port.parse().unwrap_or_else(|_| default_port(port));
-        self.step(Step::Connect { host: host.into(), port, scheme: scheme.into(), program: "bash".into() })?;
+        self.record_effect(ShellEffect::Connect {
+            host: host.into(),
+            port,
+            scheme: scheme.into(),
+            program: "bash".into(),
+        })?;
         Ok(true)
     }
 }

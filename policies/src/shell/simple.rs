@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::branches::Outcome;
 use super::expand::has_subscript_code;
 use super::field::Field;
+use super::state::{Feed, Input, ShellState};
 use super::syntax::{Piece, Redirect, RedirectKind, Word, is_assignment, leading, plain, split_name};
-use super::world::{Feed, Input, World};
 use super::{Depth, Limit, Reader};
 use crate::Access;
 
@@ -15,34 +15,34 @@ impl Reader<'_> {
         &mut self,
         words: &[Word],
         redirects: &[Redirect],
-        mut world: World,
+        mut state: ShellState,
     ) -> Result<Outcome, Limit> {
         let (assignments, words) = words.split_at(words.iter().take_while(|word| is_assignment(word)).count());
-        let fields = self.command_words(words, &mut world)?;
+        let fields = self.command_words(words, &mut state)?;
         let Some(name) = fields.first() else {
             for word in assignments {
-                self.assignment(word, &mut world)?;
+                self.assignment(word, &mut state)?;
             }
-            return self.redirected(redirects, world, |_, world| Ok(world.into()));
+            return self.redirected(redirects, state, |_, state| Ok(state.into()));
         };
         // With no command, `exec` keeps its redirections.
         if fields.iter().all(|field| matches!(field.text.as_str(), "exec" | "command" | "--")) {
-            self.redirect(redirects, &mut world)?;
+            self.redirect(redirects, &mut state)?;
         }
-        let function = world.functions.get(&name.text).filter(|_| name.is_literal()).cloned();
+        let function = state.functions.get(&name.text).filter(|_| name.is_literal()).cloned();
         let stays_in_shell = function.is_some() || super::builtins::is_builtin(&name.text);
-        let has_default_ifs = function.is_none() && world.is_ambient("IFS");
+        let has_default_ifs = function.is_none() && state.is_ambient("IFS");
 
-        self.redirected(redirects, world, |reader, mut world| {
-            let before = (!assignments.is_empty() && !stays_in_shell).then(|| world.clone());
+        self.redirected(redirects, state, |reader, mut state| {
+            let before = (!assignments.is_empty() && !stays_in_shell).then(|| state.clone());
             for word in assignments {
-                reader.assignment(word, &mut world)?;
-                world.mark_exported(split_name(leading(word)).0);
+                reader.assignment(word, &mut state)?;
+                state.mark_exported(split_name(leading(word)).0);
             }
             let names = || assignments.iter().map(|word| split_name(leading(word)).0);
             if let Some(mut before) = before {
                 // The assignments last for this command only, but their expansions may have had effects.
-                let mut after = world.clone();
+                let mut after = state.clone();
                 for name in names() {
                     let variables = Rc::make_mut(&mut after.variables);
                     match before.variables.get(name) {
@@ -51,19 +51,19 @@ impl Reader<'_> {
                     };
                 }
                 before.merge(&after);
-                return reader.invoke(&fields, world).map(|_| before.into());
+                return reader.invoke(&fields, state).map(|_| before.into());
             }
             let outcome = match &function {
-                None => reader.invoke(&fields, world)?,
-                Some(function) if function.is_certain && !world.blind => reader.call(function, &fields, world)?,
-                Some(function) => reader.call(function, &fields, world.clone())?.with(reader.invoke(&fields, world)?),
+                None => reader.invoke(&fields, state)?,
+                Some(function) if function.is_certain && !state.blind => reader.call(function, &fields, state)?,
+                Some(function) => reader.call(function, &fields, state.clone())?.with(reader.invoke(&fields, state)?),
             };
             // Whether they outlast a builtin depends on the shell's mode. `IFS= read` is too common to lose IFS over.
-            Ok(outcome.map(|world| {
+            Ok(outcome.map(|state| {
                 for variable in names() {
                     match (name.text.as_str(), variable) {
-                        ("read", "IFS") if has_default_ifs => drop(Rc::make_mut(&mut world.variables).remove("IFS")),
-                        _ => world.reset(variable),
+                        ("read", "IFS") if has_default_ifs => drop(Rc::make_mut(&mut state.variables).remove("IFS")),
+                        _ => state.reset(variable),
                     }
                 }
             }))
@@ -71,46 +71,46 @@ impl Reader<'_> {
     }
 
     /// The arguments of `export` and its kin expand as assignments do.
-    fn command_words(&mut self, words: &[Word], world: &mut World) -> Result<Vec<Field>, Limit> {
+    fn command_words(&mut self, words: &[Word], state: &mut ShellState) -> Result<Vec<Field>, Limit> {
         if !matches!(
             words.first().and_then(|word| plain(word)),
             Some("export" | "declare" | "typeset" | "local" | "readonly")
         ) {
-            return self.expand_all(words, world);
+            return self.expand_all(words, state);
         }
         let mut fields = Vec::new();
         for word in words {
             match split_assignment(word).filter(|_| super::braces::expand(word).is_none()) {
                 Some((target, value)) => {
                     let mut field = Field::literal(target);
-                    field.push(&self.expand_whole(&value, world)?);
+                    field.push(&self.expand_whole(&value, state)?);
                     fields.push(field);
                 }
-                None => fields.extend(self.expand_all(std::slice::from_ref(word), world)?),
+                None => fields.extend(self.expand_all(std::slice::from_ref(word), state)?),
             }
         }
         Ok(fields)
     }
 
-    fn assignment(&mut self, word: &Word, world: &mut World) -> Result<(), Limit> {
+    fn assignment(&mut self, word: &Word, state: &mut ShellState) -> Result<(), Limit> {
         let name = split_name(leading(word)).0;
         let Some((target, value)) = split_assignment(word) else {
-            let element = self.expand_whole(word, world)?;
-            self.evaluate(&element, world);
-            return self.assign(name, None, world);
+            let element = self.expand_whole(word, state)?;
+            self.evaluate(&element, state);
+            return self.assign(name, None, state);
         };
         let (mut values, is_array) = match value.as_slice() {
             [Piece::Array(words)] => {
-                let values = self.expand_all(words, world)?;
+                let values = self.expand_all(words, state)?;
                 if words.iter().any(|word| leading(word).starts_with('[')) {
-                    self.evaluate(&Field::join(&values), world);
-                    return self.assign(name, None, world);
+                    self.evaluate(&Field::join(&values), state);
+                    return self.assign(name, None, state);
                 }
                 (values, true)
             }
-            _ => (vec![self.expand_whole(&value, world)?], false),
+            _ => (vec![self.expand_whole(&value, state)?], false),
         };
-        let old = world.get(name);
+        let old = state.get(name);
         if target.ends_with("+=") {
             let mut all = old.as_deref().map_or_else(|| vec![Field::unknown(name, is_array)], <[Field]>::to_vec);
             match all.first_mut().filter(|_| !is_array) {
@@ -123,48 +123,53 @@ impl Reader<'_> {
         }
         // Bash exports no array.
         if is_array {
-            world.reset(name);
+            state.reset(name);
         }
-        self.assign(name, Some(values), world)
+        self.assign(name, Some(values), state)
     }
 
     /// Sets a variable, to `None` if its value is unknown, and reads any code that the shell will find in it.
-    pub(super) fn assign(&mut self, name: &str, values: Option<Vec<Field>>, world: &mut World) -> Result<(), Limit> {
+    pub(super) fn assign(
+        &mut self,
+        name: &str,
+        values: Option<Vec<Field>>,
+        state: &mut ShellState,
+    ) -> Result<(), Limit> {
         let value = values.as_deref().map_or_else(|| Field::unknown(name, false), Field::join);
         self.spend(value.text.len())?;
         self.has_subscript_code |= has_subscript_code(&value.text);
         let expands = ["$(", "`", "$[", "@P", "\\0", "\\1"].iter().any(|mark| value.text.contains(mark));
         let is_code = match name {
             "PS0" | "PS1" | "PS2" | "PS4" | "MAILPATH" => expands || !value.is_known(),
-            "BASH_ENV" => expands || world.may_be_stream(&value),
+            "BASH_ENV" => expands || state.may_be_stream(&value),
             // Programs also use this name for `production` and the like, often computed.
-            "ENV" => expands || (value.has_known_name() && world.may_be_stream(&value)),
+            "ENV" => expands || (value.has_known_name() && state.may_be_stream(&value)),
             "BASH_ALIASES" | "BASH_CMDS" => true,
             _ => name.starts_with("BASH_FUNC_"),
         };
         if is_code {
-            self.unreadable(&format!("{name}={}", value.text), "the shell runs code from this variable", world)?;
+            self.unreadable(&format!("{name}={}", value.text), "the shell runs code from this variable", state)?;
         }
         if name == "PROMPT_COMMAND" {
             values
                 .as_deref()
                 .unwrap_or(std::slice::from_ref(&value))
                 .iter()
-                .try_for_each(|text| self.later(text, world))?;
+                .try_for_each(|text| self.later(text, state))?;
         }
-        if world.variables.get(name).is_some_and(|variable| variable.frozen) {
-            self.flow.aborts.add(world.clone());
+        if state.variables.get(name).is_some_and(|variable| variable.frozen) {
+            self.flow.aborts.add(state.clone());
         }
-        let variable = world.variable(name);
+        let variable = state.variable(name);
         variable.value = values.filter(|_| !variable.frozen).map(Rc::from);
         Ok(())
     }
 
-    pub(super) fn export(&mut self, name: &str, value: Field, world: &mut World) -> Result<(), Limit> {
+    pub(super) fn export(&mut self, name: &str, value: Field, state: &mut ShellState) -> Result<(), Limit> {
         // A shell works these out for itself.
         let value = (!matches!(name, "PWD" | "OLDPWD")).then(|| vec![value]);
-        self.assign(name, value, world)?;
-        world.mark_exported(name);
+        self.assign(name, value, state)?;
+        state.mark_exported(name);
         Ok(())
     }
 
@@ -172,17 +177,17 @@ impl Reader<'_> {
     pub(super) fn redirected(
         &mut self,
         redirects: &[Redirect],
-        mut world: World,
-        command: impl FnOnce(&mut Self, World) -> Result<Outcome, Limit>,
+        mut state: ShellState,
+        command: impl FnOnce(&mut Self, ShellState) -> Result<Outcome, Limit>,
     ) -> Result<Outcome, Limit> {
         if redirects.is_empty() {
-            return command(self, world);
+            return command(self, state);
         }
-        let before = world.clone();
-        self.redirect(redirects, &mut world)?;
-        let mut outcome = command(self, world)?;
+        let before = state.clone();
+        self.redirect(redirects, &mut state)?;
+        let mut outcome = command(self, state)?;
         if redirects.iter().any(|redirect| redirect.is_input) {
-            outcome = outcome.map(|world| world.input.clone_from(&before.input));
+            outcome = outcome.map(|state| state.input.clone_from(&before.input));
         }
         // When a redirection fails, the command does not run.
         if !redirects.iter().all(cannot_fail) {
@@ -191,27 +196,27 @@ impl Reader<'_> {
         Ok(outcome)
     }
 
-    fn redirect(&mut self, redirects: &[Redirect], world: &mut World) -> Result<(), Limit> {
+    fn redirect(&mut self, redirects: &[Redirect], state: &mut ShellState) -> Result<(), Limit> {
         for redirect in redirects {
             if let Some(name) = &redirect.variable {
-                world.forget(name);
+                state.forget(name);
             }
             let input = match redirect.kind {
-                RedirectKind::Text => Input::Text(Rc::new(self.expand_whole(&redirect.target, world)?)),
+                RedirectKind::Text => Input::Text(Rc::new(self.expand_whole(&redirect.target, state)?)),
                 kind => {
-                    let targets = self.expand_all(std::slice::from_ref(&redirect.target), world)?;
-                    targets.iter().try_fold(Input::File, |_, target| self.open(kind, target, world))?
+                    let targets = self.expand_all(std::slice::from_ref(&redirect.target), state)?;
+                    targets.iter().try_fold(Input::File, |_, target| self.open(kind, target, state))?
                 }
             };
             if redirect.is_input {
-                world.input = input;
+                state.input = input;
             }
         }
         Ok(())
     }
 
     /// Notes the file or host of a redirection, and gives what it would be as standard input.
-    fn open(&mut self, kind: RedirectKind, target: &Field, world: &World) -> Result<Input, Limit> {
+    fn open(&mut self, kind: RedirectKind, target: &Field, state: &ShellState) -> Result<Input, Limit> {
         let pipe = Input::Pipe(Rc::new(Feed { all: target.sources.clone(), ..Feed::default() }));
         if kind == RedirectKind::Duplicate
             && target.text.trim_end_matches('-').bytes().all(|byte| byte.is_ascii_digit())
@@ -222,12 +227,12 @@ impl Reader<'_> {
             return Ok(pipe);
         }
         if matches!(kind, RedirectKind::Read | RedirectKind::ReadWrite) {
-            self.file(Access::Read, Depth::Itself, target, world)?;
+            self.file(Access::Read, Depth::Itself, target, state)?;
         }
         if kind != RedirectKind::Read {
-            self.file(Access::Write, Depth::Itself, target, world)?;
+            self.file(Access::Write, Depth::Itself, target, state)?;
         }
-        Ok(if world.may_be_stream(target) { pipe } else { Input::File })
+        Ok(if state.may_be_stream(target) { pipe } else { Input::File })
     }
 }
 

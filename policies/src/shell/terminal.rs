@@ -5,9 +5,9 @@ use std::mem::take;
 
 use serde::{Deserialize, Serialize};
 
+use super::state::ShellState;
 use super::syntax::{self, Dialect, Error};
-use super::world::World;
-use super::{Account, Fuel, Limit, MAX_LINE_BYTES, Origin, Programs, Reader, Step};
+use super::{Account, Fuel, Limit, MAX_LINE_BYTES, Origin, Programs, Reader, ShellEffect};
 use crate::{Command, Exec};
 
 /// The sandbox's home is not known here, so this stands in for it. It is deep, so that `cd ..` can be undone.
@@ -176,29 +176,34 @@ impl Terminal {
 
     /// Carries a line's working directory and variables over to the next. Each `cd` is taken to have succeeded.
     fn follow(&mut self, exec: &Exec, fuel: &mut Fuel) -> Result<(), Limit> {
-        let (reader, mut worlds) = self.read(exec, Origin::MayBeTerminal, fuel)?;
-        let runs_stty = |step: &Step| matches!(step, Step::Run(run) if run.program == "stty");
-        self.has_other_keys |= reader.steps.iter().any(|step| runs_stty(step));
+        let (reader, mut states) = self.read(exec, Origin::MayBeTerminal, fuel)?;
+        let runs_stty = |effect: &ShellEffect| matches!(effect, ShellEffect::Run(run) if run.program == "stty");
+        self.has_other_keys |= reader.effects.iter().any(|effect| runs_stty(effect));
         self.may_be_out_of_step |= reader.takes_input;
         self.is_blind |= reader.shell.is_some() || !reader.definitions.is_empty();
-        worlds.merge();
-        if let Some(world) = reader.shell.as_ref().or(worlds.first()) {
-            self.adopt(world);
+        states.merge();
+        if let Some(state) = reader.shell.as_ref().or(states.first()) {
+            self.adopt(state);
         }
         Ok(())
     }
 
-    fn read<'a>(&self, exec: &Exec, origin: Origin, fuel: &'a mut Fuel) -> Result<(Reader<'a>, super::Worlds), Limit> {
+    fn read<'a>(
+        &self,
+        exec: &Exec,
+        origin: Origin,
+        fuel: &'a mut Fuel,
+    ) -> Result<(Reader<'a>, super::ShellStates), Limit> {
         let account = Account { home: HOME.into(), ..Account::new(HOME, self.user.as_deref()) };
         Reader::read(exec, origin, &account, Programs::built_in().ok_or(Limit::Work)?, fuel)
     }
 
-    fn adopt(&mut self, world: &World) {
+    fn adopt(&mut self, state: &ShellState) {
         self.is_blind |=
-            world.blind || world.variables.iter().any(|(name, variable)| variable.frozen || &**name == "IFS");
-        self.cwd = Some(with_tilde(if world.cwd.len() <= 4096 { &world.cwd } else { "/${…}" }));
+            state.blind || state.variables.iter().any(|(name, variable)| variable.frozen || &**name == "IFS");
+        self.cwd = Some(with_tilde(if state.cwd.len() <= 4096 { &state.cwd } else { "/${…}" }));
         let known =
-            world.variables.keys().filter(|_| !self.is_blind).filter_map(|name| match world.get(name).as_deref() {
+            state.variables.keys().filter(|_| !self.is_blind).filter_map(|name| match state.get(name).as_deref() {
                 Some([value]) if value.is_literal() && name.len() + value.text.len() <= MAX_VALUE_BYTES => {
                     Some((name.to_string(), with_tilde(&value.text)))
                 }

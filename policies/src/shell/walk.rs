@@ -3,24 +3,24 @@
 use std::mem::{replace, take};
 use std::rc::Rc;
 
-use super::branches::{Outcome, Worlds};
+use super::branches::{Outcome, ShellStates};
 use super::field::Field;
+use super::state::{Feed, Function, Input, ShellState};
 use super::syntax::{self, Dialect, Node, Word};
-use super::world::{Feed, Function, Input, World};
 use super::{Limit, Reader};
 
 /// How many turns of `for` loops, nested ones multiplied, are read one value at a time.
 const MAX_TURNS: usize = 256;
-/// A loop's worlds are merged after this many passes, and given up on after twice as many.
+/// A loop's states are merged after this many passes, and given up on after twice as many.
 const EXACT_PASSES: usize = 3;
 
-/// What belongs to one shell process, apart from its worlds.
+/// What belongs to one shell process, apart from its states.
 #[derive(Default)]
 pub struct Flow {
-    /// Worlds at a `break`, `continue` or `return`.
-    pub jumps: Worlds,
-    /// Worlds at an expansion that can fail, after which bash skips the rest of the line.
-    pub aborts: Worlds,
+    /// ShellStates at a `break`, `continue` or `return`.
+    pub jumps: ShellStates,
+    /// ShellStates at an expansion that can fail, after which bash skips the rest of the line.
+    pub aborts: ShellStates,
     pub loops: usize,
     /// The variables made local by the function being read, if any is.
     pub locals: Option<Vec<String>>,
@@ -29,24 +29,24 @@ pub struct Flow {
 }
 
 impl Reader<'_> {
-    /// Reads shell text in the shell of `world`.
-    pub(super) fn script(&mut self, text: &str, world: World) -> Result<Outcome, Limit> {
-        self.script_as(Dialect::Bash, text, world)
+    /// Reads shell text in the shell of `state`.
+    pub(super) fn script(&mut self, text: &str, state: ShellState) -> Result<Outcome, Limit> {
+        self.script_as(Dialect::Bash, text, state)
     }
 
-    pub(super) fn script_as(&mut self, dialect: Dialect, text: &str, mut world: World) -> Result<Outcome, Limit> {
+    pub(super) fn script_as(&mut self, dialect: Dialect, text: &str, mut state: ShellState) -> Result<Outcome, Limit> {
         self.spend(text.len() * 4)?;
         match syntax::parse(text, dialect) {
-            Ok(parsed) => self.walk(&parsed.script, world.into()),
+            Ok(parsed) => self.walk(&parsed.script, state.into()),
             Err(syntax::Error::TooDeep) => Err(Limit::Depth),
             Err(error) => {
                 let why = match error {
                     syntax::Error::Unsupported => "it uses shell syntax that is not read",
                     _ => "it has a syntax error",
                 };
-                self.unreadable(text, why, &world)?;
-                world.blind = true;
-                Ok(world.into())
+                self.unreadable(text, why, &state)?;
+                state.blind = true;
+                Ok(state.into())
             }
         }
     }
@@ -61,59 +61,59 @@ impl Reader<'_> {
         Ok(self.ran.get(start..).unwrap_or_default())
     }
 
-    pub(super) fn walk(&mut self, node: &Node, worlds: Worlds) -> Result<Outcome, Limit> {
+    pub(super) fn walk(&mut self, node: &Node, states: ShellStates) -> Result<Outcome, Limit> {
         self.spend(8)?;
         self.nested(|reader| match node {
-            Node::Script(lines) => reader.lines(lines, worlds),
+            Node::Script(lines) => reader.lines(lines, states),
             Node::Sequence(nodes) => {
-                nodes.iter().try_fold(worlds.into(), |so_far: Outcome, node| reader.walk(node, so_far.all()))
+                nodes.iter().try_fold(states.into(), |so_far: Outcome, node| reader.walk(node, so_far.all()))
             }
-            Node::AndOr(first, rest) => reader.and_or(first, rest, worlds),
+            Node::AndOr(first, rest) => reader.and_or(first, rest, states),
             Node::Not(inner) => {
-                reader.walk(inner, worlds).map(|Outcome { ok, failed }| Outcome { ok: failed, failed: ok })
+                reader.walk(inner, states).map(|Outcome { ok, failed }| Outcome { ok: failed, failed: ok })
             }
-            Node::Subshell(inner) => reader.apart(|reader| reader.walk(inner, worlds.clone())).map(|_| worlds.into()),
-            Node::If { arms, otherwise } => reader.if_arms(arms, otherwise, worlds),
-            Node::Loop { test, body } => reader.repeat(worlds, |reader, worlds| {
-                let Outcome { ok, failed } = reader.walk(test, worlds)?;
+            Node::Subshell(inner) => reader.apart(|reader| reader.walk(inner, states.clone())).map(|_| states.into()),
+            Node::If { arms, otherwise } => reader.if_arms(arms, otherwise, states),
+            Node::Loop { test, body } => reader.repeat(states, |reader, states| {
+                let Outcome { ok, failed } = reader.walk(test, states)?;
                 Ok(reader.walk(body, ok)?.all().with(failed))
             }),
-            _ => worlds
+            _ => states
                 .into_iter()
-                .try_fold(Outcome::default(), |so_far, world| Ok(so_far.with(reader.in_world(node, world)?))),
+                .try_fold(Outcome::default(), |so_far, state| Ok(so_far.with(reader.in_state(node, state)?))),
         })
     }
 
-    /// The commands that expand words, which each world does in its own way.
-    fn in_world(&mut self, node: &Node, mut world: World) -> Result<Outcome, Limit> {
+    /// The commands that expand words, which each state does in its own way.
+    fn in_state(&mut self, node: &Node, mut state: ShellState) -> Result<Outcome, Limit> {
         // A change may copy these, and a function's definition keeps its copy.
         let each = if matches!(node, Node::Function { .. }) { 64 } else { 4 };
-        self.spend((world.variables.len() + world.functions.len()) * each)?;
+        self.spend((state.variables.len() + state.functions.len()) * each)?;
         match node {
-            Node::Simple { words, redirects } => self.simple(words, redirects, world),
+            Node::Simple { words, redirects } => self.simple(words, redirects, state),
             Node::Redirected(inner, redirects) => {
-                self.redirected(redirects, world, |reader, world| reader.walk(inner, world.into()))
+                self.redirected(redirects, state, |reader, state| reader.walk(inner, state.into()))
             }
-            Node::Pipeline(stages) => self.pipeline(stages, world),
-            Node::Case { words, bodies } => self.case(words, bodies, world),
-            Node::For { name, values, body } => self.for_values(name, values.as_deref(), body, world),
-            Node::Function { name, body } => Ok(self.define(name, body, world)),
+            Node::Pipeline(stages) => self.pipeline(stages, state),
+            Node::Case { words, bodies } => self.case(words, bodies, state),
+            Node::For { name, values, body } => self.for_values(name, values.as_deref(), body, state),
+            Node::Function { name, body } => Ok(self.define(name, body, state)),
             Node::Test { words, arithmetic } => {
                 for word in words {
-                    let field = self.expand_whole(word, &mut world)?;
+                    let field = self.expand_whole(word, &mut state)?;
                     if *arithmetic {
-                        self.evaluate(&field, &mut world);
+                        self.evaluate(&field, &mut state);
                     }
                 }
-                Ok(world.into())
+                Ok(state.into())
             }
-            _ => self.walk(node, world.into()),
+            _ => self.walk(node, state.into()),
         }
     }
 
-    fn lines(&mut self, lines: &[Node], worlds: Worlds) -> Result<Outcome, Limit> {
+    fn lines(&mut self, lines: &[Node], states: ShellStates) -> Result<Outcome, Limit> {
         let outer = take(&mut self.flow.aborts);
-        let mut outcome = Outcome::from(worlds);
+        let mut outcome = Outcome::from(states);
         for line in lines {
             outcome = self.walk(line, outcome.all())?;
             outcome.failed = outcome.failed.with(take(&mut self.flow.aborts));
@@ -122,8 +122,8 @@ impl Reader<'_> {
         Ok(outcome)
     }
 
-    fn and_or(&mut self, first: &Node, rest: &[(bool, Node)], worlds: Worlds) -> Result<Outcome, Limit> {
-        let mut outcome = self.walk(first, worlds)?;
+    fn and_or(&mut self, first: &Node, rest: &[(bool, Node)], states: ShellStates) -> Result<Outcome, Limit> {
+        let mut outcome = self.walk(first, states)?;
         for (on_success, node) in rest {
             let taken = take(if *on_success { &mut outcome.ok } else { &mut outcome.failed });
             outcome = self.walk(node, taken)?.with(outcome);
@@ -131,44 +131,44 @@ impl Reader<'_> {
         Ok(outcome)
     }
 
-    fn if_arms(&mut self, arms: &[(Node, Node)], otherwise: &Node, mut worlds: Worlds) -> Result<Outcome, Limit> {
+    fn if_arms(&mut self, arms: &[(Node, Node)], otherwise: &Node, mut states: ShellStates) -> Result<Outcome, Limit> {
         let mut outcome = Outcome::default();
         for (test, body) in arms {
-            let Outcome { ok, failed } = self.walk(test, worlds)?;
+            let Outcome { ok, failed } = self.walk(test, states)?;
             outcome = outcome.with(self.walk(body, ok)?);
-            worlds = failed;
+            states = failed;
         }
-        Ok(outcome.with(self.walk(otherwise, worlds)?))
+        Ok(outcome.with(self.walk(otherwise, states)?))
     }
 
-    fn case(&mut self, words: &[Word], bodies: &[Node], mut world: World) -> Result<Outcome, Limit> {
-        let mut worlds = Worlds::from(world.clone());
+    fn case(&mut self, words: &[Word], bodies: &[Node], mut state: ShellState) -> Result<Outcome, Limit> {
+        let mut states = ShellStates::from(state.clone());
         for word in words {
-            self.expand_whole(word, &mut world)?;
-            worlds.add(world.clone());
+            self.expand_whole(word, &mut state)?;
+            states.add(state.clone());
         }
         // With `;&`, any arm may follow those before it.
         bodies
             .iter()
-            .try_fold(worlds, |worlds, body| Ok(self.walk(body, worlds.clone())?.all().with(worlds)))
+            .try_fold(states, |states, body| Ok(self.walk(body, states.clone())?.all().with(states)))
             .map(Outcome::from)
     }
 
-    fn pipeline(&mut self, stages: &[Node], world: World) -> Result<Outcome, Limit> {
-        let mut stage_world = world.clone();
+    fn pipeline(&mut self, stages: &[Node], state: ShellState) -> Result<Outcome, Limit> {
+        let mut stage_state = state.clone();
         for stage in stages {
-            let mut feed = match &stage_world.input {
+            let mut feed = match &stage_state.input {
                 Input::Pipe(feed) => Feed { all: feed.all.clone(), ..Feed::default() },
                 _ => Feed::default(),
             };
-            let ran = self.apart(|reader| reader.walk(stage, stage_world.clone().into()))?;
+            let ran = self.apart(|reader| reader.walk(stage, stage_state.clone().into()))?;
             feed.last = ran.last().cloned().unwrap_or_default();
             feed.all.extend(ran.iter().cloned());
             feed.printed = take(&mut self.printed);
             self.spend(feed.all.len() * 16)?;
-            stage_world.input = Input::Pipe(Rc::new(feed));
+            stage_state.input = Input::Pipe(Rc::new(feed));
         }
-        Ok(world.into())
+        Ok(state.into())
     }
 
     fn for_values(
@@ -176,98 +176,103 @@ impl Reader<'_> {
         name: &str,
         values: Option<&[Word]>,
         body: &Node,
-        mut world: World,
+        mut state: ShellState,
     ) -> Result<Outcome, Limit> {
-        let values = values.map(|words| self.expand_all(words, &mut world)).transpose()?;
+        let values = values.map(|words| self.expand_all(words, &mut state)).transpose()?;
         let turns = self.flow.turns.max(1);
         let values = values.filter(|values| !values.is_empty() && values.len() * turns <= MAX_TURNS);
         let values = values.unwrap_or_else(|| vec![Field::unknown(name, true)]);
         self.flow.turns = turns * values.len();
-        let (mut worlds, mut left) = (Worlds::from(world), Worlds::default());
+        let (mut states, mut left) = (ShellStates::from(state), ShellStates::default());
         for value in values {
             let is_one_turn = value.is_literal() && !value.splits;
-            let turn = |reader: &mut Self, worlds: Worlds| {
-                let mut entered = Worlds::default();
-                for mut world in worlds {
-                    reader.assign(name, Some(vec![Field { splits: false, ..value.clone() }]), &mut world)?;
-                    entered.add(world);
+            let turn = |reader: &mut Self, states: ShellStates| {
+                let mut entered = ShellStates::default();
+                for mut state in states {
+                    reader.assign(name, Some(vec![Field { splits: false, ..value.clone() }]), &mut state)?;
+                    entered.add(state);
                 }
                 Ok(reader.walk(body, entered)?.all())
             };
-            worlds = if is_one_turn { self.pass(worlds, turn)? } else { self.repeat(worlds, turn)?.all() };
+            states = if is_one_turn { self.pass(states, turn)? } else { self.repeat(states, turn)?.all() };
             left = left.with(self.flow.jumps.clone());
         }
         self.flow.turns = turns;
         // After a `break`, the turns that follow may not have run.
-        Ok(worlds.with(left).into())
+        Ok(states.with(left).into())
     }
 
-    /// Reads a loop's body until another pass would find no new world.
+    /// Reads a loop's body until another pass would find no new state.
     fn repeat(
         &mut self,
-        mut worlds: Worlds,
-        mut body: impl FnMut(&mut Self, Worlds) -> Result<Worlds, Limit>,
+        mut states: ShellStates,
+        mut body: impl FnMut(&mut Self, ShellStates) -> Result<ShellStates, Limit>,
     ) -> Result<Outcome, Limit> {
         for pass in 1..=2 * EXACT_PASSES {
             if pass == 2 * EXACT_PASSES {
-                worlds = worlds.map(|world| world.blind = true);
+                states = states.map(|state| state.blind = true);
             }
-            let mut next = worlds.clone().with(self.pass(worlds.clone(), &mut body)?);
-            if next != worlds && pass >= EXACT_PASSES {
+            let mut next = states.clone().with(self.pass(states.clone(), &mut body)?);
+            if next != states && pass >= EXACT_PASSES {
                 next.merge();
             }
-            if next == replace(&mut worlds, next.clone()) {
+            if next == replace(&mut states, next.clone()) {
                 break;
             }
         }
-        Ok(worlds.into())
+        Ok(states.into())
     }
 
     fn pass(
         &mut self,
-        worlds: Worlds,
-        body: impl FnOnce(&mut Self, Worlds) -> Result<Worlds, Limit>,
-    ) -> Result<Worlds, Limit> {
+        states: ShellStates,
+        body: impl FnOnce(&mut Self, ShellStates) -> Result<ShellStates, Limit>,
+    ) -> Result<ShellStates, Limit> {
         // Jumps stay on record while an enclosing loop or function could be their target.
         if self.flow.loops == 0 && self.flow.locals.is_none() {
-            self.flow.jumps = Worlds::default();
+            self.flow.jumps = ShellStates::default();
         }
         self.flow.loops += 1;
-        let after = body(self, worlds)?;
+        let after = body(self, states)?;
         self.flow.loops -= 1;
         Ok(after.with(self.flow.jumps.clone()))
     }
 
-    fn define(&mut self, name: &str, body: &Rc<Node>, mut world: World) -> Outcome {
+    fn define(&mut self, name: &str, body: &Rc<Node>, mut state: ShellState) -> Outcome {
         let function = Function { id: self.definitions.len(), body: Rc::clone(body), is_certain: true };
-        self.definitions.push((Rc::clone(body), world.clone(), false));
+        self.definitions.push((Rc::clone(body), state.clone(), false));
         // Bash calls this one by itself, with any command that it cannot find.
         if name != "command_not_found_handle" {
-            Rc::make_mut(&mut world.functions).insert(name.into(), function);
+            Rc::make_mut(&mut state.functions).insert(name.into(), function);
         }
-        world.into()
+        state.into()
     }
 
-    pub(super) fn call(&mut self, function: &Function, words: &[Field], mut world: World) -> Result<Outcome, Limit> {
+    pub(super) fn call(
+        &mut self,
+        function: &Function,
+        words: &[Field],
+        mut state: ShellState,
+    ) -> Result<Outcome, Limit> {
         if self.flow.calls.iter().any(|open| Rc::ptr_eq(open, &function.body)) {
-            self.unreadable(&Field::join(words).text, "the function calls itself", &world)?;
-            return Ok(world.into());
+            self.unreadable(&Field::join(words).text, "the function calls itself", &state)?;
+            return Ok(state.into());
         }
         if let Some((_, _, is_read)) = self.definitions.get_mut(function.id) {
             *is_read = true;
         }
-        let arguments = replace(&mut world.arguments, words.get(1..).map(Rc::from));
+        let arguments = replace(&mut state.arguments, words.get(1..).map(Rc::from));
         let outer = (take(&mut self.flow.jumps), take(&mut self.flow.loops), self.flow.locals.replace(Vec::new()));
         self.flow.calls.push(Rc::clone(&function.body));
-        let outcome = self.walk(&function.body, world.into())?;
+        let outcome = self.walk(&function.body, state.into())?;
         self.flow.calls.pop();
         let outcome = outcome.with(replace(&mut self.flow.jumps, outer.0).into());
         self.flow.loops = outer.1;
         let locals = replace(&mut self.flow.locals, outer.2).unwrap_or_default();
-        Ok(outcome.map(|world| {
-            world.arguments.clone_from(&arguments);
+        Ok(outcome.map(|state| {
+            state.arguments.clone_from(&arguments);
             for name in locals.iter() {
-                world.reset(name);
+                state.reset(name);
             }
         }))
     }
@@ -275,11 +280,11 @@ impl Reader<'_> {
     /// Reads the functions that could be called out of sight, with nothing known of their arguments.
     pub(super) fn uncalled_functions(&mut self) -> Result<(), Limit> {
         let mut next = 0;
-        while let Some((body, mut world, is_read)) = self.definitions.get(next).cloned() {
+        while let Some((body, mut state, is_read)) = self.definitions.get(next).cloned() {
             next += 1;
             if !is_read || self.interactive {
-                world.forget_all();
-                self.apart(|reader| reader.walk(&body, world.into()))?;
+                state.forget_all();
+                self.apart(|reader| reader.walk(&body, state.into()))?;
             }
         }
         Ok(())

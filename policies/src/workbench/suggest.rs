@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use crate::shell::{self, Account, Fuel, Programs, Step, UNKNOWN_HOST};
+use crate::shell::{self, Account, Fuel, Programs, ShellEffect, UNKNOWN_HOST};
 use crate::{Host, HostPattern, LoadError, Operation, Question, Sandbox};
 
 /// Cedar limits how deep a chain of `||` may be, so longer ones become several rules.
@@ -49,8 +49,8 @@ impl Draft {
                         &self.programs,
                         &mut Fuel::default(),
                     );
-                    for step in reading.iter().flat_map(|reading| &reading.steps) {
-                        self.step(step, &owner);
+                    for effect in reading.iter().flat_map(|reading| &reading.effects) {
+                        self.effect(effect, &owner);
                     }
                 }
                 Operation::File { path, user, base, .. } => {
@@ -117,12 +117,12 @@ impl Draft {
         path.replace(|c: char| !c.is_ascii_alphanumeric(), "-")
     }
 
-    fn step(&mut self, step: &Step, owner: &Option<String>) {
-        match step {
-            Step::File(file) => self.needs(file.access.action(), owner).path(&file.path),
-            Step::Code { language, .. } => self.needs("runCode", owner).value("", "context.language", language),
-            Step::Connect { host, port, .. } => self.connect(host, *port, true),
-            Step::Run(run) => {
+    fn effect(&mut self, effect: &ShellEffect, owner: &Option<String>) {
+        match effect {
+            ShellEffect::File(file) => self.needs(file.access.action(), owner).path(&file.path),
+            ShellEffect::Code { language, .. } => self.needs("runCode", owner).value("", "context.language", language),
+            ShellEffect::Connect { host, port, .. } => self.connect(host, *port, true),
+            ShellEffect::Run(run) => {
                 let has_subcommands = self.programs.get(&run.program).is_some() && !run.subcommand.is_empty();
                 let readable = if run.opaque.is_some() { "context.opaque && " } else { "!context.opaque && " };
                 let start = format!("{readable}context.program_path == {} && ", quote(&run.program_path));

@@ -2,7 +2,7 @@
 
 use sandgate_policies::{Command, Exec, Operation, Verdict};
 
-use crate::{PROBE, ask, load, policies, run};
+use crate::{PROBE, decide, load, policies, run};
 
 /// One line to a line of `lines`, with `⏎` for a newline. Each is refused by exactly `rule`, or else allowed by "all".
 #[track_caller]
@@ -432,7 +432,7 @@ fn the_context_describes_the_command() {
             r#"@id("p") permit (principal, action, resource);
             @id("f") forbid (principal, action == Action::"exec", resource) when {{ {condition} }};"#
         );
-        assert_eq!(ask(&policies(&rule), Operation::Exec(exec)).policies, ["f"], "{condition}");
+        assert_eq!(decide(&policies(&rule), Operation::Exec(exec)).policies, ["f"], "{condition}");
     };
     for (line, condition) in [
         ("a; b  'c d'", r#"context.line == "a; b  'c d'" && context.command == "b c d" && context.args == ["c d"]"#),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sandgate_policies::{Access, Agent, Exec, Operation, PolicySet, Question, Sandbox, Verdict};
 
-use crate::{agent, ask, policies, run};
+use crate::{agent, decide, policies, run};
 
 const RULES: &str = r#"
     @id("exec") permit (principal, action == Action::"exec", resource);
@@ -59,7 +59,7 @@ fn a_rule_that_fails_denies() {
         @id("sum") forbid (principal, action == Action::"exposePort", resource)
         when { context.port + 9223372036854775807 < 0 && context.port == 1 };"#,
     );
-    let decision = ask(&set, Operation::ExposePort { port: 80 });
+    let decision = decide(&set, Operation::ExposePort { port: 80 });
     assert!(decision.reason.unwrap().contains("rule sum failed to evaluate: integer overflow"));
     assert_eq!(set.decide(&Question::new(agent(&[]), Vec::new())).verdict, Verdict::Deny);
 }
@@ -91,7 +91,7 @@ fn file_calls_are_resolved_like_paths_in_commands() {
     let set = PolicySet::default_packs().unwrap();
     let part = |path: &str, user: Option<&str>, base: Option<&str>| {
         let (user, base) = (user.map(Into::into), base.map(Into::into));
-        ask(&set, Operation::File { access: Access::Read, path: path.into(), user, base, bytes: None })
+        decide(&set, Operation::File { access: Access::Read, path: path.into(), user, base, bytes: None })
             .requests
             .remove(0)
             .part
@@ -99,5 +99,5 @@ fn file_calls_are_resolved_like_paths_in_commands() {
     assert_eq!(part("a/../b", None, None), "/home/user/b");
     assert_eq!(part("~/b", Some("root"), Some("/w")), "/root/b");
     assert_eq!(part("../../../b/", None, Some("/w")), "/b");
-    assert_eq!(ask(&set, Operation::Inspect).verdict, Verdict::Allow);
+    assert_eq!(decide(&set, Operation::Inspect).verdict, Verdict::Allow);
 }

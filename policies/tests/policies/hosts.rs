@@ -3,7 +3,7 @@
 use sandgate_policies::{Connect, ExecCause, Host, HostPattern, Operation, Verdict};
 
 use crate::commands::decided_by;
-use crate::{ask, policies, run};
+use crate::{decide, policies, run};
 
 fn pattern(text: &str) -> HostPattern {
     text.parse().unwrap()
@@ -174,8 +174,8 @@ fn a_connection_can_depend_on_its_command() {
     );
     assert_eq!(run(&set, "python -m pip install -i https://a.ok.test x").verdict, Verdict::Allow);
     assert_eq!(run(&set, "pip --version; curl https://a.ok.test").verdict, Verdict::Deny);
-    assert_eq!(ask(&set, connect(&["pip"], "", "")).verdict, Verdict::Allow);
-    assert_eq!(ask(&set, connect(&["curl"], "", "")).verdict, Verdict::Deny);
+    assert_eq!(decide(&set, connect(&["pip"], "", "")).verdict, Verdict::Allow);
+    assert_eq!(decide(&set, connect(&["curl"], "", "")).verdict, Verdict::Deny);
 }
 
 #[test]
@@ -186,7 +186,7 @@ fn an_encoded_path_cannot_escape_its_rule() {
         unless { context.query like "*git-receive-pack*" };"#,
     );
     for path in ["/ours/a", "/ours/", "/ours/a/../b", "/%6furs//a?x=/../..", "/@scope%2fname"] {
-        assert_eq!(ask(&set, connect(&[], "get", path)).verdict, Verdict::Allow, "{path}");
+        assert_eq!(decide(&set, connect(&[], "get", path)).verdict, Verdict::Allow, "{path}");
     }
     for path in [
         "/ours/../x",
@@ -198,7 +198,7 @@ fn an_encoded_path_cannot_escape_its_rule() {
         "/x/..%2fours/a",
         "/ours/a?s=git-receive%2dpack",
     ] {
-        assert_eq!(ask(&set, connect(&[], "GET", path)).verdict, Verdict::Deny, "{path}");
+        assert_eq!(decide(&set, connect(&[], "GET", path)).verdict, Verdict::Deny, "{path}");
     }
-    assert_eq!(ask(&set, connect(&[], "POST", "/ours/a")).verdict, Verdict::Deny);
+    assert_eq!(decide(&set, connect(&[], "POST", "/ours/a")).verdict, Verdict::Deny);
 }

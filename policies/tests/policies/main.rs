@@ -46,10 +46,10 @@ fn agent(groups: &[&str]) -> Arc<Agent> {
     Arc::new(Agent { id: "spiffe://test/a".into(), groups, ..Agent::default() })
 }
 
-fn ask(set: &PolicySet, operation: Operation) -> Decision {
+fn decide(set: &PolicySet, operation: Operation) -> Decision {
     set.decide(&Question::new(agent(&[]), vec![operation]))
 }
 
 fn run(set: &PolicySet, line: &str) -> Decision {
-    ask(set, Operation::Exec(Exec::line(line)))
+    decide(set, Operation::Exec(Exec::line(line)))
 }

@@ -3,7 +3,7 @@
 use sandgate_policies::workbench::Draft;
 use sandgate_policies::{Access, Connect, CreateSandbox, Exec, Operation, Question, Verdict};
 
-use crate::{agent, ask, load, run};
+use crate::{agent, decide, load, run};
 
 #[test]
 fn a_draft_allows_the_history_and_no_more() {
@@ -30,7 +30,7 @@ fn a_draft_allows_the_history_and_no_more() {
     let set = load(&[("a.cedar", &draft.policy()), ("allowlists.toml", &draft.allowlists().unwrap())]).unwrap();
 
     for operation in history {
-        assert_eq!(ask(&set, operation).reason, None);
+        assert_eq!(decide(&set, operation).reason, None);
     }
     for line in
         ["git push", "rm src/b", "./cat src/b", "cat ~/.profile", "curl http://ok.test", "curl https://no.test", "$x"]
@@ -39,6 +39,6 @@ fn a_draft_allows_the_history_and_no_more() {
     }
     let loopback = Connect { host: "localhost".into(), port: 8000, ..Connect::default() };
     for operation in [Operation::Connect(loopback), Operation::Snapshot, Operation::ExposePort { port: 81 }] {
-        assert_eq!(ask(&set, operation).verdict, Verdict::Deny);
+        assert_eq!(decide(&set, operation).verdict, Verdict::Deny);
     }
 }

@@ -2,7 +2,7 @@
 
 use sandgate_policies::{Command, Exec, Operation, Question, Terminal, Verdict};
 
-use crate::{PROBE, agent, ask, policies};
+use crate::{PROBE, agent, decide, policies};
 
 fn shell(line: &str) -> Exec {
     Exec { interactive: true, ..Exec::line(line) }
@@ -21,7 +21,7 @@ fn typed(mut terminal: Terminal, input: &str) -> Vec<Exec> {
 
 fn refusals(terminal: Terminal, input: &str) -> String {
     let set = policies(PROBE);
-    let decisions = typed(terminal, input).into_iter().map(|exec| ask(&set, Operation::Exec(exec)));
+    let decisions = typed(terminal, input).into_iter().map(|exec| decide(&set, Operation::Exec(exec)));
     decisions
         .filter(|decision| decision.verdict != Verdict::Allow)
         .flat_map(|decision| decision.policies)
@@ -32,7 +32,7 @@ fn refusals(terminal: Terminal, input: &str) -> String {
 #[test]
 fn only_a_shell_that_waits_for_input_is_opened() {
     let set = policies(PROBE);
-    let opens = |exec| ask(&set, Operation::Exec(exec)).opens_shell;
+    let opens = |exec| decide(&set, Operation::Exec(exec)).opens_shell;
     for line in ["bash", "/bin/sh -i -l", "cd x && exec bash", "sudo -i", "env A=1 bash -c bash", "source /dev/stdin"] {
         assert!(opens(shell(line)), "{line}");
     }

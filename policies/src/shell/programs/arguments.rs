@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use super::{Program, Programs, Role};
 use crate::path::glob_matches;
 use crate::shell::field::Field;
-use crate::shell::world::World;
+use crate::shell::state::ShellState;
 
 static UNKNOWN: LazyLock<Program> = LazyLock::new(Program::default);
 
@@ -141,7 +141,7 @@ impl<'a> Arguments<'a> {
     }
 
     /// Gives roles to the values of `key=value` settings, and of the variables that the program reads.
-    pub fn resolve_settings(&mut self, world: &World) {
+    pub fn resolve_settings(&mut self, state: &ShellState) {
         let mut found = Vec::new();
         for (role, setting) in &self.values {
             let pair = match role {
@@ -156,10 +156,10 @@ impl<'a> Arguments<'a> {
             found.extend(role.map(|(_, role)| (*role, value)));
         }
         for (name, role) in self.entries.iter().flat_map(|entry| &entry.variables.0) {
-            if world.variables.contains_key(name.as_str()) {
+            if state.variables.contains_key(name.as_str()) {
                 found.push((
                     *role,
-                    world.get(name).map_or_else(|| Field::unknown(name, false), |value| Field::join(&value)),
+                    state.get(name).map_or_else(|| Field::unknown(name, false), |value| Field::join(&value)),
                 ));
             }
         }

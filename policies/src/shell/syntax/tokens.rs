@@ -8,9 +8,9 @@ use super::{is_assignment, leading, plain, split_name, unquoted};
 const MAX_NESTED_CASES: usize = 4;
 const OPERATORS: [&str; 12] = [";;&", ";;", ";&", ";", "&&", "&", "||", "|&", "|", "(", ")", "\n"];
 
-/// What the next word would be. A keyword is only one in certain places.
+/// What the next word would be. A keyword is only one in certain positions.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Position {
     Command,
     /// After a command's assignments or redirections, before its name.
     Prefix,
@@ -26,7 +26,7 @@ enum Place {
 
 struct List {
     tokens: Tokens,
-    place: Place,
+    position: Position,
     /// The token that ends each open construct.
     closers: Vec<&'static str>,
     /// Here-documents whose bodies start after the next newline.
@@ -44,8 +44,8 @@ struct Document {
 impl Lexer<'_> {
     /// Reads to the end of the text, or of a substitution and its `)`.
     pub(super) fn commands(&mut self, is_substitution: bool) -> Result<Node, Error> {
-        let (tokens, place) = (Tokens::default(), Place::Command);
-        let mut list = List { tokens, place, closers: Vec::new(), documents: Vec::new(), is_substitution };
+        let (tokens, position) = (Tokens::default(), Position::Command);
+        let mut list = List { tokens, position, closers: Vec::new(), documents: Vec::new(), is_substitution };
         let (nesting, cases) = (self.nesting, self.cases);
         let result = self.tokens(&mut list);
         self.nesting = nesting;
@@ -74,13 +74,14 @@ impl Lexer<'_> {
             } else if let Some(operator) = OPERATORS.into_iter().find(|op| op.starts_with(next) && self.eat(op)) {
                 self.operator(list, operator)?;
             } else {
-                let word = self.word(matches!(list.place, Place::Argument | Place::FirstPattern | Place::Pattern));
+                let word =
+                    self.word(matches!(list.position, Position::Argument | Position::FirstPattern | Position::Pattern));
                 let word = word.inspect_err(|_| list.tokens.entry(Entry::Word(Word::new())))?;
                 if !list.documents.is_empty() && word.iter().any(|piece| matches!(piece, Piece::Array(_))) {
                     return Err(Error::Unsupported);
                 }
                 if !self.numbered_redirect(list, &word)? && !self.keyword(list, &word)? {
-                    list.place = place_after(list.place, &word)?;
+                    list.position = position_after(list.position, &word)?;
                     list.tokens.entry(Entry::Word(word));
                 }
             }
@@ -88,9 +89,9 @@ impl Lexer<'_> {
     }
 
     fn operator(&mut self, list: &mut List, operator: &'static str) -> Result<(), Error> {
-        use Place::*;
-        list.place = match (operator, list.place) {
-            ("\n", ForIn | CaseIn | FirstPattern) => list.place,
+        use Position::*;
+        list.position = match (operator, list.position) {
+            ("\n", ForIn | CaseIn | FirstPattern) => list.position,
             ("(" | "|", FirstPattern | Pattern) => Pattern,
             (")", Pattern) => Command,
             (_, FirstPattern | Pattern) => return Err(Error::Invalid),
@@ -104,9 +105,9 @@ impl Lexer<'_> {
     }
 
     fn keyword(&mut self, list: &mut List, word: &Word) -> Result<bool, Error> {
-        use Place::*;
+        use Position::*;
         let Some(text) = plain(word) else { return Ok(false) };
-        list.place = match (list.place, text) {
+        list.position = match (list.position, text) {
             (Command, "time") => return Ok(self.time()),
             (Command, "[[") if self.is_bash() => {
                 list.tokens.entry(Entry::Test(self.test(list.documents.is_empty())?));
@@ -163,12 +164,12 @@ impl Lexer<'_> {
     }
 
     fn arithmetic_command(&mut self, list: &mut List) -> Result<bool, Error> {
-        if !self.is_bash() || !matches!(list.place, Place::Command | Place::ForName) {
+        if !self.is_bash() || !matches!(list.position, Position::Command | Position::ForName) {
             return Ok(false);
         }
         let Some(word) = self.arithmetic()? else { return Ok(false) };
         list.tokens.entry(Entry::Test(Node::Test { words: vec![word], arithmetic: true }));
-        list.place = Place::Command;
+        list.position = Position::Command;
         Ok(true)
     }
 
@@ -241,8 +242,8 @@ impl Lexer<'_> {
         let is_input = descriptor.map_or(operator.starts_with('<'), |number| number.parse() == Ok(0));
         let variable = descriptor.and_then(|text| text.strip_prefix('{')).map(|name| split_name(name).0.to_owned());
         list.tokens.entry(Entry::Redirect(Redirect { kind, is_input, variable, target }));
-        if list.place == Place::Command {
-            list.place = Place::Prefix;
+        if list.position == Position::Command {
+            list.position = Position::Prefix;
         }
         Ok(true)
     }
@@ -291,9 +292,9 @@ impl Lexer<'_> {
     }
 }
 
-fn place_after(place: Place, word: &Word) -> Result<Place, Error> {
-    use Place::*;
-    Ok(match place {
+fn position_after(position: Position, word: &Word) -> Result<Position, Error> {
+    use Position::*;
+    Ok(match position {
         Command | Prefix => {
             // Here bash reads `name[` on to its `]`, across blanks, operators and comments.
             let (name, rest) = split_name(leading(word));

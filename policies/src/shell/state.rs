@@ -9,7 +9,7 @@ use super::syntax::Node;
 use crate::path::{base_name, glob_matches};
 
 #[derive(Clone, PartialEq, Eq)]
-pub struct World {
+pub struct ShellState {
     pub account: Rc<Account>,
     pub cwd: Rc<str>,
     pub cwd_is_known: bool,
@@ -77,7 +77,7 @@ impl Input {
     }
 }
 
-impl World {
+impl ShellState {
     pub fn new(account: &Account, cwd: Option<&str>) -> Self {
         Self {
             account: Rc::new(account.clone()),

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 
 import local_provider
 import pytest
@@ -12,11 +13,22 @@ def upstream(tmp_path_factory):
         yield provider
 
 
+@pytest.fixture(scope="session")
+def shared_gateway_on(tmp_path_factory, upstream):
+    """Keeps one gateway for each store. pytest would restart a parametrised fixture at each change of store."""
+    with contextlib.ExitStack() as running:
+
+        @functools.cache
+        def start(store):
+            return running.enter_context(Gateway(tmp_path_factory.mktemp("gateway"), upstream, store))
+
+        yield start
+
+
 @pytest.fixture(scope="session", params=STORES)
-def gateway(request, tmp_path_factory, upstream):
+def gateway(request, shared_gateway_on):
     """A gateway with the default packs, on each store. Tests share it, each with agents of its own."""
-    with Gateway(tmp_path_factory.mktemp("gateway"), upstream, request.param) as gateway:
-        yield gateway
+    return shared_gateway_on(request.param)
 
 
 @pytest.fixture

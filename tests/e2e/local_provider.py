@@ -48,8 +48,9 @@ def run_js(script, env):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + 30
+    deadline, pause = time.monotonic() + 30, 0.01
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.1)
     return value

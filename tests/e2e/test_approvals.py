@@ -86,7 +86,7 @@ def test_a_quick_answer_on_another_replica_lets_the_call_go_on(gateway, become):
     def waiting():
         return [one["id"] for one in gateway.json("approvals", "list") if one["agent"] == agent.id]
 
-    with gateway.replica(admin=None, approvals={"hold": "50s"}) as replica, ThreadPoolExecutor() as pool:
+    with gateway.replica(approvals={"hold": "50s"}) as replica, ThreadPoolExecutor() as pool:
         agent = become(replica.agent())
         sandbox = Sandbox.create()
         held = pool.submit(sandbox.commands.run, "git version")

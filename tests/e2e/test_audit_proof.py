@@ -30,7 +30,8 @@ def test_checkpoints_kept_outside_show_a_chain_that_was_removed(new_gateway, sto
         (tmp_path / "secret").write_text(SECRET)
         webhook = {"url": hook.url, "secret": {"file": tmp_path / "secret"}}
         audit = {"checkpoint_every": "1s", "checkpoint_file": "checkpoints.jsonl", "checkpoint_webhook": webhook}
-        gateway = new_gateway(store=store, audit=audit)
+        # With no admin API, the gateway's chain holds the refusals alone.
+        gateway = new_gateway(store=store, audit=audit, admin=None)
         refused_calls(gateway)
         [(chain,)] = gateway.sql("SELECT DISTINCT chain FROM audit_records WHERE decision = 'deny'")
         eventually(lambda: any(chain.encode() in post.body for post in hook.refused))

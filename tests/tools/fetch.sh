@@ -2,15 +2,21 @@
 # Finds or fetches the programs and SDKs that the tests need, and puts them on PATH.
 
 tools=$PWD/target/test-tools
+PATH=$tools/venv/bin:$tools/conda/bin:$PATH
 
-fetch_tools() {
-    mkdir -p "$tools"
-    PATH=$tools/conda/bin:$PATH
-    # Two runs in one checkout must not install over each other.
-    exec 8>"$tools/lock"
-    flock 8
-    need "command -v bwrap" bubblewrap bubblewrap
+fetch_linters() {
+    lock_tools
     need "command -v shellcheck" shellcheck shellcheck
+    need python_is_usable python3-venv python=3.12
+    need node_is_usable "" nodejs=24
+    when_changed tests/tools/requirements.txt "$tools/venv/linters" install_python_linters
+    when_changed tests/tools/eslint/package-lock.json tests/tools/eslint/node_modules/.pins install_node_packages
+    unlock_tools
+}
+
+fetch_test_tools() {
+    lock_tools
+    need "command -v bwrap" bubblewrap bubblewrap
     need "command -v curl" curl curl
     # conda-forge has no Chromium. Without one, only the browser tests fail.
     (need "command -v chromium" chromium "") || true
@@ -21,11 +27,29 @@ fetch_tools() {
     need "command -v docker-compose" "" docker-compose
     need "command -v docker" "" docker-cli
     need "command -v prometheus" "" prometheus
+    # Only root can start a Docker Engine. Its containers' image is made from the system's own programs.
+    if ((EUID == 0)); then
+        need "system_has dockerd" docker.io ""
+        need "system_has ip" iproute2 ""
+        need "system_has make" make ""
+        need "system_has python3" python3 ""
+    fi
     when_changed tests/tools/requirements.txt "$tools/venv/installed" install_python_packages
     when_changed tests/tools/clients.txt "$tools/venv/clients" install_python_packages
-    when_changed tests/e2e/js/package-lock.json tests/e2e/js/node_modules/.installed install_node_packages
+    when_changed tests/e2e/js/package-lock.json tests/e2e/js/node_modules/.pins install_node_packages
+    unlock_tools
+}
+
+# Two runs in one checkout must not install over each other.
+lock_tools() {
+    mkdir -p "$tools"
+    exec 8>"$tools/lock"
+    flock 8
+}
+
+unlock_tools() {
     exec 8>&-
-    export PATH=$tools/venv/bin:$PATH
+    hash -r
 }
 
 # need CHECK DEBIAN-PACKAGE CONDA-PACKAGE: installs one of the packages unless CHECK already passes.
@@ -34,7 +58,7 @@ need() {
     $check &>/dev/null && return
     if [[ $debian ]] && ((EUID == 0)) && command -v apt-get >/dev/null; then
         echo "tests/run: installing $debian" >&2
-        { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qqy "$debian"; } >&2 || true
+        { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "$debian"; } >&2 || true
         hash -r
         $check &>/dev/null && return
     fi
@@ -50,8 +74,12 @@ need() {
     exit 1
 }
 
+system_has() {
+    PATH=/usr/bin:/usr/sbin:/bin:/sbin command -v "$1"
+}
+
 python_is_usable() {
-    [[ -f $tools/venv/installed ]] || python3 -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))'
+    [[ -x $tools/venv/bin/pip ]] || python3 -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))'
 }
 
 # The versions whose fetch can follow proxy variables. Debian's is older.
@@ -68,10 +96,20 @@ when_changed() {
 }
 
 install_python_packages() {
+    pip_install --no-deps --requirement "$1"
+}
+
+# With the packages whose types mypy reads.
+install_python_linters() {
+    pip_install --constraint "$1" ruff mypy cvc5 httpx psycopg
+}
+
+# Python compiles a module when it is first imported, which most of the SDKs' modules never are.
+pip_install() {
     [[ -x $tools/venv/bin/pip ]] || python3 -m venv "$tools/venv"
-    "$tools/venv/bin/pip" install --quiet --no-deps --no-compile --requirement "$1"
+    "$tools/venv/bin/pip" install --quiet --disable-pip-version-check --no-compile "$@"
 }
 
 install_node_packages() {
-    npm ci --prefix tests/e2e/js --ignore-scripts --no-audit --no-fund --loglevel error
+    npm ci --prefix "$(dirname "$1")" --ignore-scripts --no-audit --no-fund --loglevel error
 }

@@ -9,6 +9,7 @@ postgres_directory() {
 }
 
 # Exports the superuser's URL as SANDGATE_TEST_POSTGRES, unless that already names a server.
+# Its arguments are options for the server.
 start_postgres() {
     SANDGATE_TEST_POSTGRES_BIN=$(postgres_directory)
     export SANDGATE_TEST_POSTGRES_BIN
@@ -23,7 +24,7 @@ start_postgres() {
         --encoding UTF8 --no-locale --no-sync
     port=$(python3 -I -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
     run_postgres pg_ctl start --pgdata data --log log \
-        --options "-h 127.0.0.1 -p $port -k $postgres_home -c max_connections=300" || {
+        --options "-h 127.0.0.1 -p $port -k $postgres_home -c max_connections=300 $*" || {
         cat "$postgres_home/log" >&2
         exit 1
     }

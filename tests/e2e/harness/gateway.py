@@ -1,6 +1,7 @@
 """One `sandgate serve`, and the command line pointed at it."""
 
 import contextlib
+import fcntl
 import itertools
 import json
 import os
@@ -8,8 +9,11 @@ import socket
 import sqlite3
 import ssl
 import subprocess
+import tempfile
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 import psycopg
@@ -19,7 +23,10 @@ from .sdks import account, sdk_env
 from .stores import Postgres
 
 DOMAIN = "corp.test"
-PORTS = itertools.count(10_000 + os.getpid() % 40 * 500)
+PORTS = itertools.count(10_000)
+# A test process claims a port by locking that byte of this file, and so holds it until the process ends.
+PORT_CLAIMS = Path(tempfile.gettempdir(), f"sandgate-test-ports.{os.getuid()}").open("w")
+ADMIN_TOKEN = "harness".ljust(32, "-")
 
 
 @dataclass
@@ -31,9 +38,11 @@ class Agent:
 
 def free_port():
     """From below the range that the system hands out, so that nothing takes it before its server starts."""
-    while True:
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(PORTS))) as listener:
-            return listener.getsockname()[1]
+    for port in PORTS:
+        with contextlib.suppress(OSError):
+            fcntl.lockf(PORT_CLAIMS, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+            socket.create_server(("127.0.0.1", port)).close()
+            return port
 
 
 def to_toml(value):
@@ -54,11 +63,16 @@ def merged(base, changes):
 
 class Gateway:
     def __init__(self, directory, provider, store="sqlite", policies=None, tls=False, **settings):
-        """`policies` is the files of its policy directory, and `settings` are merged into its config."""
+        """`policies` is the files of its policy directory, and `settings` are merged into its config.
+
+        `agent` and `calls` use its admin API while it runs, which costs far less than a process for each.
+        With `admin=None` it has no admin listener, and they use the command line.
+        """
         self.directory, self.provider, self.process = directory, provider, None
         self.postgres = Postgres() if store == "postgres" else None
         (directory / "provider.key").write_text(KEY)
         (directory / "keys").write_text(uuid.uuid4().hex)
+        (directory / "harness.token").write_text(ADMIN_TOKEN)
         (directory / "policies").mkdir()
         for name, text in ({"packs.toml": 'packs = ["default"]'} | (policies or {})).items():
             (directory / "policies" / name).write_text(text)
@@ -70,6 +84,10 @@ class Gateway:
             "providers": {kind: made for kind, url in provider.urls.items() if (made := account(kind, url))},
             "shutdown": {"grace": "1s"},
             "approvals": {"hold": "0s"},
+            "admin": {
+                "listen": f"127.0.0.1:{free_port()}",
+                "tokens": {"harness": {"value": {"file": "harness.token"}, "groups": ["admin"]}},
+            },
         }
         self.place("sandgate", "https" if tls else "http")
         if tls:
@@ -89,11 +107,11 @@ class Gateway:
         self.config.write_text("".join(f"{key} = {to_toml(value)}\n" for key, value in self.settings.items()))
 
     def replica(self, **changes):
-        """Another gateway with the same store, keys and policies, not yet started."""
+        """Another gateway with the same store, keys and policies and no admin listener, not yet started."""
         other = object.__new__(Gateway)
         other.__dict__ |= self.__dict__ | {"process": None}
         other.place(f"replica-{uuid.uuid4().hex[:6]}", self.url.split(":")[0])
-        other.configure(**changes)
+        other.configure(**{"admin": None} | changes)
         return other
 
     def start(self, wait=True, env=None):
@@ -140,12 +158,23 @@ class Gateway:
     def json(self, *arguments):
         return [json.loads(line) for line in self.cli(*arguments, "--json").splitlines()]
 
+    def admin_api(self, method, path, **options):
+        """The answer's JSON, or None if there is no success to be had, as when a test has stopped or broken it."""
+        if "admin" not in self.settings or not self.process or self.process.poll() is not None:
+            return None
+        url = f"{self.url.split(':')[0]}://{self.settings['admin']['listen']}{path}"
+        with contextlib.suppress(httpx.TransportError), self.http() as client:
+            reply = client.request(method, url, headers={"Authorization": f"Bearer {ADMIN_TOKEN}"}, **options)
+            return reply.json() if reply.is_success else None
+
     def agent(self, *flags, register=True):
         """A new agent, with the variables that make every SDK that agent."""
         spiffe_id = f"spiffe://{DOMAIN}/agent/{uuid.uuid4().hex[:8]}"
-        if register:
+        path = f"/v1/agents/{quote(spiffe_id, safe='')}"
+        if register and (flags or not self.admin_api("PUT", path, json={"owner": "team"})):
             self.cli("agents", "register", spiffe_id, "--owner", "team", *flags)
-        token = self.cli("agents", "token", spiffe_id).strip()
+        issued = self.admin_api("POST", f"{path}/tokens", json={"ttl_seconds": 3600})
+        token = issued["token"] if issued else self.cli("agents", "token", spiffe_id).strip()
         return Agent(spiffe_id, token, self.sdk_env(token))
 
     def sdk_env(self, token):
@@ -163,7 +192,12 @@ class Gateway:
     def calls(self, agent=None, **filters):
         """An agent's calls to providers, oldest first."""
         filters |= {"agent": agent.id} if agent else {}
-        found = self.json("audit", "query", "--limit=100000", *(f"--{key}={value}" for key, value in filters.items()))
+        page = self.admin_api("GET", "/v1/audit/calls", params=filters | {"limit": 1000})
+        if page and not page.get("next"):
+            found = reversed(page["items"])
+        else:
+            flags = [f"--{key}={value}" for key, value in filters.items()]
+            found = self.json("audit", "query", "--limit=100000", *flags)
         return [call for call in found if call["provider"] != "sandgate"]
 
     def settled_calls(self, agent=None, **filters):

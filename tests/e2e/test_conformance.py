@@ -66,6 +66,7 @@ def records(gateway, agent):
     return [record for record, _ in itertools.groupby(done)]
 
 
+@pytest.mark.quick
 def test_decisions_and_records_are_the_same(gateway, upstream, agent, driver):
     refusals = []
     with driver() as box:
@@ -100,6 +101,7 @@ def test_the_javascript_sdks_agree(gateway, agent, kind):
         assert call["id"] in refusal
 
 
+@pytest.mark.quick
 def test_lines_typed_at_a_shell_are_decided(upstream, agent, driver):
     marker = uuid.uuid4().hex
     with driver() as box:
@@ -111,6 +113,7 @@ def test_lines_typed_at_a_shell_are_decided(upstream, agent, driver):
     assert marker not in json.dumps(upstream.journal())
 
 
+@pytest.mark.quick
 def test_an_agent_sees_and_reaches_only_its_own(gateway, become, driver):
     owner, other = gateway.agent(), gateway.agent()
     become(owner)
@@ -144,6 +147,7 @@ def test_a_wider_network_is_refused(agent, driver):
         driver(only=["wider.test"])
 
 
+@pytest.mark.quick
 def test_the_kill_switch_ends_the_agents_sandboxes(gateway, agent, driver):
     box = driver()
     gateway.cli("agents", "suspend", agent.id, "--kill-sandboxes")

@@ -16,6 +16,7 @@ NO_WHOAMI = (
 )
 
 
+@pytest.mark.quick
 def test_the_demo(tmp_path):
     shown = subprocess.check_output([os.environ["SANDGATE_BIN"], "demo"], cwd=tmp_path, text=True)
     for part in ["Hello from Linux", "Sandgate: ", "deny", "The log is whole. Records: 7.", "sandgate dev"]:
@@ -111,7 +112,7 @@ def test_the_registry_keeps_what_it_is_not_told_to_change(gateway):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"lisen": "x"}, "sandgate.toml:9: unknown field `lisen`"),
+        ({"lisen": "x"}, "sandgate.toml:10: unknown field `lisen`"),
         ({"listen": "0.0.0.0:1"}, "no [tls]"),
         ({"providers": {"e2b": {"api_key": "hunter2"}}}, 'a secret is given as { env = "NAME" }'),
         ({"providers": {"e2b": {"api_key": {"file": None, "env": "UNSET_KEY"}}}}, "UNSET_KEY is not set"),

@@ -15,7 +15,7 @@ from local_provider import KEY, eventually
 @pytest.fixture
 def replicas(tmp_path, upstream):
     """They start together on an empty database, so they race to migrate it and to make the CA."""
-    first = Gateway(tmp_path, upstream, "postgres", shutdown={"notice": "1s", "grace": "20s"})
+    first = Gateway(tmp_path, upstream, "postgres", admin=None, shutdown={"notice": "1s", "grace": "20s"})
     with contextlib.ExitStack() as running:
         replicas = [first, first.replica(), first.replica()]
         for replica in replicas:

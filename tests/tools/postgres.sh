@@ -18,7 +18,7 @@ start_postgres() {
     postgres_home=$(mktemp -d /tmp/sandgate-postgres.XXXXXX)
     trap stop_postgres EXIT
     password=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
-    echo "$password" >"$postgres_home/password"
+    scram_verifier "$password" >"$postgres_home/password"
     if ((EUID == 0)); then chown -R nobody "$postgres_home"; fi
     run_postgres initdb --pgdata data --username postgres --pwfile password --auth scram-sha-256 \
         --encoding UTF8 --no-locale --no-sync
@@ -29,6 +29,19 @@ start_postgres() {
         exit 1
     }
     export SANDGATE_TEST_POSTGRES=postgres://postgres:$password@127.0.0.1:$port/postgres
+}
+
+# scram_verifier PASSWORD: with one round of hashing. The usual 4,096 are most of what a short unoptimised command does.
+scram_verifier() {
+    python3 -I - "$1" <<'PYTHON'
+import base64, hashlib, hmac, os, sys
+
+salt = os.urandom(16)
+key = hashlib.pbkdf2_hmac("sha256", sys.argv[1].encode(), salt, 1)
+client, server = (hmac.digest(key, name, "sha256") for name in (b"Client Key", b"Server Key"))
+parts = (base64.b64encode(part).decode() for part in (salt, hashlib.sha256(client).digest(), server))
+print("SCRAM-SHA-256$1:{}${}:{}".format(*parts))
+PYTHON
 }
 
 stop_postgres() {

@@ -4,6 +4,13 @@ import functools
 import local_provider
 import pytest
 from harness import STORES, Gateway
+from harness.docker_engine import NEEDS_ROOT
+
+
+def pytest_terminal_summary(terminalreporter):
+    left_out = [report for report in terminalreporter.stats.get("skipped", []) if NEEDS_ROOT in str(report.longrepr)]
+    if left_out:
+        terminalreporter.write_line(f"NOT RUN: {len(left_out)} tests, since {NEEDS_ROOT}.", yellow=True, bold=True)
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,8 @@
-"""What is Docker's own, through its Python SDK and its command line. No engine runs: see further/docker_engine.py."""
+"""What is Docker's own, through its Python SDK and its command line, on a real engine."""
 
 import gzip
-import os
 import socket
 import ssl
-import subprocess
 
 import docker
 import httpx
@@ -13,15 +11,17 @@ from docker.errors import APIError, ContainerError, NotFound
 from docker.types import DeviceRequest, LogConfig, Mount
 from docker.utils.socket import frames_iter
 from further.base import CONTENT, EXIT_CODE, OUTPUT, POLICIES, world
-from further.docker_engine import Docker, Engine, packed, unpacked
+from further.docker import Docker, connect, packed, unpacked
 from harness import free_port
-from harness.internet import serving
+from harness.docker_engine import NETWORK
+from harness.relay import accepting, relay
 from local_provider import eventually
 
+LINE = "echo out; exit 3"
 GRANT = {
     "mounts.cedar": """
 @id("datasets") permit (principal, action == Action::"manageProvider", resource)
-when { context.route like "create with read-only bind /data/*" };
+when { context.route like "create with read-only bind /run/data/*" };
 @id("no-apps-files") forbid (principal, action == Action::"readFile", resource) when { context.path == "/srv/key" };"""
 }
 
@@ -29,6 +29,9 @@ when { context.route like "create with read-only bind /data/*" };
 @pytest.fixture(scope="module")
 def it(tmp_path_factory):
     with world(Docker, tmp_path_factory.mktemp("docker"), GRANT) as it:
+        it.engine = it.provider.engine
+        it.engine.add_image("wrapped", 'ENTRYPOINT ["sh", "-c"]')
+        it.engine.add_image("app", "USER app", "WORKDIR /srv")
         it.me = it.client()
         it.box = it.me.create()
         yield it
@@ -44,7 +47,7 @@ def typed(it):
 
 def raw(it, client):
     headers = {"Authorization": f"Bearer {client.agent.token}"}
-    return httpx.Client(base_url=f"{it.gateway.url}/providers/docker/v1.47", headers=headers, trust_env=False)
+    return httpx.Client(base_url=f"{it.gateway.url}/providers/docker/v1.41", headers=headers, trust_env=False)
 
 
 @pytest.mark.parametrize(
@@ -52,8 +55,8 @@ def raw(it, client):
     [
         ({"privileged": True}, "Privileged"),
         ({"volumes": ["/etc:/host"]}, "bind /etc"),
-        ({"volumes": ["/data/a:/a"]}, "bind /data/a"),
-        ({"volumes": ["/data/a:/a:ro,Z"]}, "bind /data/a"),
+        ({"volumes": ["/run/data/a:/a"]}, "bind /run/data/a"),
+        ({"volumes": ["/run/data/a:/a:ro,Z"]}, "bind /run/data/a"),
         ({"mounts": [Mount("/host", "//etc/./ssl", "bind", read_only=True)]}, "read-only bind /etc/ssl"),
         ({"volumes": ["shared:/shared"]}, "volume shared"),
         ({"volumes_from": ["other"]}, "VolumesFrom other"),
@@ -79,10 +82,12 @@ def test_access_to_the_host_is_shown_to_policy_and_denied(it, options, route):
 
 def test_what_policy_grants_and_what_is_harmless_arrive(it):
     options = {"cap_drop": ["ALL"], "security_opt": ["no-new-privileges"], "mem_limit": "1g", "tmpfs": {"/t": ""}}
-    it.me.create(volumes=["/data/sets:/sets:ro"], **options)
+    # The engine makes the directory, in a /run of its own.
+    box = it.me.create(volumes=["/run/data/sets:/sets:ro"], **options)
+    assert "Read-only file system" in it.me.run(box, "touch /sets/new")[1]
     host = creates(it)[-1]["HostConfig"]
-    assert (host["Binds"], host["CapDrop"], host["Memory"]) == (["/data/sets:/sets:ro"], ["ALL"], 1 << 30)
-    pytest.raises(APIError, it.me.create, volumes=["/data/../etc:/sets:ro"]).match("no `..`")
+    assert (host["Binds"], host["CapDrop"], host["Memory"]) == (["/run/data/sets:/sets:ro"], ["ALL"], 1 << 30)
+    pytest.raises(APIError, it.me.create, volumes=["/run/data/../etc:/sets:ro"]).match("no `..`")
     pytest.raises(APIError, it.me.create, ports={80: 8080}).match("direct-link")
     pytest.raises(APIError, it.me.container(it.box).exec_run, "id", privileged=True).match("exec with Privileged")
     pytest.raises(APIError, it.me.client.images.pull, "a.test/b", "1").match("pull a.test/b:1")
@@ -116,15 +121,18 @@ def test_an_empty_field_in_another_spelling_is_not_sent(it):
 
 def test_a_containers_own_command_is_decided_with_its_images_entrypoint(it):
     pytest.raises(APIError, it.me.create, command="blocked").match("no-blocked")
-    before = set(it.provider.state)
+    before = it.engine.containers()
     pytest.raises(APIError, it.me.create, "wrapped", command=["true; blocked"]).match("no-blocked")
-    assert set(it.provider.state) == before
-    assert pytest.raises(ContainerError, it.me.containers.run, "debian", "false").value.exit_status == EXIT_CODE
+    assert it.engine.containers() == before
+    failure = pytest.raises(ContainerError, it.me.containers.run, "debian", ["sh", "-c", LINE]).value
+    assert failure.exit_status == EXIT_CODE
     assert EXIT_CODE in [call["outcome"].get("exit_code") for call in it.gateway.settled_calls(it.me.agent)[-4:]]
 
 
 def test_an_exec_starts_in_its_images_directory(it):
-    pytest.raises(APIError, it.me.run, it.me.create("app"), "cat key").match("no-apps-files")
+    box = it.me.create("app")
+    assert it.me.run(box, "whoami; pwd") == (0, "app\n/srv\n")
+    pytest.raises(APIError, it.me.run, box, "cat key").match("no-apps-files")
 
 
 def test_names_and_execs_are_each_agents_own(it):
@@ -132,11 +140,11 @@ def test_names_and_execs_are_each_agents_own(it):
     mine, theirs = it.me.create(name="web"), other.create(name="web")
     assert [client.containers.get("web").id for client in (it.me, other)] == [mine, theirs]
     assert it.me.containers.get(mine[:12]).name == "web"
-    assert len({it.provider.state[box]["Name"] for box in (mine, theirs)}) == 2
+    assert len({it.engine.client.containers.get(box).name for box in (mine, theirs)}) == 2
     pytest.raises(APIError, it.me.create, name="web").match("already has")
     pytest.raises(NotFound, other.containers.get, mine[:12])
 
-    made = it.me.client.api.exec_create(mine, "id")["Id"]
+    made = it.me.client.api.exec_create(mine, "echo out")["Id"]
     pytest.raises(APIError, other.client.api.exec_start, made).match("audit id")
     pytest.raises(NotFound, other.client.api.exec_start, made.replace(mine, theirs))
     assert it.me.client.api.exec_start(made) == OUTPUT.encode()
@@ -152,7 +160,7 @@ def shell(it, tty):
 def test_a_refused_line_ends_a_shells_input(it, refused):
     stream, frames = shell(it, tty=False)
     stream.sendall(b"echo fine\n")
-    assert [next(frames), next(frames)] == [(1, OUTPUT.encode()), (1, b"echo fine\n")]
+    assert next(frames) == (1, b"fine\n")
     stream.sendall(refused)
     ((channel, text),) = frames
     assert channel == 2 and b"audit id" in text and b"blocked" not in typed(it)
@@ -161,21 +169,23 @@ def test_a_refused_line_ends_a_shells_input(it, refused):
 
 def test_a_terminal_lives_on_after_a_refused_line(it):
     stream, frames = shell(it, tty=True)
-    assert next(frames)[1] == OUTPUT.encode()
+    assert next(frames)[1] == b"# "
     stream.sendall(b"blocked\r")
     assert b"no-blocked" in next(frames)[1]
-    stream.sendall(b"echo again\r")
-    stream.shutdown(socket.SHUT_WR)
-    assert [text for _, text in frames] == [b"echo again\r"] and b"blocked" not in typed(it)
+    stream.sendall(b"echo $((6 * 7)); exit\r")
+    assert b"".join(text for _, text in frames) == b"echo $((6 * 7)); exit\r\n42\r\n" and b"blocked" not in typed(it)
     stream.close()
 
 
 def test_each_file_in_an_archive_is_decided(it):
     container = it.me.container(it.box)
-    container.put_archive("/tmp", packed({"a": "1", "long/" * 30 + "b": "2"}, "w:gz"))
-    assert unpacked(gzip.decompress(it.provider.seen[-1].body)) == {"a": "1", "long/" * 30 + "b": "2"}
+    files = {"a": "1", "long/" * 30 + "b": "2"}
+    container.put_archive("/root", packed(files, "w:gz"))
+    assert unpacked(gzip.decompress(it.provider.seen[-1].body)) == files
     pytest.raises(APIError, container.put_archive, "/tmp", packed({"a": "1", "b/vault": "2"})).match("no-vault")
-    assert unpacked(b"".join(container.get_archive("/tmp")[0])) == {"tmp/note": CONTENT}
+    assert unpacked(b"".join(container.get_archive("/root")[0])) == {f"root/{name}": files[name] for name in files}
+    assert it.me.run(it.box, "ls /tmp/b")[0] != 0
+    it.engine.client.api.put_archive(it.box, "/", packed({"secrets/note": CONTENT, "secrets/deep/vault": CONTENT}))
     pytest.raises(APIError, container.get_archive, "/secrets").match("/secrets/deep/vault")
 
 
@@ -191,21 +201,15 @@ def test_other_routes_are_refused(it):
 
 
 def test_the_command_line(it, tmp_path):
-    me = it.client()
-
-    def cli(*arguments, **options):
-        env = {"PATH": os.environ["PATH"]} | me.env
-        done = subprocess.run(["docker", *arguments], env=env, capture_output=True, text=True, timeout=60, **options)
-        return done.returncode, done.stdout, done.stderr
-
-    assert cli("run", "-d", "--name=work", "debian", "sleep", "infinity")[0] == 0
+    cli = it.client().cli
+    assert cli("run", "-d", "--name=work", "debian")[0] == 0
     assert cli("ps", "--format={{.Names}}")[1] == "work\n"
-    assert cli("exec", "work", "true")[:2] == (EXIT_CODE, OUTPUT)
-    assert cli("exec", "-i", "work", "sh", input="echo piped\n")[:2] == (EXIT_CODE, f"{OUTPUT}echo piped\n")
+    assert cli("exec", "work", "sh", "-c", LINE)[:2] == (EXIT_CODE, OUTPUT)
+    assert cli("exec", "-i", "work", "sh", input="printf text | tee /tmp/note\n")[:2] == (0, CONTENT)
     assert cli("cp", "work:/tmp/note", tmp_path)[0] == 0 and (tmp_path / "note").read_text() == CONTENT
-    assert cli("cp", tmp_path / "note", "work:/tmp")[0] == 0
-    assert unpacked(it.provider.seen[-1].body) == {"note": CONTENT}
-    assert cli("run", "--rm", "debian", "true")[:2] == (EXIT_CODE, OUTPUT)
+    assert cli("cp", tmp_path / "note", "work:/root")[0] == 0
+    assert cli("exec", "work", "cat", "/root/note")[:2] == (0, CONTENT)
+    assert cli("run", "--rm", "debian", "sh", "-c", LINE)[:2] == (EXIT_CODE, OUTPUT)
     assert "no-blocked" in cli("exec", "work", "blocked")[2]
     assert "create with Privileged" in cli("run", "--privileged", "debian")[2]
     assert [cli(verb, "work")[0] for verb in ("stop", "rm")] == [0, 0]
@@ -235,16 +239,16 @@ def test_an_open_container_is_flagged_when_policy_narrows(tmp_path):
         eventually(lambda: "can still reach more than policy grants" in it.gateway.log())
 
 
-@pytest.mark.parametrize("network", ["internal", "leaky"])
+@pytest.mark.parametrize("network", [NETWORK, "bridge"])
 def test_with_an_egress_proxy_a_container_joins_an_internal_network(tmp_path, network):
     proxy, account = f"127.0.0.1:{free_port()}", {"accept_gaps": [], "options": {"network": network}}
     with world(Docker, tmp_path, account=account, egress={"listen": proxy}) as it:
         me = it.client()
-        if network == "leaky":
+        if network == "bridge":
             pytest.raises(APIError, me.create).match("is not internal")
             assert creates(it) == []
             return
-        me.run(me.create(), "true")
+        assert me.run(me.create(), "true") == (0, "")
         (create,), (run,) = creates(it), [seen.json for seen in it.provider.seen if seen.path.endswith("/exec")]
         urls = {dict(entry.split("=", 1) for entry in call["Env"])["HTTPS_PROXY"] for call in (create, run)}
         assert create["HostConfig"]["NetworkMode"] == network and [url.split("@")[1] for url in urls] == [proxy] * 2
@@ -256,24 +260,32 @@ def test_certificates_on_both_sides_and_no_key(new_gateway, tmp_path):
     gateway.cli("agents", "cert", agent.id, "--out", tmp_path)
     own = gateway.directory / "tls"
     (tmp_path / "both.pem").write_text((own / "svid.pem").read_text() + (own / "svid.key").read_text())
-    with serving(Engine, own, answer=Docker.answer, state={}) as engine:
-        engine.socket.context.verify_mode = ssl.CERT_REQUIRED
-        engine.socket.context.load_verify_locations(ca)
-        account = {"api_url": f"https://127.0.0.1:{engine.server_port}", "accept_gaps": ["network"], "ca_file": ca}
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=ca)
+    context.load_cert_chain(own / "svid.pem", own / "svid.key")
+    context.verify_mode = ssl.CERT_REQUIRED
+
+    # The engine's own TCP port would be in its namespace, out of the gateway's reach.
+    def end_tls(connection):
+        with context.wrap_socket(connection, server_side=True) as secure:
+            relay(secure, connect(provider.socket))
+
+    with Docker.provider(tmp_path) as provider, accepting(socket.create_server(("127.0.0.1", 0)), end_tls) as front:
+        account = {"api_url": f"https://127.0.0.1:{front.getsockname()[1]}", "accept_gaps": ["network"], "ca_file": ca}
         gateway.stop()
         gateway.configure(providers={"docker": account | {"client_certificate": {"file": tmp_path / "both.pem"}}})
         gateway.start()
         tls = docker.TLSConfig((str(tmp_path / "svid.pem"), str(tmp_path / "svid.key")), str(ca), verify=True)
-        client = docker.APIClient(f"tcp://127.0.0.1:{gateway.port}/providers/docker", version="1.47", tls=tls)
+        client = docker.APIClient(f"tcp://127.0.0.1:{gateway.port}/providers/docker", version="1.41", tls=tls)
         client.trust_env = False
-        assert client.exec_start(client.exec_create(client.create_container("debian"), "id")) == OUTPUT.encode()
-        assert not any("Authorization" in seen.headers for seen in engine.seen)
+        client.start(box := client.create_container("debian"))
+        assert client.exec_start(client.exec_create(box, "echo out")) == OUTPUT.encode()
+        assert not any("Authorization" in seen.headers for seen in provider.seen)
 
 
 def test_through_sandgate_run(it):
     # Docker has no variables of its own from `run`, so this borrows E2B's for the relay's address and key.
     headers = 'DOCKER_CUSTOM_HEADERS="Authorization=Bearer $E2B_API_KEY" DOCKER_CONFIG="$0"'
-    line = f'{headers} docker -H "tcp${{E2B_API_URL#http}}/providers/docker" exec {it.box} true'
+    line = f'{headers} docker -H "tcp${{E2B_API_URL#http}}/providers/docker" exec {it.box} sh -c "{LINE}"'
     empty = it.gateway.directory / "no-config"
     done = it.gateway.run("run", "--agent", it.me.agent.id, "--", "sh", "-c", line, empty)
     assert (done.returncode, done.stdout) == (EXIT_CODE, OUTPUT), done.stderr

@@ -1,4 +1,4 @@
-"""Providers that the local provider does not speak: one module each, with a stand-in and a driver for its client."""
+"""Providers that the local provider does not speak: one module each, with a server and a driver for its client."""
 
 import importlib
 import pkgutil

@@ -4,11 +4,8 @@ import contextlib
 import http.server
 import json
 import os
-import select
 import socket
-import socketserver
 import subprocess
-import threading
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from email.message import Message
@@ -18,6 +15,7 @@ from urllib.parse import parse_qsl, urlsplit
 import wsproto
 from harness import Gateway
 from harness.internet import serving
+from harness.relay import accepting, relay
 from local_provider import JS
 from wsproto.events import AcceptConnection, BytesMessage, CloseConnection
 
@@ -55,6 +53,7 @@ class Driver:
     refusal = None
     # Keys for the account's table, beside api_url and api_key.
     account = {}
+    store = "sqlite"
     action = "exec"
     records_exit_code = True
     # With no `create`: whether every agent's client leads to the same sandbox.
@@ -206,40 +205,27 @@ class NodeSandboxes(NodeDriver):
         self.call("delete", box)
 
 
-class Tap(socketserver.BaseRequestHandler):
-    """Stands between clients and the gateway, and keeps all that the gateway tells them."""
-
-    def handle(self):
-        with socket.create_connection(("127.0.0.1", self.server.port)) as gateway, contextlib.suppress(OSError):
-            other = {self.request: gateway, gateway: self.request}
-            while gateway in other:
-                source = select.select(other, [], [])[0][0]
-                if not (data := source.recv(1 << 16)):
-                    other.pop(source).shutdown(socket.SHUT_WR)
-                    continue
-                if source is gateway:
-                    self.server.told += data
-                other[source].sendall(data)
-
-
 @contextlib.contextmanager
 def world(driver, directory, policies=None, account=None, **settings):
     """A provider, a gateway before it, and `client(agent)`. `told()` is every byte that those clients were sent."""
     with contextlib.ExitStack() as stack:
         provider = stack.enter_context(driver.provider(directory))
         accounts = {driver.kind: provider.account | (account or {})}
-        gateway = Gateway(directory, SimpleNamespace(urls={}), policies=POLICIES | (policies or {}), **settings)
+        settings = {"store": driver.store, "policies": POLICIES | (policies or {})} | settings
+        gateway = Gateway(directory, SimpleNamespace(urls={}), **settings)
         gateway.configure(providers=accounts)
         stack.enter_context(gateway)
-        tap = stack.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tap))
-        tap.port, tap.told, tap.daemon_threads = gateway.port, bytearray(), True
-        threading.Thread(target=tap.serve_forever, args=[0.05], daemon=True).start()
-        stack.callback(tap.shutdown)
+        told = bytearray()
+
+        def tap(client):
+            relay(client, socket.create_connection(("127.0.0.1", gateway.port)), told.extend)
+
+        port = stack.enter_context(accepting(socket.create_server(("127.0.0.1", 0)), tap)).getsockname()[1]
 
         def client(agent=None):
             agent = agent or gateway.agent()
-            made = driver(f"http://127.0.0.1:{tap.server_address[1]}", agent.token)
+            made = driver(f"http://127.0.0.1:{port}", agent.token)
             made.agent = agent
             return stack.enter_context(contextlib.closing(made))
 
-        yield SimpleNamespace(provider=provider, gateway=gateway, client=client, told=lambda: bytes(tap.told))
+        yield SimpleNamespace(provider=provider, gateway=gateway, client=client, told=lambda: bytes(told))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::facts::{Facts, Query};
+use super::cedar::{Facts, Query};
 use super::requests::Decider;
 use super::{PolicySet, Rule};
 use crate::shell::Fuel;
@@ -61,10 +61,10 @@ impl PolicySet {
 impl Tally {
     /// Evaluates `rules` for one request, and adds the answer.
     pub fn add(&mut self, action: &'static str, part: &str, query: &Query, rules: &[&Rule], approved: bool) {
-        let evaluate = query.evaluator();
+        let evaluator = query.evaluator();
         let (mut permits, mut denies, mut asks, mut failures) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for &rule in rules.iter().filter(|rule| rule.filter.evaluate(&query.context) != Some(false)) {
-            let matched = evaluate(&rule.given_action);
+        for &rule in rules {
+            let matched = evaluator.matches(&rule.condition);
             if matched == Ok(true) && !rule.shadow {
                 self.marks.extend(rule.mark.clone());
                 self.marks_of_forbids.extend(rule.mark.clone().filter(|_| rule.forbids));
@@ -72,7 +72,9 @@ impl Tally {
             }
             match matched {
                 Ok(false) => {}
-                _ if rule.shadow => drop(self.shadowed.insert(rule.id.clone())),
+                _ if rule.shadow => {
+                    self.shadowed.insert(rule.id.clone());
+                }
                 Err(error) => {
                     failures.push((rule, error));
                     denies.push(rule);

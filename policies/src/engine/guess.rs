@@ -3,33 +3,9 @@
 //! The gateway cannot list a sandbox's files, but it knows which paths the forbids care about. So `cat v*/key` is also
 //! decided as `vault/key` when a rule names `vault`.
 
-use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, Pattern, PatternElem};
-
 use super::Rule;
-use super::filter::attribute;
 use crate::path::glob_matches;
 use crate::shell::{Depth, FileUse};
-
-/// The patterns and strings that a condition compares `context.path` with.
-pub fn path_patterns(condition: &Expr) -> Vec<Pattern> {
-    let is_path = |expr: &Expr| attribute(expr) == Some("path");
-    let mut patterns = Vec::new();
-    for expr in condition.subexpressions() {
-        match expr.expr_kind() {
-            ExprKind::Like { expr, pattern } if is_path(expr) => patterns.push(pattern.clone()),
-            ExprKind::BinaryApp { op: BinaryOp::Eq | BinaryOp::Contains, arg1, arg2 }
-                if is_path(arg1) || is_path(arg2) =>
-            {
-                patterns.extend(expr.subexpressions().filter_map(|part| match part.expr_kind() {
-                    ExprKind::Lit(Literal::String(text)) => Some(text.chars().map(PatternElem::Char).collect()),
-                    _ => None,
-                }));
-            }
-            _ => {}
-        }
-    }
-    patterns
-}
 
 /// Other paths that this use reaches, and that a forbid would treat differently.
 pub fn paths(file: &FileUse, rules: &[&Rule]) -> Vec<String> {
@@ -38,8 +14,8 @@ pub fn paths(file: &FileUse, rules: &[&Rule]) -> Vec<String> {
         return guesses;
     }
     let patterns = rules.iter().filter(|rule| rule.forbids).flat_map(|rule| &rule.paths);
-    for pattern in patterns.filter(|pattern| !pattern.wildcard_match(&file.path)) {
-        let text: String = pattern.iter().map(|part| if let PatternElem::Char(c) = part { *c } else { '*' }).collect();
+    for pattern in patterns.filter(|pattern| !pattern.matches(&file.path)) {
+        let text = pattern.as_glob();
         let path = if file.glob { fill_in(&file.path, &text) } else { file.path.clone() };
         let inside = format!("{}/", path.trim_end_matches('/'));
         let candidates = [
@@ -47,7 +23,7 @@ pub fn paths(file: &FileUse, rules: &[&Rule]) -> Vec<String> {
             (file.depth != Depth::Itself).then(|| format!("{inside}*")),
             (file.depth == Depth::Everything && text.starts_with(&inside)).then_some(text),
         ];
-        guesses.extend(candidates.into_iter().flatten().find(|guess| pattern.wildcard_match(guess)));
+        guesses.extend(candidates.into_iter().flatten().find(|guess| pattern.matches(guess)));
     }
     guesses.sort();
     guesses.dedup();

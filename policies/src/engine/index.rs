@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use cedar_policy_core::ast::{self, ActionConstraint, BinaryOp, EntityUID, Expr, ExprKind, Var};
+use cedar_policy::ActionConstraint;
 
-use super::Rule;
-use super::rule::entity;
+use super::{Rule, cedar};
 use crate::Agent;
 
 #[derive(Default)]
@@ -25,19 +24,17 @@ impl Index {
     pub fn new(rules: &[Rule]) -> Self {
         let mut index = Self::default();
         for (at, rule) in rules.iter().enumerate() {
-            let policy: &ast::Policy = rule.policy.as_ref();
-            let scope = policy.principal_constraint().as_expr();
-            let principals = principals(&scope).or_else(|| principals(policy.non_scope_constraints()?));
-            let actions = match policy.action_constraint() {
-                ActionConstraint::Eq(action) => std::slice::from_ref(action),
-                ActionConstraint::In(actions) => actions.as_slice(),
+            let principals = cedar::principals(&rule.policy);
+            let actions = match rule.policy.action_constraint() {
+                ActionConstraint::Eq(action) => vec![action],
+                ActionConstraint::In(actions) => actions,
                 ActionConstraint::Any => {
                     index.any_action.add(principals.as_deref(), at);
                     continue;
                 }
             };
             for action in actions {
-                index.by_action.entry(id(action)).or_default().add(principals.as_deref(), at);
+                index.by_action.entry(action.id().unescaped().to_owned()).or_default().add(principals.as_deref(), at);
             }
         }
         index
@@ -58,34 +55,9 @@ impl Index {
 
 impl ByPrincipal {
     fn add(&mut self, principals: Option<&[String]>, at: usize) {
-        match principals {
-            None => self.anyone.push(at),
-            Some(names) => names.iter().for_each(|name| self.named.entry(name.clone()).or_default().push(at)),
+        let Some(names) = principals else { return self.anyone.push(at) };
+        for name in names {
+            self.named.entry(name.clone()).or_default().push(at);
         }
     }
-}
-
-/// The agents and groups outside which `expr` is false, by the test that Cedar evaluates first.
-fn principals(expr: &Expr) -> Option<Vec<String>> {
-    match expr.expr_kind() {
-        ExprKind::And { left, right } if matches!(left.expr_kind(), ExprKind::Is { expr, .. } if is_principal(expr)) => {
-            principals(right)
-        }
-        ExprKind::And { left, .. } => principals(left),
-        ExprKind::BinaryApp { op: BinaryOp::Eq | BinaryOp::In, arg1, arg2 } if is_principal(arg1) => {
-            match arg2.expr_kind() {
-                ExprKind::Set(members) => members.iter().map(|member| entity(member).map(id)).collect(),
-                _ => Some(vec![id(entity(arg2)?)]),
-            }
-        }
-        _ => None,
-    }
-}
-
-fn is_principal(expr: &Expr) -> bool {
-    matches!(expr.expr_kind(), ExprKind::Var(Var::Principal))
-}
-
-fn id(uid: &EntityUID) -> String {
-    AsRef::<str>::as_ref(uid.eid()).to_owned()
 }

@@ -1,11 +1,9 @@
 //! Loads Cedar policies and decides questions with them.
 
+mod cedar;
 mod decide;
-mod facts;
-mod filter;
 mod guess;
 mod index;
-mod like;
 pub(crate) mod names;
 mod reach;
 mod requests;
@@ -21,7 +19,7 @@ use crate::allowlists::Allowlists;
 use crate::error::Problem;
 use crate::shell::Programs;
 use crate::{LoadError, SemanticRule, Sources, semantic};
-use facts::Reads;
+use cedar::Reads;
 use index::Index;
 
 /// The Cedar schema that every policy is checked against.
@@ -61,7 +59,7 @@ impl PolicySet {
             version: sources.hash(),
             by_id: rules.iter().enumerate().map(|(at, rule)| (rule.id.clone(), at)).collect(),
             index: Index::new(&rules),
-            reads: Reads::of(&rules),
+            reads: Reads::of(rules.iter().map(|rule| &rule.condition)),
             sources,
             rules,
             warnings,

@@ -5,10 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use cedar_policy_core::ast::{ExprKind, Literal};
 use ipnet::IpNet;
 
-use super::{PolicySet, Rule, rule};
+use super::{PolicySet, Rule};
 use crate::Host;
 use crate::host::Hosts;
 
@@ -25,7 +24,7 @@ impl Names {
     /// Adds what these rules name, themselves or through lists.
     pub fn add<'a>(&mut self, set: &PolicySet, rules: impl Iterator<Item = &'a Rule>) {
         for condition in rules.map(|rule| &rule.condition) {
-            for (kind, name) in rule::entities(condition) {
+            for (kind, name) in condition.entities() {
                 match kind.as_str() {
                     "Host" => self.hosts.extend(Host::parse(name).ok().as_ref().map(Hosts::from)),
                     "Domain" => self.hosts.extend([Hosts::Name(name.into()), Hosts::Below(name.into())]),
@@ -38,10 +37,8 @@ impl Names {
                     _ => {}
                 }
             }
-            self.ports.extend(condition.subexpressions().filter_map(|expr| match expr.expr_kind() {
-                ExprKind::Lit(Literal::Long(number)) => u16::try_from(*number).ok().filter(|&port| port != 0),
-                _ => None,
-            }));
+            self.ports
+                .extend(condition.numbers().filter_map(|number| u16::try_from(number).ok()).filter(|&port| port != 0));
         }
     }
 

@@ -4,10 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use cedar_policy_core::ast::{Expr, ExprKind, UnaryOp, Var};
-
-use super::facts::{Facts, Resource};
-use super::filter::attribute;
+use super::cedar::{Facts, Resource};
 use super::names::{Names, subtract};
 use super::{PolicySet, Rule};
 use crate::host::Hosts;
@@ -88,39 +85,14 @@ impl<'a> Survey<'a> {
     fn favours(&self, host: &Host, port: u16, lists: Vec<&str>) -> Vec<bool> {
         let context = self.facts.context().set("port", i64::from(port)).set("stage", "proxy");
         let Ok(query) = self.facts.query("connect", Resource::Host(host, lists), context) else { return Vec::new() };
-        let evaluate = query.evaluator();
-        self.rules.iter().map(|rule| could_be(!rule.forbids, &rule.condition, &evaluate)).collect()
+        let evaluator = query.evaluator();
+        self.rules.iter().map(|rule| evaluator.could_be(!rule.forbids, &rule.condition, &["port", "stage"])).collect()
     }
 
     fn allows(&self, favours: &[bool]) -> bool {
         let rules = || self.rules.iter().zip(favours);
         rules().any(|(rule, &favours)| !rule.forbids && favours)
             && rules().all(|(rule, &favours)| !rule.forbids || favours)
-    }
-}
-
-/// Whether some context could make `expr` equal `wanted`. Tests of the context are taken to be independent.
-fn could_be(wanted: bool, expr: &Expr, evaluate: &impl Fn(&Expr) -> Result<bool, String>) -> bool {
-    let could = |wanted, expr| could_be(wanted, expr, evaluate);
-    match expr.expr_kind() {
-        ExprKind::And { left, right } if wanted => could(true, left) && could(true, right),
-        ExprKind::Or { left, right } if !wanted => could(false, left) && could(false, right),
-        ExprKind::And { left, right } | ExprKind::Or { left, right } => could(wanted, left) || could(wanted, right),
-        ExprKind::UnaryApp { op: UnaryOp::Not, arg } => could(!wanted, arg),
-        ExprKind::If { test_expr, then_expr, else_expr } => {
-            (could(true, test_expr) && could(wanted, then_expr))
-                || (could(false, test_expr) && could(wanted, else_expr))
-        }
-        _ => {
-            let uses =
-                |var| expr.subexpressions().filter(|e| matches!(e.expr_kind(), ExprKind::Var(v) if *v == var)).count();
-            let fixed = expr.subexpressions().filter(|part| matches!(attribute(part), Some("port" | "stage"))).count();
-            match uses(Var::Context) == fixed {
-                true => evaluate(expr) == Ok(wanted),
-                // One test of both host and context cannot be taken apart, and must not open the firewall.
-                false => uses(Var::Resource) == 0,
-            }
-        }
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use smol_str::SmolStr;
 
+use super::cedar::{ContextBuilder, Facts, Resource};
 use super::decide::Tally;
-use super::facts::{ContextBuilder, Facts, Resource};
 use super::{PolicySet, guess};
 use crate::shell::{self, Account, Depth, FileUse, Fuel, Run, ShellEffect};
 use crate::{Access, Connect, Exec, Host, Operation, path};
@@ -153,7 +153,7 @@ impl Decider<'_> {
                 .set("method", connect.method.as_deref().unwrap_or("").to_ascii_uppercase())
                 .set("path", path.as_str())
                 .set("query", percent_encoding::percent_decode_str(query).decode_utf8_lossy().as_ref())
-                .set("sandbox", self.facts.sandbox_uid.clone())
+                .sandbox("sandbox", &self.facts)
                 .strings("programs", programs)
                 .set("stage", stage);
             self.evaluate("connect", &format!("{part}{path}"), Resource::Host(&host, lists.clone()), context)?;

@@ -1,15 +1,13 @@
 //! Turns Cedar text into checked rules.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::LazyLock;
 
 use cedar_policy::{Policy, Schema, ValidationMode, Validator};
-use cedar_policy_core::ast::{self, EntityUID, Expr, ExprKind, Literal, Pattern};
 use miette::Diagnostic;
 
-use super::filter::Filter;
-use super::{SCHEMA, guess};
+use super::SCHEMA;
+use super::cedar::{Condition, Like, span, template_span};
 use crate::allowlists::Allowlists;
 use crate::error::{File, Problem, did_you_mean};
 use crate::{Host, LoadError, Sources};
@@ -39,13 +37,9 @@ pub struct Rule {
     pub mark: Option<String>,
     pub snapshot_first: bool,
     pub(crate) policy: Policy,
-    /// Its scope and conditions as one expression.
-    pub(crate) condition: Expr,
-    /// The same, for a rule that the index has found for the request's action.
-    pub(super) given_action: Expr,
-    pub(super) filter: Filter,
+    pub(crate) condition: Condition,
     /// The patterns that it compares `context.path` with.
-    pub(super) paths: Vec<Pattern>,
+    pub(super) paths: Vec<Like>,
 }
 
 pub(crate) fn validator() -> Result<&'static Validator, LoadError> {
@@ -69,7 +63,7 @@ pub fn compile(sources: &Sources, allowlists: &Allowlists) -> Result<(Vec<Rule>,
         problems.extend(result.validation_errors().map(|error| diagnose(&file, error)));
         warnings.extend(result.validation_warnings().map(|warning| diagnose(&file, warning)));
         for template in set.templates() {
-            let at = AsRef::<ast::Template>::as_ref(template).loc().map_or(0..0, |loc| loc.start()..loc.end());
+            let at = template_span(template);
             problems.push(file.problem(at, "a template is never linked here; replace its ?slots with entities"));
         }
 
@@ -145,12 +139,8 @@ impl Rule {
             return Err(refuse("@m", "a rule that marks needs @mark(\"a-name\")".into(), None));
         }
 
-        let tree: &ast::Policy = policy.as_ref();
-        let condition = balance(&tree.condition());
-        let scope = [tree.principal_constraint().as_expr(), tree.resource_constraint().as_expr()];
-        let parts = scope.into_iter().chain(tree.non_scope_constraints().cloned());
-        let given_action = balance(&parts.fold(Expr::val(true), Expr::and));
-        for (kind, name) in entities(&condition) {
+        let condition = Condition::of(policy);
+        for (kind, name) in condition.entities() {
             if let Some((message, help)) = unmatchable(&kind, name, allowlists) {
                 return Err(refuse(&format!("{kind}::\"{name}\""), message, help));
             }
@@ -168,49 +158,9 @@ impl Rule {
             mark,
             snapshot_first: snapshot_first.is_some(),
             policy: policy.clone(),
-            filter: tree.non_scope_constraints().map_or(Filter::Unknown, Filter::new),
-            paths: guess::path_patterns(&condition),
+            paths: condition.path_patterns(),
             condition,
-            given_action,
         })
-    }
-}
-
-/// Regroups chains of `&&` and `||` as trees, in the same order. Cedar recurses on them, and can run out of stack.
-fn balance(expr: &Expr) -> Expr {
-    fn links(expr: &Expr, is_and: bool, found: &mut Vec<Expr>) {
-        match (expr.expr_kind(), is_and) {
-            (ExprKind::And { left, right }, true) | (ExprKind::Or { left, right }, false) => {
-                links(left, is_and, found);
-                links(right, is_and, found);
-            }
-            _ => found.push(balance(expr)),
-        }
-    }
-    let (is_and, mut level) = (matches!(expr.expr_kind(), ExprKind::And { .. }), Vec::new());
-    match expr.expr_kind() {
-        ExprKind::And { .. } | ExprKind::Or { .. } => links(expr, is_and, &mut level),
-        ExprKind::UnaryApp { op: ast::UnaryOp::Not, arg } => return Expr::not(balance(arg)),
-        _ => return expr.clone(),
-    }
-    while level.len() > 1 {
-        level = level
-            .chunks(2)
-            .filter_map(|pair| pair.iter().cloned().reduce(if is_and { Expr::and } else { Expr::or }))
-            .collect();
-    }
-    level.pop().unwrap_or_else(|| expr.clone())
-}
-
-/// The (type, id) of each entity that an expression names.
-pub fn entities(expr: &Expr) -> impl Iterator<Item = (String, &str)> {
-    expr.subexpressions().filter_map(entity).map(|uid| (uid.entity_type().to_string(), uid.eid().as_ref()))
-}
-
-pub fn entity(expr: &Expr) -> Option<&EntityUID> {
-    match expr.expr_kind() {
-        ExprKind::Lit(Literal::EntityUID(uid)) => Some(uid),
-        _ => None,
     }
 }
 
@@ -231,10 +181,6 @@ fn unmatchable(kind: &str, name: &str, allowlists: &Allowlists) -> Option<(Strin
         },
         _ => None,
     }
-}
-
-fn span(policy: &Policy) -> Range<usize> {
-    AsRef::<ast::Policy>::as_ref(policy).loc().map_or(0..0, |loc| loc.start()..loc.end())
 }
 
 fn diagnose(file: &File, error: &dyn Diagnostic) -> Problem {

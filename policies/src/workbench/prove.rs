@@ -132,7 +132,7 @@ fn kinds_of_host(old: &PolicySet, new: &PolicySet) -> Vec<String> {
     let (mut names, mut parents) = (Names::default(), BTreeSet::new());
     for (side, set) in [("old", old), ("new", new)] {
         names.add(set, rules(set, "connect"));
-        let entities = rules(set, "connect").flat_map(|rule| rule::entities(&rule.condition));
+        let entities = rules(set, "connect").flat_map(|rule| rule.condition.entities());
         parents.extend(entities.map(|(kind, name)| (if kind == "Allowlist" { side } else { "" }, kind, name)));
     }
     let samples = names.hosts.iter().filter_map(|hosts| names.sample(hosts));

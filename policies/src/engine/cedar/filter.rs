@@ -3,11 +3,11 @@
 //! It follows Cedar's order of evaluation and gives up at the first thing that it does not know. So it says "false"
 //! only where Cedar would, and never hides an evaluation error.
 
-use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, Set, UnaryOp, Value, ValueKind, Var};
+use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, Set, UnaryOp, Value, ValueKind};
 use smol_str::SmolStr;
 
 use super::facts::Context;
-use super::like::Like;
+use super::{Like, attribute};
 
 pub enum Filter {
     Unknown,
@@ -78,14 +78,6 @@ impl Filter {
                 }
             }
         })
-    }
-}
-
-/// The `name` of `context.name`.
-pub fn attribute(expr: &Expr) -> Option<&str> {
-    match expr.expr_kind() {
-        ExprKind::GetAttr { expr, attr } if matches!(expr.expr_kind(), ExprKind::Var(Var::Context)) => Some(attr),
-        _ => None,
     }
 }
 

@@ -6,10 +6,19 @@ use cedar_policy_core::ast::{Pattern, PatternElem};
 pub struct Like(Vec<String>);
 
 impl Like {
-    pub fn new(pattern: &Pattern) -> Self {
+    pub(super) fn new(pattern: &Pattern) -> Self {
         let letter = |part: &PatternElem| if let PatternElem::Char(letter) = part { Some(*letter) } else { None };
         let pieces = pattern.get_elems().split(|part| letter(part).is_none());
         Self(pieces.map(|piece| piece.iter().filter_map(letter).collect()).collect())
+    }
+
+    pub(super) fn exactly(text: &str) -> Self {
+        Self(vec![text.to_owned()])
+    }
+
+    /// With `*` for each wildcard.
+    pub fn as_glob(&self) -> String {
+        self.0.join("*")
     }
 
     pub fn matches(&self, text: &str) -> bool {

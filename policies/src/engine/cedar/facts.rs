@@ -1,25 +1,20 @@
 //! A question as Cedar's entities and values.
-//!
-//! These are built with cedar-policy-core, because the public crate can only evaluate a whole policy set at a time and
-//! builds every value by way of an expression.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, LazyLock};
 
 use cedar_policy_core::ast::{
-    self, Eid, Entity, EntityType, EntityUID, EntityUIDEntry, ExprKind, Literal, PartialValue, Value, Var,
+    self, Eid, Entity, EntityType, EntityUID, EntityUIDEntry, Literal, PartialValue, Value, Var,
 };
 use cedar_policy_core::entities::{Entities, NoEntitiesSchema, TCComputation};
-use cedar_policy_core::evaluator::Evaluator;
 use cedar_policy_core::extensions::Extensions;
 use chrono::SecondsFormat;
 use smol_str::SmolStr;
 
-use super::Rule;
-use super::filter::attribute;
+use super::{Condition, attribute, is_variable};
 use crate::{Agent, Auth, CreateSandbox, Host, Operation, Question, Risk, Sandbox};
 
-pub type Context = BTreeMap<SmolStr, Value>;
+pub(super) type Context = BTreeMap<SmolStr, Value>;
 
 #[derive(Clone, Copy)]
 enum EntityKind {
@@ -55,7 +50,7 @@ pub enum Resource<'a> {
 pub struct Facts<'a> {
     pub question: &'a Question,
     pub sandbox: Arc<Sandbox>,
-    pub sandbox_uid: EntityUID,
+    sandbox_uid: EntityUID,
     reads: &'a Reads,
     principal: EntityUID,
     common: Context,
@@ -64,9 +59,9 @@ pub struct Facts<'a> {
 
 /// One request, ready for rules to be evaluated against.
 pub struct Query<'a> {
-    pub context: Arc<Context>,
-    request: ast::Request,
-    entities: std::borrow::Cow<'a, Entities>,
+    pub(super) context: Arc<Context>,
+    pub(super) request: ast::Request,
+    pub(super) entities: std::borrow::Cow<'a, Entities>,
 }
 
 pub struct ContextBuilder<'a> {
@@ -75,10 +70,10 @@ pub struct ContextBuilder<'a> {
 }
 
 impl Reads {
-    pub fn of(rules: &[Rule]) -> Self {
-        let exprs = || rules.iter().flat_map(|rule| rule.condition.subexpressions());
+    pub fn of<'a>(conditions: impl Iterator<Item = &'a Condition> + Clone) -> Self {
+        let exprs = || conditions.clone().flat_map(|condition| condition.whole.subexpressions());
         let names: Vec<_> = exprs().filter_map(attribute).map(SmolStr::new).collect();
-        let uses = exprs().filter(|expr| matches!(expr.expr_kind(), ExprKind::Var(Var::Context))).count();
+        let uses = exprs().filter(|expr| is_variable(expr, Var::Context)).count();
         Self((names.len() == uses).then(|| names.into_iter().collect()))
     }
 
@@ -182,24 +177,16 @@ impl<'a> Facts<'a> {
     }
 }
 
-impl Query<'_> {
-    /// Evaluates conditions against this request.
-    pub fn evaluator(&self) -> impl Fn(&ast::Expr) -> Result<bool, String> {
-        let evaluator = Evaluator::new(self.request.clone(), &self.entities, Extensions::all_available());
-        let slots = ast::SlotEnv::new();
-        move |condition| match evaluator.interpret(condition, &slots) {
-            Ok(value) => Ok(value == true.into()),
-            Err(error) => Err(error.to_string()),
-        }
-    }
-}
-
 impl ContextBuilder<'_> {
     pub fn set(mut self, name: &'static str, value: impl Into<Value>) -> Self {
         if self.reads.contains(name) {
             self.context.insert(SmolStr::new_static(name), value.into());
         }
         self
+    }
+
+    pub fn sandbox(self, name: &'static str, facts: &Facts) -> Self {
+        self.set(name, facts.sandbox_uid.clone())
     }
 
     pub fn number(self, name: &'static str, value: Option<u64>) -> Self {

@@ -1,7 +1,7 @@
 //! Takes secrets out of a record before it is stored.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use regex::{Captures, Regex};
 use sandgate_policies::{Command, Operation};
@@ -30,6 +30,7 @@ const SHAPES: &[&str] = &[
 /// Matches `NAME=value` and `"name": "value"` where the name speaks of a secret.
 const ASSIGNED: &str = r#"[A-Za-z0-9_]*(?:=([^\s'"$`;&|()<>=]+)|["']? ?[=:] ?"([^"$`\n]+)"|["']? ?[=:] ?'([^'\n]+)')"#;
 
+#[derive(Clone)]
 pub struct Redactor {
     patterns: Vec<Regex>,
     secret_name: Regex,
@@ -38,13 +39,23 @@ pub struct Redactor {
 impl Redactor {
     /// The known shapes, and `extra` regular expressions.
     pub fn new(extra: &[String]) -> Result<Self, regex::Error> {
+        // Every command makes a redactor twice: to check the config, and to use.
+        static BUILT_IN: LazyLock<Result<Redactor, regex::Error>> = LazyLock::new(Redactor::built_in);
+        let mut redactor = BUILT_IN.clone()?;
+        for pattern in extra {
+            redactor.patterns.push(Regex::new(pattern)?);
+        }
+        Ok(redactor)
+    }
+
+    fn built_in() -> Result<Self, regex::Error> {
         let assigned = format!("{SECRET_NAME}{ASSIGNED}");
-        let all = SHAPES.iter().copied().chain([assigned.as_str()]).chain(extra.iter().map(String::as_str));
+        let all = SHAPES.iter().copied().chain([assigned.as_str()]);
         Ok(Self { patterns: all.map(Regex::new).collect::<Result<_, _>>()?, secret_name: Regex::new(SECRET_NAME)? })
     }
 
     pub fn redact(&self, text: &mut String) {
-        for pattern in self.patterns.iter() {
+        for pattern in &self.patterns {
             if pattern.is_match(text)
                 && let Cow::Owned(masked) = pattern.replace_all(text, mask)
             {
@@ -72,7 +83,7 @@ impl Redactor {
             known.extend(secrets.map(|secret| secret.as_str().to_ascii_lowercase()).filter(in_a_host));
         }
         let redact = |text: &mut String| {
-            for secret in known.iter() {
+            for secret in &known {
                 *text = text.replace(secret, MASK);
             }
             self.redact(text);

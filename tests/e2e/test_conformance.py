@@ -147,7 +147,6 @@ def test_a_wider_network_is_refused(agent, driver):
         driver(only=["wider.test"])
 
 
-@pytest.mark.quick
 def test_the_kill_switch_ends_the_agents_sandboxes(gateway, agent, driver):
     box = driver()
     gateway.cli("agents", "suspend", agent.id, "--kill-sandboxes")

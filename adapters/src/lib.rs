@@ -4,6 +4,7 @@
 mod account;
 mod adapter;
 mod beam;
+mod blocking;
 mod codesandbox;
 mod daytona;
 mod declared;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 pub use account::{Account, ApiKey, Site};
 pub use adapter::{Adapter, Call, Credential, Description, Forward, Input, Intent, Recognised};
 use adapter::{account_wide, manage, publish};
+pub use blocking::off_runtime_if_long;
 pub use declared::{Declared, Definition, Trial};
 pub use errands::{Client, InternalCalls, Ran, Restate};
 pub use gateway::{Caller, ExecHandle, Heartbeat, Link, NameClaim, NewSandbox, Sandboxes};

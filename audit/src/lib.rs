@@ -34,7 +34,7 @@ pub use redact::Redactor;
 pub use retention::{Expired, expired, grant};
 pub use spool::Spool;
 pub use verify::{Break, Verification, verify};
-pub use writer::{AuditLog, Pending, Unavailable};
+pub use writer::{AuditLog, Durable, Pending, Unavailable};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

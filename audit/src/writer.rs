@@ -42,9 +42,13 @@ pub struct Unavailable;
 
 /// A record that is on its way to the store. It gets there even if this is dropped.
 pub struct Pending {
+    id: Uuid,
     committed: oneshot::Receiver<()>,
     down: watch::Receiver<bool>,
 }
+
+/// Proof that a record has been committed. Only [`Pending::committed`] makes one.
+pub struct Durable(Uuid);
 
 struct Entry {
     /// `None` only waits for what is ahead of it.
@@ -81,8 +85,9 @@ impl AuditLog {
         }
         self.redactor.decision(&mut record);
         let (sender, committed) = oneshot::channel();
+        let id = record.id;
         self.enqueue(&Record::Decision(Box::new(record)), Some(sender))?;
-        Ok(Pending { committed, down: self.down.clone() })
+        Ok(Pending { id, committed, down: self.down.clone() })
     }
 
     pub fn outcome(&self, id: Uuid, mut outcome: Outcome) {
@@ -123,12 +128,18 @@ impl AuditLog {
 
 impl Pending {
     /// Ends once the record is durable, or as soon as the store is known to be down.
-    pub async fn committed(mut self) -> Result<(), Unavailable> {
+    pub async fn committed(mut self) -> Result<Durable, Unavailable> {
         tokio::select! {
             biased;
-            committed = self.committed => committed.map_err(|_| Unavailable),
+            committed = self.committed => committed.map(|()| Durable(self.id)).map_err(|_| Unavailable),
             _ = self.down.wait_for(|down| *down) => Err(Unavailable),
         }
+    }
+}
+
+impl Durable {
+    pub fn id(&self) -> Uuid {
+        self.0
     }
 }
 

@@ -202,7 +202,7 @@ impl Agents {
         }
     }
 
-    /// Cuts off every caller who is no longer admitted.
+    /// Interrupts off every caller who is no longer admitted.
     pub fn review(&self, now: DateTime<Utc>, changed: bool) {
         self.callers.lock().retain(|id, Caller { admitted, unsaved_visit }| {
             let stands = admitted.record.admits(now).is_ok()

@@ -13,6 +13,7 @@ use crate::{AgentRecord, Error, Registry, agents, sandboxes};
 
 /// Short enough that a suspension takes effect within a second with no notification at all.
 const POLL: Duration = Duration::from_millis(500);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 /// Notifications that come faster than this share one read.
 const REST: Duration = Duration::from_millis(20);
 /// A row is stamped before its commit, so each read goes back this far, in microseconds.
@@ -21,7 +22,11 @@ const OVERLAP: i64 = 3_000_000;
 const REREAD_AGENTS: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(crate) struct Progress(Mutex<Option<Read>>);
+pub(crate) struct Progress {
+    last: Mutex<Option<Read>>,
+    /// Held during a read.
+    reading: tokio::sync::Mutex<()>,
+}
 
 #[derive(Clone, Copy)]
 struct Read {
@@ -38,8 +43,7 @@ impl Registry {
             let mut failing = false;
             loop {
                 let _ = tokio::time::timeout(POLL - REST, changed.notified()).await;
-                let result = tokio::time::timeout(10 * POLL, self.catch_up()).await;
-                let result = result.unwrap_or(Err(Error::Store(sqlx::Error::PoolTimedOut)));
+                let result = self.catch_up().await;
                 if let (Err(error), false) = (&result, failing) {
                     tracing::warn!(%error, "cannot refresh the registry");
                 }
@@ -53,12 +57,28 @@ impl Registry {
 
     /// How long ago the copy was last known to be current.
     pub fn staleness(&self) -> Duration {
-        self.progress.0.lock().map_or(Duration::MAX, |read| read.at.elapsed())
+        self.progress.last.lock().map_or(Duration::MAX, |read| read.at.elapsed())
     }
 
-    /// Reads what has changed in the store.
+    /// Reads what has changed in the store. Callers that come during one read share the next.
     pub async fn catch_up(&self) -> Result<(), Error> {
-        let (last, at) = (*self.progress.0.lock(), Instant::now());
+        let asked = Instant::now();
+        let reading = tokio::time::timeout(READ_TIMEOUT, self.progress.reading.lock()).await;
+        let _reading = reading.map_err(|_| Error::Store(sqlx::Error::PoolTimedOut))?;
+        let last = *self.progress.last.lock();
+        if last.is_some_and(|last| last.at >= asked) {
+            return Ok(());
+        }
+        let read = tokio::time::timeout(READ_TIMEOUT, self.read_changes(last));
+        match last {
+            // The first read is of everything, however long that takes.
+            None => read.into_inner().await,
+            Some(_) => read.await.unwrap_or(Err(Error::Store(sqlx::Error::PoolTimedOut))),
+        }
+    }
+
+    async fn read_changes(&self, last: Option<Read>) -> Result<(), Error> {
+        let at = Instant::now();
         let since = last.map_or(0, |last| last.store_time - OVERLAP);
         let all_agents_at = last.map(|last| last.all_agents_at).filter(|read| read.elapsed() < REREAD_AGENTS);
         let clock = AssertSqlSafe(format!("SELECT {}", self.store.clock()));
@@ -75,7 +95,7 @@ impl Registry {
             agents.into_iter().map(|row| AgentRecord::from_row(row).map(Arc::new)).collect();
         self.agents.apply(agents?);
         sandboxes.into_iter().try_for_each(|row| self.sandboxes.apply(row).map(drop))?;
-        *self.progress.0.lock() = Some(Read { store_time, at, all_agents_at: all_agents_at.unwrap_or(at) });
+        *self.progress.last.lock() = Some(Read { store_time, at, all_agents_at: all_agents_at.unwrap_or(at) });
         Ok(())
     }
 }

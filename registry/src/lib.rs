@@ -4,7 +4,7 @@ mod agents;
 mod approvals;
 mod follow;
 mod leader;
-mod notes;
+mod names;
 mod profile;
 mod sandboxes;
 mod usage;
@@ -15,10 +15,10 @@ use sandgate_store::Store;
 
 pub use agents::{Admitted, AgentRecord, NotAdmitted, Status};
 pub use approvals::{Answer, Approval, ApprovalRequest, ApprovalStatus};
-pub use notes::Note;
+pub use names::NameClaim;
 pub use profile::{McpServer, Profile};
-pub use sandboxes::{Ready, SandboxDetails, SandboxRecord};
-pub use usage::{Exceeded, Lease, Pool};
+pub use sandboxes::{Ready, SandboxDetails, SandboxRecord, TaskClaim};
+pub use usage::{Bucket, Exceeded, Lease};
 
 pub struct Registry {
     store: Store,

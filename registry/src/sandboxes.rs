@@ -33,8 +33,10 @@ pub struct SandboxDetails {
     pub sandbox: Arc<Sandbox>,
     pub created: DateTime<Utc>,
     /// The hosts that its owner narrowed it to, if they did.
-    pub wished_hosts: Option<Vec<HostPattern>>,
-    pub shunned_hosts: Vec<HostPattern>,
+    #[serde(rename = "wished_hosts")]
+    pub requested_hosts: Option<Vec<HostPattern>>,
+    #[serde(rename = "shunned_hosts")]
+    pub excluded_hosts: Vec<HostPattern>,
     /// The hosts that the provider was last told to allow. `None` is all of them.
     pub allowed_hosts: Option<Vec<HostPattern>>,
     /// Why the provider could not be told to allow less, after policy narrowed.
@@ -42,13 +44,23 @@ pub struct SandboxDetails {
     /// When the provider was last asked whether it still exists.
     pub confirmed: DateTime<Utc>,
     /// An administrator has asked for its end, which any running gateway sees to.
-    pub doomed: bool,
-    /// It was doomed by a budget instead.
+    #[serde(rename = "doomed")]
+    pub kill_requested: bool,
+    /// A budget asked for its end instead.
     pub over_quota: bool,
     /// When the gateway ends it, if that is not left to the provider.
     pub ends: Option<DateTime<Utc>>,
     /// It waits in a warm pool.
     pub ready: Option<Ready>,
+    /// The upkeep that a replica is doing on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<TaskClaim>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskClaim {
+    pub task: String,
+    pub until: DateTime<Utc>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ const HOUR: f64 = 3.6e9;
 
 /// The limits on one agent, or on a group that shares them.
 #[derive(Clone, Debug, Default)]
-pub struct Pool {
+pub struct Bucket {
     pub name: String,
     pub live_sandboxes: Option<u64>,
     pub cpus: Option<u64>,
@@ -39,7 +39,7 @@ sandgate_store::from_row!(Lease { id, provider, sandbox, live, cpus, memory_mib,
 
 #[derive(Debug, PartialEq)]
 pub struct Exceeded {
-    pub pool: String,
+    pub bucket: String,
     /// The limit, and how much is taken or asked for.
     pub detail: String,
     /// When there may be room. `None` if waiting cannot help.
@@ -49,10 +49,10 @@ pub struct Exceeded {
 const COLUMNS: &str = "id, provider, sandbox, live, cpus, memory_mib, gpus, hourly, started, ends";
 
 impl Registry {
-    /// Takes these leases in every pool, or none of them. One that is already held is given its new end.
+    /// Takes these leases in every bucket, or none of them. One that is already held is given its new end.
     pub async fn reserve(
         &self,
-        pools: &[Pool],
+        buckets: &[Bucket],
         leases: &[Lease],
         now: DateTime<Utc>,
     ) -> Result<Result<(), Exceeded>, Error> {
@@ -64,12 +64,12 @@ impl Registry {
         on_pool!(&self.store, |store| {
             let mut turn = store.begin().await?;
             sqlx::query("UPDATE usage_turn SET turn = turn + 1").execute(&mut *turn).await?;
-            for pool in pools {
-                let since = pool.windows(now).map(|window| window.start).min().unwrap_or(now).timestamp_micros();
-                let query = sqlx::query_as(sqlx::AssertSqlSafe(held.as_str())).bind(&pool.name).bind(since);
+            for bucket in buckets {
+                let since = bucket.windows(now).map(|window| window.start).min().unwrap_or(now).timestamp_micros();
+                let query = sqlx::query_as(sqlx::AssertSqlSafe(held.as_str())).bind(&bucket.name).bind(since);
                 let mut others: Vec<Lease> = query.fetch_all(&mut *turn).await?;
                 others.retain(|other| leases.iter().all(|lease| lease.id != other.id));
-                if let Some(exceeded) = pool.check(&others, leases, now) {
+                if let Some(exceeded) = bucket.check(&others, leases, now) {
                     return Ok(Err(exceeded));
                 }
                 for lease in leases {
@@ -78,7 +78,7 @@ impl Registry {
                         .bind(&lease.provider)
                         .bind(&lease.sandbox);
                     let query = query.bind(lease.cpus).bind(lease.memory_mib).bind(lease.gpus).bind(lease.hourly);
-                    query.bind(lease.started).bind(lease.ends).bind(&pool.name).execute(&mut *turn).await?;
+                    query.bind(lease.started).bind(lease.ends).bind(&bucket.name).execute(&mut *turn).await?;
                 }
             }
             turn.commit().await?;
@@ -122,7 +122,7 @@ impl Registry {
         Ok(on_pool!(&self.store, |pool| sqlx::query_as(statement).bind(time.timestamp_micros()).fetch_all(pool).await)?)
     }
 
-    /// Frees a lease in the pools that it was not renewed in, or that no sandbox is known for.
+    /// Frees a lease in the buckets that it was not renewed in, or that no sandbox is known for.
     pub async fn close_lease(&self, lease: &Lease) -> Result<(), Error> {
         let statement = "UPDATE usage SET live = false WHERE id = $1 AND ends <= $2";
         Ok(on_pool!(&self.store, |pool| sqlx::query(statement)
@@ -141,7 +141,7 @@ struct Window {
     end: DateTime<Utc>,
 }
 
-impl Pool {
+impl Bucket {
     pub fn is_limited(&self) -> bool {
         self.counts().iter().any(|(_, limit, _)| limit.is_some()) || self.usd_per_day.or(self.usd_per_month).is_some()
     }
@@ -168,7 +168,7 @@ impl Pool {
     }
 
     fn check(&self, others: &[Lease], wanted: &[Lease], now: DateTime<Utc>) -> Option<Exceeded> {
-        let exceeded = |detail, retry_at| Some(Exceeded { pool: self.name.clone(), detail, retry_at });
+        let exceeded = |detail, retry_at| Some(Exceeded { bucket: self.name.clone(), detail, retry_at });
         let live = || others.iter().filter(|lease| lease.live);
         // A sandbox that exists keeps its place, and has only to be paid for.
         for (what, limit, amount) in
@@ -227,14 +227,15 @@ mod tests {
     #[test]
     fn a_budget_counts_only_its_own_window_and_says_when_the_next_begins() {
         let (past, now) = ([at_a_dollar_an_hour("01-30T20", "01-31T03")], time("01-31T10"));
-        let check =
-            |pool: &Pool, to| pool.check(&past, &[at_a_dollar_an_hour("01-31T10", to)], now).map(|over| over.retry_at);
-        let daily = Pool { usd_per_day: Some(5.0), ..Pool::default() };
+        let check = |bucket: &Bucket, to| {
+            bucket.check(&past, &[at_a_dollar_an_hour("01-31T10", to)], now).map(|over| over.retry_at)
+        };
+        let daily = Bucket { usd_per_day: Some(5.0), ..Bucket::default() };
         assert_eq!(
             ["01-31T12", "01-31T13", "01-31T16"].map(|to| check(&daily, to)),
             [None, Some(Some(time("02-01T00"))), Some(None)]
         );
-        let monthly = Pool { usd_per_month: Some(8.0), ..Pool::default() };
+        let monthly = Bucket { usd_per_month: Some(8.0), ..Bucket::default() };
         assert_eq!(["01-31T11", "01-31T12"].map(|to| check(&monthly, to)), [None, Some(Some(time("02-01T00")))]);
     }
 }

@@ -128,11 +128,11 @@ async fn set_status(admin: &Admin, by: &Administrator, id: &str, status: Status,
     let save = async {
         let saved = registry.save_agent(&id, &known.profile, Some(status)).await?;
         for sandbox in sandboxes_of(admin, Some(&id)).iter().filter(|_| change.kill_sandboxes) {
-            let doom = |sandbox: &mut SandboxRecord| {
-                sandbox.details.doomed = true;
+            let request_kill = |sandbox: &mut SandboxRecord| {
+                sandbox.details.kill_requested = true;
                 Ok::<_, Problem>(())
             };
-            registry.edit_sandbox(sandbox, doom).await?;
+            registry.edit_sandbox(sandbox, request_kill).await?;
         }
         Ok(Json(saved))
     };

@@ -150,7 +150,9 @@ async fn save(
         new.answer.answered_by.push(by.name.clone());
     }
     new.answer.comment = comment.filter(|comment| !comment.trim().is_empty()).or(new.answer.comment);
-    new.answer.comment.iter_mut().for_each(|comment| admin.records.audit.redact(comment));
+    if let Some(comment) = &mut new.answer.comment {
+        admin.records.audit.redact(comment);
+    }
     let comment = new.answer.comment.as_ref().map(|comment| format!(" ({comment})")).unwrap_or_default();
     let summary = format!("{} {reach}{comment}: {}", old.id, old.request.summary);
     let replace = async {

@@ -25,7 +25,7 @@ pub use self::audit::{Outside, read_checkpoints};
 pub use self::credentials::{CertificateRequest, Rotation, TokenRequest};
 pub use self::problem::Problem;
 pub use self::reports::REPORTS;
-pub use self::service::Service;
+pub use self::service::{Parts, Service};
 use crate::config::Config;
 use crate::state::Records;
 

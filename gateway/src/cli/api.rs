@@ -16,8 +16,9 @@ use tower::ServiceExt;
 use super::Common;
 use crate::admin::{self, Administrator, Page};
 use crate::config::{Config, is_secure, read_text};
+use crate::net::crypto;
 use crate::state::Records;
-use crate::trust::{crypto, key_pair};
+use crate::trust::key_pair;
 use crate::upstream::{Upstream, client_tls};
 
 pub enum Api {
@@ -118,9 +119,9 @@ impl Api {
                 answer.into_parts()
             }
             Self::Remote { url, token, upstream } => {
-                token.iter().try_for_each(|token| {
-                    secret_header(request.headers_mut(), "authorization", &format!("Bearer {}", token.trim()))
-                })?;
+                if let Some(token) = token {
+                    secret_header(request.headers_mut(), "authorization", &format!("Bearer {}", token.trim()))?;
+                }
                 upstream
                     .open_stream(request)
                     .await

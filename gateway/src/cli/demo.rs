@@ -8,7 +8,7 @@ use sandgate_adapters::{Kind, Refusal};
 use super::api::Api;
 use super::dev::{self, AGENT, Dev};
 use super::{audit, print};
-use crate::pipeline::Errand;
+use crate::pipeline::InternalClient;
 
 const ALLOWED: &str = "echo \"Hello from $(uname -s), as $(whoami)\" > hello.txt && cat hello.txt";
 const REFUSED: &str = "make test; cat ~/.ssh/id_rsa";
@@ -38,7 +38,7 @@ pub async fn run(Args { no_isolation }: Args) -> anyhow::Result<ExitCode> {
 async fn narrate(dev: &Dev) -> anyhow::Result<ExitCode> {
     let gateway = &dev.server.gateway;
     let provider = gateway.providers.named("e2b").ok_or_else(|| Refusal::failed("the local provider is missing"))?;
-    let (e2b, agent) = (&provider.adapter, Errand::by_policy(gateway, provider, AGENT).await?);
+    let (e2b, agent) = (&provider.adapter, InternalClient::by_policy(gateway, provider, AGENT).await?);
     print::line(format_args!(
         "Sandgate is up, in front of a local provider that speaks E2B's API.\n\n1. {AGENT} creates a sandbox."
     ));

@@ -16,7 +16,8 @@ use super::serve::{begin_stopping, stop_signal};
 use super::{print, write_private};
 use crate::config::{Config, read_text};
 use crate::egress::Mint;
-use crate::server::{Listeners, Server, bind};
+use crate::net::bind;
+use crate::server::{Listeners, Server};
 use crate::state::generate_key_file;
 use crate::trust::open_ca;
 
@@ -57,11 +58,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         shell_word(&env.to_string_lossy())
     ));
     print::line("  sandgate audit query    shows what they did\n");
-    config
-        .policies
-        .dir
-        .iter()
-        .for_each(|dir| print::line(format_args!("Policies are in {}.", config.path(dir).display())));
+    if let Some(dir) = &config.policies.dir {
+        print::line(format_args!("Policies are in {}.", config.path(dir).display()));
+    }
     if let Some(admin) = &config.admin {
         // A browser sends no fragment to a server, so the token stays out of every log.
         let token = read_text(&config.dir.join("admin-token"))?;
@@ -114,7 +113,7 @@ impl Dev {
     }
 
     pub async fn stop(self) -> anyhow::Result<()> {
-        begin_stopping(&self.server.gateway.life)?;
+        begin_stopping(&self.server.gateway.lifecycle)?;
         self.server.stop().await;
         self.provider.shutdown().await;
         Ok(())

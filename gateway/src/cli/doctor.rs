@@ -10,12 +10,10 @@ use url::Url;
 
 use super::{Common, print};
 use crate::config::Config;
-use crate::pipeline::Errand;
-use crate::state::{Gateway, Provider};
+use crate::pipeline::{Addresses, Gateway, InternalClient, Mandate, Provider};
 
-/// Names the doctor in the audit log, as the agent and in place of a policy.
+/// Names the doctor in the audit log.
 const AGENT: &str = "spiffe://sandgate.invalid/doctor";
-const MANDATE: &str = "sandgate.doctor";
 /// curl's exit codes for a name or a connection that got nowhere, at once or after a firewall's pretended accept.
 const BLOCKED: [i32; 6] = [6, 7, 28, 35, 52, 56];
 
@@ -40,8 +38,8 @@ struct Report<'a> {
 
 pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
     let config = Config::find(common.config.as_deref())?;
-    let (listen, egress) = (config.listen, config.egress.as_ref().map(|egress| egress.listen));
-    let gateway = Gateway::open(config, listen, egress).await?;
+    let addresses = Addresses { gateway: config.listen, egress: config.egress.as_ref().map(|egress| egress.listen) };
+    let gateway = Gateway::open(config, addresses).await?;
     let is_chosen =
         |provider: &&Arc<Provider>| args.provider.as_ref().is_none_or(|name| *name == provider.account.name);
     let chosen: Vec<_> =
@@ -75,7 +73,7 @@ pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn examine(gateway: &Arc<Gateway>, provider: &Provider, args: &Args) -> Vec<Value> {
-    let (adapter, client) = (&*provider.adapter, Errand::mandated(gateway, provider, AGENT, MANDATE));
+    let (adapter, client) = (&*provider.adapter, InternalClient::mandated(gateway, provider, AGENT, Mandate::Doctor));
     let mut report = Report { account: &provider.account.name, checks: Vec::new() };
     let sandbox = match adapter.create(&client, args.template.as_deref(), 300).await {
         Ok(sandbox) => sandbox,
@@ -89,11 +87,8 @@ async fn examine(gateway: &Arc<Gateway>, provider: &Provider, args: &Args) -> Ve
     let inside = Inside { adapter, client: &client, sandbox: &sandbox };
     report.add("exec", inside.echo().await);
     report.add("firewall", inside.is_walled_in(args.probe.as_ref().unwrap_or(&provider.account.api_url)).await);
-    if let Some(egress) = gateway.egress.as_ref().filter(|_| provider.uses_egress_proxy) {
-        report.add(
-            "proxy",
-            inside.reaches(&egress.sandbox_credential(&gateway.keys, report.account, Some(&sandbox)).address).await,
-        );
+    if let Some(credentials) = gateway.proxy_credentials.as_ref().filter(|_| provider.uses_egress_proxy) {
+        report.add("proxy", inside.reaches(&credentials.address.to_string()).await);
     }
     report.add("delete", adapter.delete(&client, &sandbox).await.map(|()| sandbox.clone()));
     report.checks
@@ -113,7 +108,7 @@ impl Report<'_> {
 
 struct Inside<'a> {
     adapter: &'a dyn Adapter,
-    client: &'a Errand,
+    client: &'a InternalClient,
     sandbox: &'a str,
 }
 

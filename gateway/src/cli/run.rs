@@ -21,9 +21,8 @@ use super::api::Api;
 use super::{Common, agents};
 use crate::admin::TokenRequest;
 use crate::config::{Config, is_secure, read_text};
-use crate::server::{Life, bind};
+use crate::net::{Lifecycle, bind};
 use crate::sidecar::Relay;
-use crate::state::site;
 use crate::upstream::Upstream;
 
 #[derive(clap::Args)]
@@ -66,7 +65,7 @@ pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
     let gateway = match args.gateway {
         Some(url) => url,
         None => Config::find(common.config.as_deref())
-            .map(|config| site(&config, config.listen).url)
+            .map(|config| config.site(config.listen).url)
             .context("give --gateway")?,
     };
     ensure!(
@@ -85,18 +84,18 @@ pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
     };
     let (token, key) =
         (Arc::new(ArcSwap::from_pointee(source.token().await?)), format!("sandgate{}", uuid::Uuid::new_v4().simple()));
-    let (listener, life) = (bind((Ipv4Addr::LOCALHOST, 0).into())?, Life::default());
+    let (listener, lifecycle) = (bind((Ipv4Addr::LOCALHOST, 0).into())?, Lifecycle::default());
     let upstream = Arc::new(ArcSwap::new(Upstream::open(&Config::default(), args.ca_file.as_deref()).await?));
     let relay = Arc::new(Relay::new(
         &gateway,
         listener.local_addr()?,
         upstream,
-        life.halt.clone(),
+        lifecycle.halt.clone(),
         Some((key.clone(), token.clone())),
     ));
     let variables: Vec<_> =
         sandgate_adapters::built_in().iter().flat_map(|adapter| adapter.sdk_env(&relay.site, &key)).collect();
-    life.serve(listener, None, move |request, _| relay.clone().handle(request));
+    lifecycle.serve(listener, None, move |request, _| relay.clone().handle(request));
     tokio::select! {
         never = source.keep_fresh(&token) => match never {},
         code = supervise(&args.command, |agent| _ = agent.envs(variables)) => code.map(ExitCode::from),
@@ -120,7 +119,11 @@ pub async fn supervise(command: &[String], prepare: impl FnOnce(&mut tokio::proc
                 let status = status?;
                 return Ok(status.code().or(status.signal().map(|number| 128 + number)).unwrap_or(1) as u8);
             }
-            _ = terminate.recv() => agent.id().and_then(|id| Pid::from_raw(id as i32)).into_iter().try_for_each(|pid| kill_process(pid, Signal::TERM))?,
+            _ = terminate.recv() => {
+                if let Some(pid) = agent.id().and_then(|id| Pid::from_raw(id as i32)) {
+                    kill_process(pid, Signal::TERM)?;
+                }
+            }
         }
     }
 }
@@ -142,7 +145,7 @@ impl Source {
         })
     }
 
-    /// Renews when half of the token's remaining life is gone, and again if that fails.
+    /// Renews when half of the token's remaining lifecycle is gone, and again if that fails.
     async fn keep_fresh(&self, token: &ArcSwap<String>) -> std::convert::Infallible {
         #[derive(Deserialize)]
         struct Expiry {

@@ -6,7 +6,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Common;
 use crate::config::Config;
-use crate::server::{Life, Listeners, Server};
+use crate::net::Lifecycle;
+use crate::server::{Listeners, Server};
 use crate::sidecar::Sidecar;
 
 pub async fn run(common: &Common) -> anyhow::Result<ExitCode> {
@@ -16,14 +17,14 @@ pub async fn run(common: &Common) -> anyhow::Result<ExitCode> {
         let sidecar = Sidecar::start(config).await?;
         tracing::info!(url = sidecar.url, "ready");
         stop.await;
-        begin_stopping(&sidecar.life)?;
+        begin_stopping(&sidecar.lifecycle)?;
         sidecar.stop().await;
     } else {
         let listeners = Listeners::bind(&config)?;
         let server = Server::start(config, listeners).await?;
         tracing::info!(url = server.gateway.site.url, "ready");
         stop.await;
-        begin_stopping(&server.gateway.life)?;
+        begin_stopping(&server.gateway.lifecycle)?;
         server.stop().await;
     }
     Ok(ExitCode::SUCCESS)
@@ -41,9 +42,9 @@ pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
 }
 
 /// A second signal ends the wait for open streams.
-pub fn begin_stopping(life: &Life) -> anyhow::Result<()> {
+pub fn begin_stopping(lifecycle: &Lifecycle) -> anyhow::Result<()> {
     tracing::info!("stopping once open calls have ended; signal again to cut them");
-    let (again, halt) = (stop_signal()?, life.halt.clone());
+    let (again, halt) = (stop_signal()?, lifecycle.halt.clone());
     tokio::spawn(async move {
         again.await;
         halt.cancel();

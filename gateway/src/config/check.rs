@@ -39,10 +39,10 @@ impl Config {
             "a sidecar asks for no credential, so it listens on loopback, with no [tls]"
         );
         ensure!(sidecar.central.as_ref().is_none_or(|url| url.scheme() == "https"), "sidecar.central must be https://");
-        sidecar
-            .central_id
-            .iter()
-            .try_for_each(|id| sandgate_identity::parse_id(id).map(drop).context("sidecar.central_id"))
+        if let Some(id) = &sidecar.central_id {
+            sandgate_identity::parse_id(id).context("sidecar.central_id")?;
+        }
+        Ok(())
     }
 
     pub(super) fn check(&mut self) -> anyhow::Result<()> {
@@ -75,9 +75,13 @@ impl Config {
         self.quotas
             .iter()
             .try_for_each(|(name, quota)| quota.check(has_prices).with_context(|| format!("[quotas.{name}]")))?;
-        self.admin.iter().try_for_each(|admin| admin.check(&self.identity).context("[admin]"))?;
+        if let Some(admin) = &self.admin {
+            admin.check(&self.identity).context("[admin]")?;
+        }
         self.identity.check().context("[identity]")?;
-        self.egress.iter().try_for_each(|egress| egress.check().context("[egress]"))?;
+        if let Some(egress) = &self.egress {
+            egress.check().context("[egress]")?;
+        }
         for (name, provider) in &mut self.providers {
             provider.check(name, &self.dir).with_context(|| format!("[providers.{name}]"))?;
         }

@@ -15,11 +15,13 @@ use super::{Source, web_url};
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub calls_per_agent: NonZeroUsize,
+    pub pending_execs_per_agent: NonZeroUsize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { calls_per_agent: const { NonZeroUsize::new(2_000).unwrap() } }
+        let usual = const { NonZeroUsize::new(2_000).unwrap() };
+        Self { calls_per_agent: usual, pending_execs_per_agent: usual }
     }
 }
 

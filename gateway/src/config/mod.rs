@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use sandgate_adapters::Site;
 use sandgate_store::Store;
 use serde::Deserialize;
 use url::Url;
@@ -216,6 +217,21 @@ impl Config {
 
     pub async fn open_store(&self) -> anyhow::Result<Store> {
         Ok(Store::open(&self.database.read(&self.dir).await.context("database")?, &self.dir).await?)
+    }
+
+    /// Where agents reach a gateway that listens at this address.
+    pub fn site(&self, listen: SocketAddr) -> Site {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let url = match &self.public_url {
+            Some(url) => url.as_str().trim_end_matches('/').to_owned(),
+            None => format!("{scheme}://{listen}"),
+        };
+        // Every name under localhost is loopback, so ports can be reached by host with no DNS.
+        let domain = match self.public_url.as_ref().filter(|url| url.domain().is_some()) {
+            Some(url) => url.authority().to_owned(),
+            None => format!("localhost:{}", listen.port()),
+        };
+        Site { url, sandbox_domain: self.sandbox_domain.clone().unwrap_or(domain) }
     }
 
     /// A sidecar that only forwards to a central gateway.

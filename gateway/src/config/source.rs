@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
 const FILE_LIMIT: u64 = 16 << 20;
-const COMMAND_PATIENCE: Duration = Duration::from_secs(30);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
@@ -87,7 +87,7 @@ async fn run(command: &[String], dir: &Path) -> anyhow::Result<String> {
     let mut process = tokio::process::Command::new(program);
     let output = process.args(arguments).current_dir(dir).stdin(Stdio::null()).kill_on_drop(true).output();
     let output =
-        tokio::time::timeout(COMMAND_PATIENCE, output).await.with_context(|| format!("{program} did not end"))?;
+        tokio::time::timeout(COMMAND_TIMEOUT, output).await.with_context(|| format!("{program} did not end"))?;
     let output = output.with_context(|| format!("cannot run {program}"))?;
     ensure!(output.status.success(), "{program} failed ({}); run it by hand to see why", output.status);
     String::from_utf8(output.stdout).ok().with_context(|| format!("{program} did not print text"))

@@ -4,12 +4,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use sandgate_adapters::{Link, Refusal};
-use sandgate_policies::{Connect, Host, Operation};
+use sandgate_policies::{Connect, ExecCause, Host, Operation};
 use tokio::net::TcpStream;
 
-use super::credential::Session;
-use super::{Egress, PATIENCE, addresses, execs};
-use crate::pipeline::{Permit, commit, decide, refuse};
+use super::session::Session;
+use super::{Egress, OPENING_TIMEOUT, addresses};
+use crate::pipeline::{Allowed, Denied, Permit, decide, record};
+use crate::state::ExecClaim;
 
 #[derive(Clone, PartialEq)]
 pub struct Target {
@@ -49,32 +50,22 @@ impl Session {
         }
     }
 
-    pub async fn pass(&self, egress: &Egress, target: &Target, seen: Option<Seen>) -> Result<Pass, Refusal> {
-        let (scheme, method, path) =
-            seen.map(|seen| (Some(seen.scheme.to_owned()), Some(seen.method), Some(seen.path))).unwrap_or_default();
-        let connect =
-            Connect { host: target.host.to_string(), port: target.port, scheme, method, path, exec: self.exec.clone() };
-        let mut decided = decide(self.scope.clone(), Operation::Connect(connect).into()).await?;
-        if decided.is_allowed() && !self.sandbox_allows(&target.host, target.port) {
-            decided
-                .overrule("sandgate.sandbox-network", format!("this sandbox's own network rules leave out {target}."));
-        }
-        // A lookup can carry data out by itself, so a name that is refused is never resolved.
+    pub async fn pass(&self, target: &Target, seen: Option<Seen>) -> Result<Pass, Refusal> {
+        let cause = |exec: &ExecClaim| ExecCause { id: exec.record.to_string(), programs: exec.programs.clone() };
+        let connect = Connect {
+            host: target.host.to_string(),
+            port: target.port,
+            scheme: seen.as_ref().map(|seen| seen.scheme.to_owned()),
+            method: seen.as_ref().map(|seen| seen.method.clone()),
+            path: seen.map(|seen| seen.path),
+            exec: self.context.exec().map(cause),
+        };
         let mut addresses = None;
-        if decided.is_allowed()
-            && let Some(found) = self.resolve(egress, target).await
-        {
-            let reachable: Vec<_> =
-                found.iter().copied().filter(|address| self.may_dial(*address, target.port)).collect();
-            if reachable.is_empty() && !found.is_empty() {
-                decided.overrule(
-                    "sandgate.private-address",
-                    format!("{target} is not a public address, and no allowlist of this agent lists it by address."),
-                );
-            }
-            addresses = Some(reachable);
-        }
-        match commit(decided).await {
+        let decided = match decide(self.context.clone(), Operation::Connect(connect).into()).await {
+            Ok(allowed) => self.check_destination(allowed, target, &mut addresses).await,
+            Err(denied) => Err(denied),
+        };
+        match record(decided).await {
             Ok(permit) => Ok(Pass { permit, target: target.clone(), addresses }),
             Err(refusal) => Err(self.tell(&target.to_string(), refusal).await),
         }
@@ -82,36 +73,53 @@ impl Session {
 
     /// Records a refusal that policy had no part in, and tells the exec.
     pub async fn refuse(&self, destination: &str, refusal: Refusal) -> Refusal {
-        let mut scope = self.scope.clone();
-        scope.route = format!("a connection to {destination:.300}");
-        self.tell(destination, refuse(&scope, refusal).await).await
+        self.tell(destination, self.context.refuse(format!("a connection to {destination:.300}"), refusal).await).await
+    }
+
+    /// The proxy's own rules, which leave in `addresses` what may be dialled. A lookup can carry data out by itself, so
+    /// it takes an [`Allowed`].
+    async fn check_destination(
+        &self,
+        allowed: Allowed,
+        target: &Target,
+        addresses: &mut Option<Vec<IpAddr>>,
+    ) -> Result<Allowed, Denied> {
+        if !self.sandbox_allows(&target.host, target.port) {
+            let reason = format!("this sandbox's own network rules leave out {target}.");
+            return Err(allowed.overrule("sandgate.sandbox-network", reason));
+        }
+        let Some(found) = self.resolve(&self.egress, target).await else { return Ok(allowed) };
+        let reachable: Vec<_> = found.iter().copied().filter(|address| self.may_dial(*address, target.port)).collect();
+        if reachable.is_empty() && !found.is_empty() {
+            let reason =
+                format!("{target} is not a public address, and no allowlist of this agent lists it by address.");
+            return Err(allowed.overrule("sandgate.private-address", reason));
+        }
+        *addresses = Some(reachable);
+        Ok(allowed)
     }
 
     async fn tell(&self, destination: &str, refusal: Refusal) -> Refusal {
-        if let Some(exec) = self.scope.parent {
-            execs::notify(&self.scope.gateway, exec, destination, &refusal.for_agent()).await;
+        if let Some((exec, credentials)) = self.context.exec().zip(self.egress.gateway.proxy_credentials.as_ref()) {
+            credentials.execs.notify(exec.record, destination, &refusal.for_agent()).await;
         }
         refusal
     }
 
     fn sandbox_allows(&self, host: &Host, port: u16) -> bool {
-        let details = self.scope.sandbox.as_ref().map(|sandbox| &sandbox.record.details);
-        let wished = details.and_then(|details| details.wished_hosts.as_ref());
-        wished.is_none_or(|wished| wished.iter().any(|pattern| pattern.matches(host, port))) && !self.shuns(host, port)
+        let requested = self.context.sandbox().and_then(|sandbox| sandbox.details.requested_hosts.as_ref());
+        requested.is_none_or(|hosts| hosts.iter().any(|pattern| pattern.matches(host, port)))
+            && !self.excludes(host, port)
     }
 
-    fn shuns(&self, host: &Host, port: u16) -> bool {
-        self.scope
-            .sandbox
-            .iter()
-            .flat_map(|sandbox| &sandbox.record.details.shunned_hosts)
-            .any(|pattern| pattern.matches(host, port))
+    fn excludes(&self, host: &Host, port: u16) -> bool {
+        let mut excluded = self.context.sandbox().into_iter().flat_map(|sandbox| &sandbox.details.excluded_hosts);
+        excluded.any(|pattern| pattern.matches(host, port))
     }
 
     fn may_dial(&self, address: IpAddr, port: u16) -> bool {
-        let listed =
-            || self.scope.gateway.policies.current().lists_address(&self.scope.principal.admitted.agent, address, port);
-        (addresses::is_public(address) || listed()) && !self.shuns(&Host::Address(address), port)
+        let listed = || self.egress.gateway.policies.current().lists_address(self.context.caller(), address, port);
+        (addresses::is_public(address) || listed()) && !self.excludes(&Host::Address(address), port)
     }
 
     async fn resolve(&self, egress: &Egress, target: &Target) -> Option<Vec<IpAddr>> {
@@ -122,10 +130,10 @@ impl Session {
         if let Some(address) = egress.names.get(name) {
             return Some(vec![address.to_canonical()]);
         }
-        if self.scope.gateway.config.upstream.proxy_resolves && egress.dialer.is_proxied(&target.host, target.port) {
+        if egress.gateway.config.upstream.proxy_resolves && egress.dialer.is_proxied(&target.host, target.port) {
             return None;
         }
-        let found = tokio::time::timeout(PATIENCE, tokio::net::lookup_host((name.as_str(), target.port))).await;
+        let found = tokio::time::timeout(OPENING_TIMEOUT, tokio::net::lookup_host((name.as_str(), target.port))).await;
         Some(found.into_iter().flatten().flatten().map(|found| found.ip().to_canonical()).collect())
     }
 }

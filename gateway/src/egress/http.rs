@@ -14,40 +14,39 @@ use sandgate_adapters::wire::{Body, Request, Response, empty, end_to_end, full, 
 use sandgate_adapters::{Kind, Link, Refusal};
 use sandgate_policies::Host;
 
-use super::credential::{Login, Session, unauthenticated};
 use super::gate::{Pass, Seen, Target};
+use super::session::{Login, Session, unauthenticated};
 use super::tunnel::Tunnel;
-use super::{Egress, Io, PATIENCE, inject};
+use super::{Egress, Io, OPENING_TIMEOUT, inject};
+use crate::net::serve_http;
 use crate::pipeline::Permit;
-use crate::server::serve_http;
-use crate::state::Gateway;
 
 /// The last connection that one client's requests used, kept for its next.
 type Kept = Arc<Mutex<Option<(Target, SendRequest<Body>)>>>;
 
 /// Boxed, since a tunnel that this opens is served by HTTP again.
-pub fn serve(gateway: Arc<Gateway>, io: Box<dyn Io>, source: IpAddr) -> BoxFuture<'static, ()> {
+pub fn serve(egress: Arc<Egress>, io: Box<dyn Io>, source: IpAddr) -> BoxFuture<'static, ()> {
     let kept = Kept::default();
-    Box::pin(serve_http(io, gateway.life.halt.clone(), move |request| {
-        let (login, kept) = (login(gateway.clone(), &request, source), kept.clone());
+    Box::pin(serve_http(io, egress.gateway.lifecycle.halt.clone(), move |request| {
+        let (login, kept) = (login(egress.clone(), &request, source), kept.clone());
         async move { proxy(login, request, kept).await.unwrap_or_else(|refusal| render(&refusal, true)) }
     }))
 }
 
 pub fn serve_inside(login: Login, io: Box<dyn Io>, target: Target, secure: bool) -> BoxFuture<'static, ()> {
     let kept = Kept::default();
-    Box::pin(serve_http(io, login.gateway.life.halt.clone(), move |request| {
+    Box::pin(serve_http(io, login.egress.gateway.lifecycle.halt.clone(), move |request| {
         let (login, target, kept) = (login.clone(), target.clone(), kept.clone());
-        let reply = async move { forward(&login, &login.session().await?, &target, secure, request, kept).await };
+        let reply = async move { forward(&login.session().await?, &target, secure, request, kept).await };
         async move { reply.await.unwrap_or_else(|refusal| render(&refusal, false)) }
     }))
 }
 
-fn login(gateway: Arc<Gateway>, request: &Request, source: IpAddr) -> Option<Login> {
+fn login(egress: Arc<Egress>, request: &Request, source: IpAddr) -> Option<Login> {
     let (scheme, encoded) = header(request.headers(), "proxy-authorization").ok()??.split_once(' ')?;
     let pair = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
     let (username, password) = pair.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    Some(Login { gateway, source, username: username.to_owned(), password: password.to_owned() })
+    Some(Login { egress, source, username: username.to_owned(), password: password.to_owned() })
 }
 
 async fn proxy(login: Option<Login>, mut request: Request, kept: Kept) -> Result<Response, Refusal> {
@@ -65,7 +64,7 @@ async fn proxy(login: Option<Login>, mut request: Request, kept: Kept) -> Result
             Ok(Response::new(empty()))
         }
         (_, Some("http"), Some(host), port) => {
-            forward(&login, &session, &session.target(host, port.unwrap_or(80)).await?, false, request, kept).await
+            forward(&session, &session.target(host, port.unwrap_or(80)).await?, false, request, kept).await
         }
         _ => Err(session
             .refuse(
@@ -77,14 +76,13 @@ async fn proxy(login: Option<Login>, mut request: Request, kept: Kept) -> Result
 }
 
 async fn forward(
-    login: &Login,
     session: &Session,
     target: &Target,
     secure: bool,
     mut request: Request,
     kept: Kept,
 ) -> Result<Response, Refusal> {
-    let egress = login.egress()?;
+    let egress = &session.egress;
     if let Err(refusal) = aim(&mut request, target, secure) {
         return Err(session.refuse(&target.to_string(), refusal).await);
     }
@@ -93,7 +91,7 @@ async fn forward(
         method: request.method().to_string(),
         path: request.uri().to_string(),
     };
-    let pass = session.pass(egress, target, Some(seen)).await?;
+    let pass = session.pass(target, Some(seen)).await?;
     let permit = &pass.permit;
     let exchange = async {
         // A secret never travels in the clear.
@@ -163,7 +161,7 @@ async fn connection(
     if secure {
         let name = target.host.to_string().try_into().map_err(Refusal::invalid)?;
         let stream =
-            tokio::time::timeout(PATIENCE, egress.tls.connect(name, io)).await.map_err(Refusal::unavailable)?;
+            tokio::time::timeout(OPENING_TIMEOUT, egress.tls.connect(name, io)).await.map_err(Refusal::unavailable)?;
         io = Box::new(stream.map_err(|error| Refusal::failed(format!("TLS with {target} failed: {error}")))?);
     }
     let (sender, connection) = handshake(TokioIo::new(io)).await.map_err(Refusal::failed)?;

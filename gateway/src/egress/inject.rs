@@ -6,17 +6,17 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use sandgate_adapters::Refusal;
 use sandgate_adapters::wire::header;
-use sandgate_policies::Agent;
 
-use super::credential::Session;
 use super::gate::Target;
 use super::scrub::Scrubber;
+use super::session::Session;
 use crate::config::InjectedSecret;
+use crate::features::proxy_credentials::placeholder;
 use crate::state;
 
 pub struct Secret {
-    pub name: String,
-    pub placeholder: String,
+    name: String,
+    placeholder: String,
     settings: InjectedSecret,
     header: HeaderName,
     value: state::Secret,
@@ -26,7 +26,7 @@ impl Secret {
     pub async fn open(name: &str, settings: &InjectedSecret, dir: &Path) -> anyhow::Result<Self> {
         Ok(Self {
             name: name.to_owned(),
-            placeholder: format!("sandgate-placeholder-{name}-0"),
+            placeholder: placeholder(name),
             settings: settings.clone(),
             header: settings.header.parse()?,
             value: state::Secret::open(&settings.value, dir).await?,
@@ -37,12 +37,8 @@ impl Secret {
         self.value.refresh().await
     }
 
-    pub fn is_for(&self, agent: &Agent) -> bool {
-        !self.settings.groups.is_disjoint(&agent.groups)
-    }
-
     pub fn is_bound(&self, session: &Session, target: &Target) -> bool {
-        self.is_for(&session.scope.principal.admitted.agent)
+        !self.settings.groups.is_disjoint(&session.context.caller().groups)
             && self.settings.hosts.iter().any(|host| host.matches(&target.host, target.port))
     }
 

@@ -18,7 +18,8 @@ use rustls::pki_types::PrivateKeyDer;
 use sandgate_policies::Host;
 
 use crate::config::{Config, read_text};
-use crate::trust::{crypto, key_pair};
+use crate::net::crypto;
+use crate::trust::key_pair;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const KEPT: usize = 1_000;

@@ -1,13 +1,12 @@
 //! The proxy that sandboxes reach the network through: HTTP, CONNECT and SOCKS5 on one port, with one decision.
 
 mod addresses;
-mod credential;
-mod execs;
 mod gate;
 mod http;
 mod inject;
 mod mint;
 mod scrub;
+mod session;
 mod socks;
 mod tunnel;
 
@@ -21,20 +20,16 @@ use sandgate_policies::Host;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-pub use self::execs::hear_notices;
 pub use self::mint::Mint;
-use crate::config::{self, Config};
-use crate::state::Gateway;
+use crate::config::{self};
+use crate::pipeline::Gateway;
 use crate::upstream::{Dialer, Io, client_tls};
 
 /// For each step of a connection's opening.
-const PATIENCE: Duration = Duration::from_secs(10);
+const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Egress {
-    pub execs: execs::Execs,
-    settings: config::Egress,
-    /// Where sandboxes reach it.
-    address: SocketAddr,
+    gateway: Arc<Gateway>,
     names: BTreeMap<String, IpAddr>,
     dialer: Dialer,
     tls: TlsConnector,
@@ -43,7 +38,8 @@ pub struct Egress {
 }
 
 impl Egress {
-    pub async fn open(config: &Config, settings: &config::Egress, bound: SocketAddr) -> anyhow::Result<Self> {
+    pub async fn open(gateway: &Arc<Gateway>, settings: &config::Egress) -> anyhow::Result<Self> {
+        let config = &gateway.config;
         let mut secrets = Vec::new();
         for (name, secret) in &settings.secrets {
             secrets.push(Arc::new(
@@ -52,9 +48,7 @@ impl Egress {
         }
         let names = settings.hosts.iter().map(|(name, address)| Ok((Host::parse(name)?.to_string(), *address)));
         Ok(Self {
-            execs: execs::Execs::new(settings.credential_life),
-            settings: settings.clone(),
-            address: settings.address.unwrap_or(bound),
+            gateway: gateway.clone(),
             names: names.collect::<anyhow::Result<_>>().context("hosts")?,
             dialer: Dialer::open(config).await?,
             tls: Arc::new(client_tls(config, None)?).into(),
@@ -64,16 +58,15 @@ impl Egress {
     }
 
     pub async fn refresh(&self) -> anyhow::Result<()> {
-        self.execs.sweep();
         futures_util::future::join_all(self.secrets.iter().map(|secret| secret.refresh())).await.into_iter().collect()
     }
 }
 
-pub async fn serve(gateway: Arc<Gateway>, stream: TcpStream, source: SocketAddr) {
+pub async fn serve(egress: Arc<Egress>, stream: TcpStream, source: SocketAddr) {
     let (mut first, source) = ([0], source.ip().to_canonical());
-    match tokio::time::timeout(PATIENCE, stream.peek(&mut first)).await {
-        Ok(Ok(1)) if first == [socks::VERSION] => socks::serve(gateway, stream, source).await,
-        Ok(Ok(1)) => http::serve(gateway, Box::new(stream), source).await,
+    match tokio::time::timeout(OPENING_TIMEOUT, stream.peek(&mut first)).await {
+        Ok(Ok(1)) if first == [socks::VERSION] => socks::serve(egress, stream, source).await,
+        Ok(Ok(1)) => http::serve(egress, Box::new(stream), source).await,
         _ => {}
     }
 }

@@ -8,15 +8,14 @@ use socks5_proto::handshake::{self, Method, password};
 use socks5_proto::{Address, Command, Reply, Request, Response};
 use tokio::net::TcpStream;
 
-use super::credential::{Login, Session};
+use super::session::{Login, Session};
 use super::tunnel::Tunnel;
-use super::{PATIENCE, http};
-use crate::state::Gateway;
+use super::{Egress, OPENING_TIMEOUT, http};
 
 pub const VERSION: u8 = socks5_proto::SOCKS_VERSION;
 
-pub async fn serve(gateway: Arc<Gateway>, mut stream: TcpStream, source: IpAddr) {
-    let greeted = tokio::time::timeout(PATIENCE, greet(gateway.clone(), &mut stream, source)).await;
+pub async fn serve(egress: Arc<Egress>, mut stream: TcpStream, source: IpAddr) {
+    let greeted = tokio::time::timeout(OPENING_TIMEOUT, greet(egress.clone(), &mut stream, source)).await;
     let Ok(Some((login, session, Request { command, address }))) = greeted else { return };
     let answer =
         async |stream: &mut TcpStream, reply| Response::new(reply, Address::unspecified()).write_to(stream).await;
@@ -26,9 +25,10 @@ pub async fn serve(gateway: Arc<Gateway>, mut stream: TcpStream, source: IpAddr)
         Address::DomainAddress(name, port) => (String::from_utf8_lossy(&name).into_owned(), port),
     };
     // An exec's own use of the proxy arrives inside its provider's.
-    if login.egress().is_ok_and(|egress| host.parse().is_ok_and(|ip| SocketAddr::new(ip, port) == egress.address)) {
+    let own_address = egress.gateway.proxy_credentials.as_ref().map(|credentials| credentials.address);
+    if host.parse().is_ok_and(|ip| Some(SocketAddr::new(ip, port)) == own_address) {
         if answer(&mut stream, Reply::Succeeded).await.is_ok() {
-            http::serve(gateway, Box::new(stream), source).await;
+            http::serve(egress, Box::new(stream), source).await;
         }
         return;
     }
@@ -43,7 +43,7 @@ pub async fn serve(gateway: Arc<Gateway>, mut stream: TcpStream, source: IpAddr)
     }
 }
 
-async fn greet(gateway: Arc<Gateway>, stream: &mut TcpStream, source: IpAddr) -> Option<(Login, Session, Request)> {
+async fn greet(egress: Arc<Egress>, stream: &mut TcpStream, source: IpAddr) -> Option<(Login, Session, Request)> {
     let offered = handshake::Request::read_from(stream).await.ok()?.methods.contains(&Method::PASSWORD);
     handshake::Response::new(if offered { Method::PASSWORD } else { Method::UNACCEPTABLE })
         .write_to(stream)
@@ -52,7 +52,7 @@ async fn greet(gateway: Arc<Gateway>, stream: &mut TcpStream, source: IpAddr) ->
         .filter(|()| offered)?;
     let password::Request { username, password } = password::Request::read_from(stream).await.ok()?;
     let login = Login {
-        gateway,
+        egress,
         source,
         username: String::from_utf8(username).ok()?,
         password: String::from_utf8(password).ok()?,

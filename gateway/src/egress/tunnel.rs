@@ -9,9 +9,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::credential::{Login, Session};
 use super::gate::{Pass, Target};
-use super::{Io, PATIENCE, http};
+use super::session::{Login, Session};
+use super::{Io, OPENING_TIMEOUT, http};
 
 const HANDSHAKE: u8 = 0x16;
 const HELLO_LIMIT: usize = 64 << 10;
@@ -30,10 +30,10 @@ pub struct Tunnel {
 
 impl Tunnel {
     pub async fn open(login: Login, session: Session, host: &str, port: u16) -> Result<Self, Refusal> {
-        let (egress, target) = (login.egress()?, session.target(host, port).await?);
+        let (egress, target) = (&login.egress, session.target(host, port).await?);
         let mut far_end = None;
         if !egress.secrets.iter().any(|secret| secret.is_bound(&session, &target)) {
-            let pass = session.pass(egress, &target, None).await?;
+            let pass = session.pass(&target, None).await?;
             let stream = pass.dial(egress).await?;
             far_end = Some((pass, stream));
         }
@@ -58,7 +58,7 @@ impl Tunnel {
         if let Err(refusal) = ended {
             permit.failed(&refusal);
             if refusal.message.contains("TLS") {
-                let _ = timeout(PATIENCE, to_sandbox.write_all(&ALERT)).await;
+                let _ = timeout(OPENING_TIMEOUT, to_sandbox.write_all(&ALERT)).await;
             }
         }
     }
@@ -70,16 +70,12 @@ impl Tunnel {
         if bytes.first() != Some(&HANDSHAKE) {
             return Ok(bytes);
         }
-        let name = timeout(PATIENCE, server_name(sandbox, &mut bytes)).await.ok().flatten();
+        let name = timeout(OPENING_TIMEOUT, server_name(sandbox, &mut bytes)).await.ok().flatten();
         let cause = match name.map(|name| name.map(|name| Host::parse(&name))) {
             Some(None) => return Ok(bytes),
             Some(Some(Ok(host))) if host == self.target.host => return Ok(bytes),
             Some(Some(Ok(host))) if self.may_name_address && matches!(self.target.host, Host::Address(_)) => {
-                return self
-                    .session
-                    .pass(self.login.egress()?, &Target { host, port: self.target.port }, None)
-                    .await
-                    .map(|_| bytes);
+                return self.session.pass(&Target { host, port: self.target.port }, None).await.map(|_| bytes);
             }
             Some(Some(Ok(host))) => {
                 format!("the TLS server name {host} differs from the tunnel's host, {}", self.target.host)
@@ -90,17 +86,16 @@ impl Tunnel {
     }
 
     async fn intercept(self, mut near_end: Box<dyn Io>) {
-        let Ok(Ok(first)) = timeout(PATIENCE, self.check_first_bytes(&mut near_end)).await else {
-            let _ = timeout(PATIENCE, near_end.write_all(&ALERT)).await;
+        let Ok(Ok(first)) = timeout(OPENING_TIMEOUT, self.check_first_bytes(&mut near_end)).await else {
+            let _ = timeout(OPENING_TIMEOUT, near_end.write_all(&ALERT)).await;
             return;
         };
         let secure = first.first() == Some(&HANDSHAKE);
-        let mut near_end: Box<dyn Io> = Box::new(crate::server::Prefixed::new(first, near_end));
+        let mut near_end: Box<dyn Io> = Box::new(crate::net::Prefixed::new(first, near_end));
         if secure {
-            let config =
-                self.login.egress().ok().and_then(|egress| egress.mint.as_ref()?.config_for(&self.target.host).ok());
+            let config = self.login.egress.mint.as_ref().and_then(|mint| mint.config_for(&self.target.host).ok());
             let Some(acceptor) = config.map(|config: Arc<_>| tokio_rustls::TlsAcceptor::from(config)) else { return };
-            let Ok(Ok(stream)) = timeout(PATIENCE, acceptor.accept(near_end)).await else {
+            let Ok(Ok(stream)) = timeout(OPENING_TIMEOUT, acceptor.accept(near_end)).await else {
                 let cause = format!(
                     "the program does not trust the gateway's CA, which answers for {} to add a secret",
                     self.target.host

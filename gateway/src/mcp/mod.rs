@@ -6,13 +6,12 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 use sandgate_adapters::wire::json::{self, Object, field};
-use sandgate_adapters::wire::{Request, Response, empty, read};
-use sandgate_adapters::{Kind, Refusal};
+use sandgate_adapters::wire::{Request, Response, bearer, empty, read};
+use sandgate_adapters::{Credential, Kind, Refusal};
 use serde_json::{Value, json};
 
-use crate::pipeline::{Errand, Peer};
-use crate::server::text;
-use crate::state::Gateway;
+use crate::net::{Peer, text};
+use crate::pipeline::{CallContext, Charge, Gateway, Origin, admit, authenticate, limit};
 
 pub const PATH: &str = "/mcp";
 /// JSON-RPC's codes. The first is in the range that it leaves to servers.
@@ -22,7 +21,7 @@ const BAD_PARAMETERS: i32 = -32602;
 /// The newest is first.
 const VERSIONS: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
 
-pub async fn serve(gateway: &Arc<Gateway>, request: Request, peer: Arc<Peer>) -> Response {
+pub async fn serve(gateway: &Arc<Gateway>, request: Request, peer: &Peer) -> Response {
     if request.method() != Method::POST {
         return text(StatusCode::METHOD_NOT_ALLOWED, "this MCP server takes only POST");
     }
@@ -39,12 +38,14 @@ pub fn error(code: i32, message: String) -> Value {
     json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": message}})
 }
 
-async fn answer(gateway: &Arc<Gateway>, request: Request, peer: Arc<Peer>) -> Result<Response, Refusal> {
+async fn answer(gateway: &Arc<Gateway>, request: Request, peer: &Peer) -> Result<Response, Refusal> {
     // A browser may present a client certificate for any page that it shows.
     if request.headers().contains_key("origin") {
         return Err(Refusal::forbidden("the MCP server is not for web pages"));
     }
-    let (errand, request) = Errand::for_caller(gateway, request, peer).await?;
+    let origin = origin(gateway, &request, peer)?;
+    let credential = bearer(request.headers()).map(Credential::Identity);
+    let caller = let_in(gateway, origin, peer, credential).await?;
     let (head, body) = request.into_parts();
     let message = json::object(&read(&head.headers, body).await?)?;
     let (Some(id), Some(method)) = (message.get("id"), field::<String>(&message, "method")?) else {
@@ -60,14 +61,32 @@ async fn answer(gateway: &Arc<Gateway>, request: Request, peer: Arc<Peer>) -> Re
         "tools/list" => result(json!({"tools": tools::list()})),
         "tools/call" => match field::<String>(&parameters, "name")?.filter(|name| tools::exists(name)) {
             Some(name) => {
-                result(tools::call(errand, &name, field(&parameters, "arguments")?.unwrap_or_default()).await)
+                result(tools::call(gateway, caller, &name, field(&parameters, "arguments")?.unwrap_or_default()).await)
             }
             None => error(BAD_PARAMETERS, "there is no such tool".into()),
         },
         _ => error(NO_METHOD, format!("there is no method {method:.100}")),
     };
-    reply.as_object_mut().into_iter().for_each(|reply| drop(reply.insert("id".into(), id.clone())));
+    if let Some(reply) = reply.as_object_mut() {
+        reply.insert("id".into(), id.clone());
+    }
     Ok(json::response(StatusCode::OK, &reply))
+}
+
+/// Which provider a message is for is known only once it is read, so any adapter will do until then.
+fn origin(gateway: &Gateway, request: &Request, peer: &Peer) -> Result<Origin, Refusal> {
+    let first = gateway.providers.all().next().ok_or_else(|| Refusal::failed("the gateway has no account"))?;
+    Ok(Origin::of_request(request, first.adapter.clone(), peer, gateway.site.clone()))
+}
+
+async fn let_in(
+    gateway: &Arc<Gateway>,
+    origin: Origin,
+    peer: &Peer,
+    credential: Option<Credential>,
+) -> Result<CallContext, Refusal> {
+    let identity = authenticate(gateway, &origin, peer, credential).await?;
+    admit(limit(gateway, identity, origin, Charge::Connection).await?).await
 }
 
 fn introduce(wanted: Option<&str>) -> Value {

@@ -1,14 +1,14 @@
-//! Each tool is an errand in the caller's name, so it is decided and recorded as the provider's SDK would be.
+//! Each tool is an internal call in the caller's name, so it is decided and recorded as the provider's SDK would be.
 
 use std::num::NonZeroU32;
 use std::sync::{Arc, LazyLock};
 
 use sandgate_adapters::wire::json::{self, Object};
-use sandgate_adapters::{Adapter, Caller, Kind, Ran, Refusal};
+use sandgate_adapters::{Adapter, Kind, Ran, Refusal};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::pipeline::Errand;
+use crate::pipeline::{CallContext, Gateway, InternalClient};
 
 const USUAL_TTL: u32 = 900;
 /// The most of one output or file that a model is given.
@@ -36,45 +36,46 @@ pub fn exists(name: &str) -> bool {
 }
 
 /// A refusal is a result, so that the model reads it.
-pub async fn call(errand: Errand, name: &str, arguments: Object) -> Value {
-    let done = async { run(errand, json::convert(Object::from_iter([(name.to_owned(), arguments.into())]))?).await };
+pub async fn call(gateway: &Gateway, caller: CallContext, name: &str, arguments: Object) -> Value {
+    let done =
+        async { run(gateway, caller, json::convert(Object::from_iter([(name.to_owned(), arguments.into())]))?).await };
     let done = done.await;
     let is_error = done.is_err();
     json!({"content": [{"type": "text", "text": done.unwrap_or_else(|refusal| refusal.for_agent())}], "isError": is_error})
 }
 
-async fn run(mut errand: Errand, tool: Tool) -> Result<String, Refusal> {
+async fn run(gateway: &Gateway, caller: CallContext, tool: Tool) -> Result<String, Refusal> {
     let adapter = match &tool {
-        Tool::CreateSandbox { provider, .. } => for_new(&errand, provider.as_deref())?,
+        Tool::CreateSandbox { provider, .. } => for_new(gateway, &caller, provider.as_deref())?,
         Tool::Exec { sandbox, .. }
         | Tool::ReadFile { sandbox, .. }
         | Tool::WriteFile { sandbox, .. }
-        | Tool::DeleteSandbox { sandbox } => of_sandbox(&errand, sandbox).await?,
+        | Tool::DeleteSandbox { sandbox } => of_sandbox(gateway, &caller, sandbox).await?,
     };
-    errand.0.adapter = adapter.clone();
+    let client = InternalClient::for_caller(caller, adapter.clone());
     match tool {
         Tool::CreateSandbox { template, ttl_seconds, .. } => {
-            let id = adapter.create(&errand, template.as_deref(), ttl_seconds.map_or(USUAL_TTL, u32::from)).await?;
+            let id = adapter.create(&client, template.as_deref(), ttl_seconds.map_or(USUAL_TTL, u32::from)).await?;
             Ok(json!({"sandbox": id}).to_string())
         }
         Tool::Exec { sandbox, command } => {
-            let Ran { exit_code, stdout, stderr } = adapter.exec(&errand, &sandbox, &command).await?;
+            let Ran { exit_code, stdout, stderr } = adapter.exec(&client, &sandbox, &command).await?;
             Ok(json!(Ran { exit_code, stdout: shortened(stdout), stderr: shortened(stderr) }).to_string())
         }
         Tool::ReadFile { sandbox, path } => {
-            let text = String::from_utf8(adapter.read_file(&errand, &sandbox, &path).await?.into());
+            let text = String::from_utf8(adapter.read_file(&client, &sandbox, &path).await?.into());
             text.map(shortened).map_err(|_| Refusal::invalid("the file is not UTF-8 text; use exec to look at it"))
         }
         Tool::WriteFile { sandbox, path, content } => {
-            adapter.write_file(&errand, &sandbox, &path, content.into()).await.map(|()| "Written.".into())
+            adapter.write_file(&client, &sandbox, &path, content.into()).await.map(|()| "Written.".into())
         }
-        Tool::DeleteSandbox { sandbox } => adapter.delete(&errand, &sandbox).await.map(|()| "Deleted.".into()),
+        Tool::DeleteSandbox { sandbox } => adapter.delete(&client, &sandbox).await.map(|()| "Deleted.".into()),
     }
 }
 
 /// With no kind named, that of the first account which the agent may use and which can make sandboxes.
-fn for_new(Errand(scope): &Errand, kind: Option<&str>) -> Result<Arc<dyn Adapter>, Refusal> {
-    let (providers, agent) = (&scope.gateway.providers, &scope.principal.admitted.agent);
+fn for_new(gateway: &Gateway, caller: &CallContext, kind: Option<&str>) -> Result<Arc<dyn Adapter>, Refusal> {
+    let (providers, agent) = (&gateway.providers, caller.caller());
     let usable = |adapter: &&Arc<dyn Adapter>| {
         let own = adapter.describe().kind;
         adapter.can_create()
@@ -85,17 +86,15 @@ fn for_new(Errand(scope): &Errand, kind: Option<&str>) -> Result<Arc<dyn Adapter
     found.ok_or_else(|| Refusal::forbidden("this gateway has no such provider for this agent"))
 }
 
-async fn of_sandbox(Errand(scope): &Errand, id: &str) -> Result<Arc<dyn Adapter>, Refusal> {
-    let (providers, registry) = (&scope.gateway.providers, &scope.gateway.records.registry);
+async fn of_sandbox(gateway: &Gateway, caller: &CallContext, id: &str) -> Result<Arc<dyn Adapter>, Refusal> {
+    let (providers, registry) = (&gateway.providers, &gateway.records.registry);
     if let Some(live) = providers.all().find(|provider| registry.live_sandbox(&provider.account.name, id).is_some()) {
         return Ok(live.adapter.clone());
     }
     for provider in providers.all() {
-        let mut scope = scope.clone();
-        scope.adapter = provider.adapter.clone();
-        match scope.select(id).await {
+        match InternalClient::for_caller(caller.clone(), provider.adapter.clone()).find_sandbox(id).await {
             Err(unknown) if unknown.kind == Kind::NotFound => {}
-            selected => return selected.map(|_| scope.adapter),
+            found => return found.map(|()| provider.adapter.clone()),
         }
     }
     Err(Refusal::new(Kind::NotFound, format!("no sandbox {id:.100} was made through this gateway")))

@@ -1,4 +1,4 @@
-//! The adapter sends the call, and its reply streams back.
+//! Step 7: the adapter sends the call, and its reply streams back.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,34 +8,19 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body::{Frame, SizeHint};
 use sandgate_adapters::wire::{Body, BoxError, Response, refusal_in};
-use sandgate_adapters::{Link, Refusal};
+use sandgate_adapters::{Forward, Link, Refusal};
 
 use super::Permit;
-use super::record::Recorded;
 
-pub async fn forward(recorded: Recorded) -> Result<Response, Refusal> {
-    let (permit, forward) = recorded.open();
+pub async fn forward(permit: Arc<Permit>, send: Forward) -> Result<Response, Refusal> {
     let mut unfinished = Unfinished(Some(permit.clone()));
-    let sending = forward(permit.clone());
-    let reply = match permit.makes_something {
-        // If the agent leaves now, what it made must still get its owner.
-        true => permit
-            .scope
-            .gateway
-            .life
-            .tasks
-            .spawn(sending)
-            .await
-            .unwrap_or_else(|_| Err(Refusal::failed("the call broke off"))),
-        false => sending.await,
-    };
-    match reply {
+    match permit.see_through(send(permit.clone())).await {
         Ok(reply) => Ok(permit.answer(reply, unfinished)),
         Err(refusal) => {
             unfinished.0 = None;
             permit.failed(&refusal);
             permit.answered(refusal.status());
-            Err(Refusal { message: format!("{} (audit id {})", refusal.message, permit.id), ..refusal })
+            Err(Refusal { message: format!("{} (audit id {})", refusal.message, permit.id()), ..refusal })
         }
     }
 }

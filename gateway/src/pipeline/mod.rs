@@ -1,107 +1,71 @@
-//! The way of a call. Each step takes what only the step before can make, so none can be skipped.
+//! The way of a call. [`govern`] lists the steps.
+//!
+//! Each step returns a value whose fields are private to that step's module, and the next step demands that value. So a
+//! step cannot be skipped or reordered, and `tests/shortcuts` shows that each attempt fails to compile. The egress proxy
+//! and the gateway's own calls have other ways to be read and forwarded, and take the same steps in between.
 
-mod approval;
+mod admit;
 mod authenticate;
-mod authorize;
-mod beyond;
-mod decode;
-mod errand;
+mod context;
+mod decide;
 mod forward;
-mod input;
-mod memory;
-mod network;
-mod parked;
+mod gateway;
+mod internal;
+mod limit;
 mod permit;
-mod pooled;
-mod quota;
+mod prepare;
+mod providers;
 mod record;
-mod scope;
-mod semantic;
-mod share;
-mod vault;
 
 use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode};
-use sandgate_adapters::Refusal;
-use sandgate_adapters::wire::{Request, Response, empty};
-use tower::layer::layer_fn;
-use tower::util::BoxCloneSyncService;
-use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
+use sandgate_adapters::wire::{Request, Response};
+use sandgate_adapters::{Credential, Refusal, Site};
 
-pub use self::authenticate::{Peer, admit};
-pub use self::authorize::decide;
-pub use self::errand::Errand;
-pub use self::network::Grants;
-pub use self::parked::Parked;
+pub use self::admit::{Mandate, admit};
+pub use self::authenticate::{Identity, authenticate, authenticate_proxy_user};
+pub use self::context::{CallContext, Origin};
+pub use self::decide::{Allowed, Denied, decide};
+pub use self::gateway::{Addresses, Gateway};
+pub use self::internal::InternalClient;
+pub use self::limit::{Charge, WithinLimits, limit};
 pub use self::permit::Permit;
-pub use self::quota::{Rates, lifetime, pools};
-pub use self::record::{commit, refuse};
-pub use self::scope::{Principal, Scope};
-pub use self::share::Shares;
-pub use self::vault::Vault;
-use crate::state::Gateway;
+pub use self::providers::Provider;
+pub use self::record::record;
+use crate::net::{Peer, text};
 
-type Step<Input> = BoxCloneSyncService<Input, Response, Refusal>;
-
-#[derive(Clone)]
-pub struct Pipeline {
-    gateway: Arc<Gateway>,
-    steps: Step<authenticate::Arrived>,
-}
-
-impl Pipeline {
-    pub fn new(gateway: Arc<Gateway>) -> Self {
-        // Authentication comes first so that only a known agent can make the gateway read a body.
-        Self { gateway, steps: step(authenticate::authenticate).layer(governed()) }
-    }
-
-    /// Steps return refusals, and this is the one place that renders them.
-    pub async fn handle(&self, request: Request, peer: Arc<Peer>) -> Response {
-        let (head, body) = request.into_parts();
-        let site = crate::sidecar::site_asked(&head.headers).map_or_else(|| self.gateway.site.clone(), Arc::new);
-        let Some((adapter, recognised)) = self.gateway.providers.recognise(&head, &site) else {
-            let mut response = Response::new(empty());
-            *response.status_mut() = StatusCode::NOT_FOUND;
-            return response;
-        };
-        let (gateway, request) = (self.gateway.clone(), Request::from_parts(head, body));
-        let arrived =
-            authenticate::Arrived { gateway, adapter, peer, site, credential: recognised.credential, request };
-        self.steps.clone().oneshot(arrived).await.unwrap_or_else(|refusal| {
-            let mut response = (recognised.render)(&refusal);
-            if let Some(wait) = refusal.retry_after {
-                response.headers_mut().insert("retry-after", HeaderValue::from(wait.as_secs().max(1)));
-            }
-            response
-        })
-    }
-}
-
-/// The steps after authentication, where the gateway's own errands join.
-fn governed() -> Step<authenticate::Authenticated> {
-    ServiceBuilder::new()
-        .layer(step(decode::decode))
-        .layer(step(authorize::authorize))
-        .layer(step(record::record))
-        .service(BoxCloneSyncService::new(service_fn(forward::forward)))
-}
-
-fn step<Input, Output, F>(run: fn(Input) -> F) -> impl Layer<Step<Output>, Service = Step<Input>>
-where
-    Input: Send + 'static,
-    Output: Send + 'static,
-    F: Future<Output = Result<Output, Refusal>> + Send + 'static,
-{
-    layer_fn(move |next: Step<Output>| {
-        let next = Arc::new(next);
-        BoxCloneSyncService::new(service_fn(move |input| {
-            let next = next.clone();
-            async move {
-                // Boxed so that a step's memory is freed while the later ones wait.
-                let output = Box::pin(run(input)).await?;
-                Step::clone(&next).oneshot(output).await
-            }
-        }))
+/// Answers one call from an SDK. The steps return refusals, and this is the one place that renders them.
+pub async fn handle(gateway: &Arc<Gateway>, request: Request, peer: &Peer, site: Arc<Site>) -> Response {
+    let (head, body) = request.into_parts();
+    let Some((adapter, recognised)) = gateway.providers.recognise(&head, &site) else {
+        return text(StatusCode::NOT_FOUND, "no provider has this route");
+    };
+    let request = Request::from_parts(head, body);
+    let origin = Origin::of_request(&request, adapter, peer, site);
+    govern(gateway, origin, peer, recognised.credential, request).await.unwrap_or_else(|refusal| {
+        let mut response = (recognised.render)(&refusal);
+        if let Some(wait) = refusal.retry_after {
+            response.headers_mut().insert("retry-after", HeaderValue::from(wait.as_secs().max(1)));
+        }
+        response
     })
+}
+
+async fn govern(
+    gateway: &Arc<Gateway>,
+    origin: Origin,
+    peer: &Peer,
+    credential: Option<Credential>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    // Limits need a name to count by. Checking a signature gives one, and reads neither the body nor the store.
+    let identity = authenticate(gateway, &origin, peer, credential).await?;
+    let within_limits = limit(gateway, identity, origin, Charge::Call).await?;
+    let mut context = admit(within_limits).await?;
+    let call = context.decode(request).await?;
+    // Boxed, so that the memory of a step is freed while the later ones wait.
+    let decided = Box::pin(decide(context, call.intent)).await;
+    let permit = Box::pin(record(decided)).await?;
+    forward::forward(permit, call.forward).await
 }

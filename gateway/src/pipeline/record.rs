@@ -1,123 +1,159 @@
-//! The decision goes on record. Nothing reaches a provider before that is durable.
+//! Step 6: the decision goes on record, whichever way it went. Only a finished commit makes a permit.
 
 use std::sync::Arc;
 
-use sandgate_adapters::{Forward, Kind, Link, Refusal};
-use sandgate_audit::{DecisionRecord, Unavailable};
-use sandgate_policies::{Operation, Verdict};
+use sandgate_adapters::{Kind, Refusal, off_runtime_if_long};
+use sandgate_audit::{DecisionRecord, Pending, Unavailable};
+use sandgate_policies::Operation;
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::authorize::{Authorized, Decided};
-use super::{Permit, Scope, memory};
-use crate::state::Gateway;
+use super::decide::{Grounds, Ruling, text_length};
+use super::permit::OpenCall;
+use super::prepare::{Prepared, leave_marks, prepare};
+use super::{Allowed, CallContext, Denied, Gateway, Origin, Permit};
+use crate::features::auto_suspend;
+use crate::state::Claims;
 use crate::telemetry::Trace;
 
-/// Only `record` can make one.
-pub struct Recorded {
-    permit: Arc<Permit>,
-    forward: Forward,
-}
-
-/// What a `Permit` needs in order to be made, and only this module has.
-pub struct OnRecord(());
-
-impl Recorded {
-    pub fn open(self) -> (Arc<Permit>, Forward) {
-        (self.permit, self.forward)
+pub async fn record(decided: Result<Allowed, Denied>) -> Result<Arc<Permit>, Refusal> {
+    let prepared = match decided {
+        Ok(allowed) => prepare(allowed).await,
+        Err(denied) => Err(denied),
+    };
+    match prepared {
+        Ok(prepared) => commit(prepared).await,
+        Err(denied) => Err(Box::pin(record_denied(denied)).await),
     }
 }
 
-pub async fn record(Authorized { decided, forward }: Authorized) -> Result<Recorded, Refusal> {
-    Ok(Recorded { permit: commit(decided).await?, forward })
+async fn commit(prepared: Prepared) -> Result<Arc<Permit>, Refusal> {
+    let (mut ruling, reservation) = prepared.into_parts();
+    let _commit_slot = commit_slot(&ruling.context).await;
+    let record = DecisionRecord { network: ruling.findings.network.take(), ..describe(&ruling) };
+    let id = record.id;
+    let slot = ruling.context.slot.take();
+    let pending =
+        enqueue(&ruling.context.gateway, &ruling.context.origin.trace, record).map_err(Refusal::unavailable)?;
+    // The record is on its way whatever happens now, so from here on it is owed an outcome.
+    let call = OpenCall::new(id, ruling, reservation)?;
+    match pending.committed().await {
+        Ok(durable) => Ok(Permit::new(durable, call, slot)),
+        Err(unavailable) => {
+            let refusal = Refusal::unavailable(unavailable);
+            call.failed(&refusal);
+            Err(refusal)
+        }
+    }
 }
 
-pub async fn commit(
-    Decided { scope, question, decision, policies, network, turn, beyond }: Decided,
-) -> Result<Arc<Permit>, Refusal> {
-    let _turn = scope.turn().await;
-    let first = question.operations.first();
-    let (action, summary) = first.map_or(("unknown", scope.route.clone()), |operation| {
-        (operation.action(), summary(operation, &question.operations))
-    });
-    let mut record = DecisionRecord {
+async fn record_denied(denied: Denied) -> Refusal {
+    let mut ruling = match denied.into_grounds() {
+        Grounds::Ruled(ruling) => ruling,
+        Grounds::Undecided(context, refusal) => return record_unread(&context, refusal).await,
+    };
+    // What only a permit marks has not happened, since the call goes no further.
+    let rules = ruling.policies.rules();
+    ruling.decision.marks.retain(|mark| rules.iter().any(|rule| rule.forbids && rule.mark.as_ref() == Some(mark)));
+    if let Err(refusal) = leave_marks(&mut ruling).await {
+        return record_unread(&ruling.context, refusal).await;
+    }
+
+    let Ruling { context, decision, findings, .. } = &ruling;
+    let message =
+        decision.reason.iter().chain(&decision.advice).map(|text| sentence(text)).collect::<Vec<_>>().join(" ");
+    let kind = if findings.retry_after.is_some() { Kind::Limited } else { Kind::Forbidden };
+    let refusal = Refusal { kind, message, retry_after: findings.retry_after };
+    let _commit_slot = commit_slot(context).await;
+    let refusal = store_refusal(&context.gateway, &context.origin.trace, describe(&ruling), refusal).await;
+    if kind == Kind::Forbidden && context.gateway.config.auto_suspend.is_some() {
+        context.gateway.lifecycle.tasks.spawn(count_refusal(context.gateway.clone(), context.caller().id.clone()));
+    }
+    refusal
+}
+
+async fn count_refusal(gateway: Arc<Gateway>, agent: String) {
+    if let Some(limit) = &gateway.config.auto_suspend
+        && let Err(error) = auto_suspend::count_refusals(limit, &gateway.records, &agent).await
+    {
+        tracing::warn!("cannot count refusals: {error:#}");
+    }
+}
+
+/// Records an admitted agent's call that was refused before policy saw it.
+pub(super) async fn record_unread(context: &CallContext, refusal: Refusal) -> Refusal {
+    let _commit_slot = commit_slot(context).await;
+    let record = blank(context, "unknown", context.origin.route.clone());
+    store_refusal(&context.gateway, &context.origin.trace, record, refusal).await
+}
+
+/// Records a caller that was not let in: it is past a limit, or not active in the registry.
+pub(super) async fn turn_away(
+    gateway: &Gateway,
+    claims: &Claims,
+    origin: &Origin,
+    rule: Option<String>,
+    refusal: Refusal,
+) -> Refusal {
+    let provider = if claims.account.is_empty() { origin.kind() } else { &claims.account };
+    let record = DecisionRecord {
+        person: claims.person.clone(),
+        sandbox: claims.sandbox.clone(),
+        policies: rule.into_iter().collect(),
+        ..DecisionRecord::new(&claims.agent, provider, "unknown", origin.route.clone())
+    };
+    store_refusal(gateway, &origin.trace, record, refusal).await
+}
+
+/// Returns the refusal with its record's id.
+async fn store_refusal(gateway: &Gateway, trace: &Trace, mut record: DecisionRecord, mut refusal: Refusal) -> Refusal {
+    record.reason.get_or_insert_with(|| refusal.message.clone());
+    if record.policy_version.is_empty() {
+        record.policy_version = gateway.policies.current().version().to_owned();
+    }
+    gateway.records.audit.redact(&mut refusal.message);
+    match async { enqueue(gateway, trace, record)?.committed().await }.await {
+        Ok(durable) => Refusal { message: format!("{} (audit id {})", refusal.message, durable.id()), ..refusal },
+        Err(Unavailable) => Refusal::unavailable(Unavailable),
+    }
+}
+
+fn enqueue(gateway: &Gateway, trace: &Trace, mut record: DecisionRecord) -> Result<Pending, Unavailable> {
+    trace.decided(&mut record);
+    off_runtime_if_long(record.question.as_ref().map_or(0, text_length), || gateway.records.audit.decision(record))
+}
+
+async fn commit_slot(context: &CallContext) -> Option<OwnedSemaphorePermit> {
+    context.slot.as_ref()?.commit_slot().await
+}
+
+fn describe(Ruling { context, policies, question, decision, findings }: &Ruling) -> DecisionRecord {
+    let blank = match question.operations.first() {
+        Some(first) => blank(context, first.action(), summary(first, &question.operations)),
+        None => blank(context, "unknown", context.origin.route.clone()),
+    };
+    DecisionRecord {
         decision: decision.verdict,
         policies: decision.policies.clone(),
         policy_version: policies.version().to_owned(),
         reason: decision.reason.clone(),
         shadowed: decision.shadowed.clone(),
-        hosts: sandgate_audit::hosts_of(&decision),
+        hosts: sandgate_audit::hosts_of(decision),
         marks: decision.marks.iter().cloned().collect(),
-        judgements: beyond.judgements,
-        snapshot: beyond.snapshot,
-        ..blank(&scope, action, summary)
-    };
-    if decision.verdict != Verdict::Allow {
-        record.question = Some(question);
-        let message =
-            [decision.reason, decision.advice].into_iter().flatten().map(sentence).collect::<Vec<_>>().join(" ");
-        let kind = if beyond.retry_after.is_some() { Kind::Limited } else { Kind::Forbidden };
-        let refusal = store_refusal(
-            &scope.gateway,
-            &scope.trace,
-            record,
-            Refusal { kind, message, retry_after: beyond.retry_after },
-        )
-        .await;
-        if scope.gateway.config.auto_suspend.is_some() && kind == Kind::Forbidden {
-            let noted = memory::note_refusal(scope.gateway.clone(), scope.principal.admitted.agent.id.clone());
-            scope
-                .gateway
-                .life
-                .tasks
-                .spawn(async { noted.await.inspect_err(|error| tracing::warn!("cannot count refusals: {error:#}")) });
-        }
-        return Err(refusal);
-    }
-    let (id, operations) = (record.id, question.operations.clone());
-    (record.question, record.network) = (Some(question), network);
-    scope.trace.decided(&mut record);
-    let pending = scope.gateway.records.audit.decision(record).map_err(Refusal::unavailable)?;
-    // The record is on its way whatever happens now, so from here on it is owed an outcome.
-    let permit = Permit::new(OnRecord(()), id, scope, &operations, decision, turn, beyond.reserved)?;
-    pending.committed().await.map_err(Refusal::unavailable).inspect_err(|refusal| permit.failed(refusal))?;
-    permit.release();
-    Ok(permit)
-}
-
-/// Records a call that was refused before policy saw it.
-pub async fn refuse(scope: &Scope, refusal: Refusal) -> Refusal {
-    let _turn = scope.turn().await;
-    store_refusal(&scope.gateway, &scope.trace, blank(scope, "unknown", scope.route.clone()), refusal).await
-}
-
-/// Returns the refusal with its record's id.
-pub(super) async fn store_refusal(
-    gateway: &Gateway,
-    trace: &Trace,
-    mut record: DecisionRecord,
-    mut refusal: Refusal,
-) -> Refusal {
-    let id = record.id;
-    record.reason.get_or_insert_with(|| refusal.message.clone());
-    if record.policy_version.is_empty() {
-        record.policy_version = gateway.policies.current().version().to_owned();
-    }
-    trace.decided(&mut record);
-    gateway.records.audit.redact(&mut refusal.message);
-    let stored = async { gateway.records.audit.decision(record)?.committed().await };
-    match stored.await {
-        Ok(()) => Refusal { message: format!("{} (audit id {id})", refusal.message), ..refusal },
-        Err(Unavailable) => Refusal::unavailable(Unavailable),
+        judgements: findings.judgements.clone(),
+        approval: findings.approval.clone(),
+        snapshot: findings.snapshot.clone(),
+        question: Some(question.clone()),
+        ..blank
     }
 }
 
-fn blank(scope: &Scope, action: &str, summary: String) -> DecisionRecord {
-    let provider = scope.provider().map_or(scope.adapter.describe().kind, |provider| &provider.account.name);
+fn blank(context: &CallContext, action: &str, summary: String) -> DecisionRecord {
+    let provider = context.provider().map_or(context.origin.kind(), |provider| &provider.account.name);
     DecisionRecord {
-        person: scope.principal.claims.person.clone(),
-        sandbox: scope.sandbox.as_ref().map(|sandbox| sandbox.id().to_owned()),
-        parent: scope.parent,
-        approval: scope.approval.as_ref().map(|settled| settled.note.clone()),
-        ..DecisionRecord::new(&scope.principal.admitted.agent.id, provider, action, summary)
+        person: context.principal.claims().person.clone(),
+        sandbox: context.sandbox.as_ref().map(|sandbox| sandbox.id().to_owned()),
+        parent: context.parent,
+        ..DecisionRecord::new(&context.caller().id, provider, action, summary)
     }
 }
 
@@ -131,6 +167,6 @@ fn summary(first: &Operation, all: &[Operation]) -> String {
     }
 }
 
-fn sentence(text: String) -> String {
-    if text.ends_with(['.', '!', '?']) { text } else { text + "." }
+fn sentence(text: &str) -> String {
+    if text.ends_with(['.', '!', '?']) { text.to_owned() } else { format!("{text}.") }
 }

@@ -3,24 +3,23 @@
 use std::sync::Arc;
 
 use http::StatusCode;
-use sandgate_adapters::wire::{Request, Response, full};
+use sandgate_adapters::wire::{Request, Response};
 
-use crate::pipeline::{Peer, Pipeline};
+use crate::net::{Peer, text};
+use crate::pipeline::{self, Gateway};
 use crate::sidecar;
-use crate::state::Gateway;
-use crate::trust::Own;
+use crate::trust::OwnCertificate;
 
 pub struct Front {
     pub gateway: Arc<Gateway>,
-    pub pipeline: Pipeline,
     /// In a sidecar, the identity of every caller.
-    pub workload: Option<Arc<Own>>,
+    pub workload: Option<Arc<OwnCertificate>>,
 }
 
 impl Front {
     pub async fn agents(self: Arc<Self>, request: Request, mut peer: Arc<Peer>) -> Response {
-        let site = sidecar::site_asked(request.headers());
-        let is_ours = !site.as_ref().unwrap_or(&self.gateway.site).names_a_port(request.uri(), request.headers());
+        let site = sidecar::site_asked(request.headers()).map_or_else(|| self.gateway.site.clone(), Arc::new);
+        let is_ours = !site.names_a_port(request.uri(), request.headers());
         if is_ours && matches!(request.uri().path(), "/healthz" | "/readyz") {
             return self.probe(request.uri().path() == "/readyz").await;
         }
@@ -31,14 +30,14 @@ impl Front {
             peer = Arc::new(Peer { ip: peer.ip, certificates: svid.cert.clone() });
         }
         if is_ours && request.uri().path() == crate::mcp::PATH {
-            return Box::pin(crate::mcp::serve(&self.gateway, request, peer)).await;
+            return Box::pin(crate::mcp::serve(&self.gateway, request, &peer)).await;
         }
-        self.pipeline.handle(request, peer).await
+        pipeline::handle(&self.gateway, request, &peer, site).await
     }
 
     pub async fn probe(&self, readiness: bool) -> Response {
-        let (records, life) = (&self.gateway.records, &self.gateway.life);
-        if readiness && life.leaving.is_cancelled() {
+        let (records, lifecycle) = (&self.gateway.records, &self.gateway.lifecycle);
+        if readiness && lifecycle.leaving.is_cancelled() {
             return text(StatusCode::SERVICE_UNAVAILABLE, "shutting down");
         }
         if readiness
@@ -50,10 +49,4 @@ impl Front {
         }
         text(StatusCode::OK, "ok")
     }
-}
-
-pub fn text(status: StatusCode, line: &str) -> Response {
-    let mut response = Response::new(full(format!("{line}\n")));
-    *response.status_mut() = status;
-    response
 }

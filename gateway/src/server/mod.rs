@@ -1,10 +1,7 @@
 //! Puts a gateway together, serves it and stops it.
 
-mod connection;
 mod front;
-mod listener;
-mod prefixed;
-mod socket;
+mod gauges;
 mod tls;
 
 use std::sync::Arc;
@@ -14,22 +11,18 @@ use anyhow::Context;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-pub use self::connection::serve_http;
 use self::front::Front;
-pub use self::front::text;
-pub use self::listener::{Life, accept, bind};
-pub use self::prefixed::Prefixed;
-pub use self::socket::tuned;
 use crate::config::Config;
-use crate::pipeline::Pipeline;
-use crate::state::Gateway;
-use crate::telemetry::{self, Telemetry};
-use crate::trust::Own;
-use crate::upkeep::{self, Jobs};
-use crate::{admin, egress};
+use crate::egress::{self, Egress};
+use crate::jobs::{Jobs, SECOND};
+use crate::net::{accept, bind};
+use crate::pipeline::{Addresses, Gateway};
+use crate::telemetry::Telemetry;
+use crate::trust::OwnCertificate;
+use crate::{admin, upkeep};
 
 /// How long streams that were cut get to tell their agents why.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Listeners {
     pub gateway: TcpListener,
@@ -56,55 +49,75 @@ impl Listeners {
 impl Server {
     pub async fn start(config: Config, listeners: Listeners) -> anyhow::Result<Self> {
         let telemetry = Telemetry::start(&config).await.context("[telemetry]")?;
-        let egress_address = listeners.egress.as_ref().map(TcpListener::local_addr).transpose()?;
-        let gateway = Gateway::open(config, listeners.gateway.local_addr()?, egress_address).await?;
-        let (config, life, mut jobs) = (&gateway.config, &gateway.life, upkeep::start(&gateway));
-        telemetry::observe(&gateway);
+        let addresses = Addresses {
+            gateway: listeners.gateway.local_addr()?,
+            egress: listeners.egress.as_ref().map(TcpListener::local_addr).transpose()?,
+        };
+        let gateway = Gateway::open(config, addresses).await?;
+        let (config, lifecycle) = (&gateway.config, &gateway.lifecycle);
+        let mut jobs = upkeep::start(&gateway).await?;
+        gauges::observe(&gateway);
 
-        let serving =
-            config.tls.as_ref().map(|tls| Own::open(&gateway.trust, tls.files())).transpose().context("[tls]")?;
+        let serving = config
+            .tls
+            .as_ref()
+            .map(|tls| OwnCertificate::open(&gateway.trust, tls.files()))
+            .transpose()
+            .context("[tls]")?;
         let workload = config
             .sidecar
             .as_ref()
-            .map(|sidecar| Own::open(&gateway.trust, sidecar.files()))
+            .map(|sidecar| OwnCertificate::open(&gateway.trust, sidecar.files()))
             .transpose()
             .context("[sidecar]")?;
-        serving.iter().chain(&workload).for_each(|own| jobs.follow_certificate(own));
+        for certificate in serving.iter().chain(&workload) {
+            jobs.follow_certificate(certificate);
+        }
         let tls = serving.map(tls::acceptor).transpose()?;
         if let Some(listener) = listeners.admin {
-            let api = admin::Service::open(&gateway, &mut jobs).await.context("[admin]")?;
-            life.serve(listener, tls.clone(), move |request, peer| api.clone().handle(request, peer));
+            let api = admin::Service::open(admin_parts(&gateway), &mut jobs).await.context("[admin]")?;
+            lifecycle.serve(listener, tls.clone(), move |request, peer| api.clone().handle(request, peer));
         }
-        if let Some(listener) = listeners.egress {
+        if let Some((listener, settings)) = listeners.egress.zip(config.egress.as_ref()) {
+            let egress = Arc::new(Egress::open(&gateway, settings).await.context("[egress]")?);
+            jobs.refresh("an injected secret", SECOND, &egress, |egress| async move { egress.refresh().await });
             // Commands that are being waited for still need their network.
-            let gateway = gateway.clone();
-            accept(listener, life.halt.clone(), move |stream, source| {
-                drop(tokio::spawn(egress::serve(gateway.clone(), stream, source)))
+            accept(listener, lifecycle.halt.clone(), move |stream, source| {
+                tokio::spawn(egress::serve(egress.clone(), stream, source));
             });
         }
-        let front = Arc::new(Front { gateway: gateway.clone(), pipeline: Pipeline::new(gateway.clone()), workload });
+        let front = Arc::new(Front { gateway: gateway.clone(), workload });
         let probed = front.clone();
-        telemetry.serve(config, life, move |readiness| {
+        telemetry.serve(config, lifecycle, move |readiness| {
             let front = probed.clone();
             async move { front.probe(readiness).await }
         })?;
-        life.serve(listeners.gateway, tls, move |request, peer| front.clone().agents(request, peer));
+        lifecycle.serve(listeners.gateway, tls, move |request, peer| front.clone().agents(request, peer));
         Ok(Self { gateway, jobs, telemetry })
     }
 
     /// Lets calls that are under way finish, for as long as the config allows, and stores their outcomes.
     pub async fn stop(self) {
-        let Gateway { config, life, calls, parked, records, .. } = &*self.gateway;
-        life.drain(&config.shutdown).await;
+        let Gateway { config, lifecycle, records, .. } = &*self.gateway;
+        lifecycle.drain(&config.shutdown).await;
         drop(self.jobs);
-        parked.release(|_, _| true);
-        calls.close();
-        let _ = timeout(LAST_WORDS, async { tokio::join!(life.tasks.wait(), calls.wait()) }).await;
-        let _ = timeout(LAST_WORDS, records.registry.save_visits()).await;
+        let _ = timeout(FAREWELL_TIMEOUT, async { tokio::join!(lifecycle.tasks.wait(), self.gateway.finish_calls()) })
+            .await;
+        let _ = timeout(FAREWELL_TIMEOUT, records.registry.save_visits()).await;
         if let Err(error) = records.audit.flush().await {
             tracing::error!(%error, "some outcomes were not stored");
         }
         upkeep::close_log(records).await;
         self.telemetry.stop().await;
+    }
+}
+
+fn admin_parts(gateway: &Gateway) -> admin::Parts {
+    admin::Parts {
+        config: gateway.config.clone(),
+        records: gateway.records.clone(),
+        policies: gateway.policies.clone(),
+        keys: gateway.keys.clone(),
+        trust: gateway.trust.clone(),
     }
 }

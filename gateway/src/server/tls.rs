@@ -9,9 +9,10 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 use tokio_rustls::TlsAcceptor;
 
-use crate::trust::{Own, crypto};
+use crate::net::crypto;
+use crate::trust::OwnCertificate;
 
-pub fn acceptor(own: Arc<Own>) -> anyhow::Result<TlsAcceptor> {
+pub fn acceptor(own: Arc<OwnCertificate>) -> anyhow::Result<TlsAcceptor> {
     let verifier = Arc::new(KeyHolder(crypto().signature_verification_algorithms));
     let builder = ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
     let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(own);

@@ -12,19 +12,20 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{DigitallySignedStruct, Error, SignatureScheme};
 
 use crate::config::Config;
-use crate::trust::{Own, Trust, crypto};
+use crate::net::crypto;
+use crate::trust::{OwnCertificate, Trust};
 use crate::upstream::{Upstream, client_tls};
 
 pub struct Central {
     pub upstream: Arc<ArcSwap<Upstream>>,
     config: Arc<Config>,
     trust: Arc<Trust>,
-    own: Arc<Own>,
+    own: Arc<OwnCertificate>,
     shown: ArcSwap<CertifiedKey>,
 }
 
 impl Central {
-    pub async fn open(config: Arc<Config>, trust: Arc<Trust>, own: Arc<Own>) -> anyhow::Result<Self> {
+    pub async fn open(config: Arc<Config>, trust: Arc<Trust>, own: Arc<OwnCertificate>) -> anyhow::Result<Self> {
         let shown = own.current().context("there is no SVID")?;
         let upstream = Arc::new(ArcSwap::new(connect(&config, &trust, shown.clone()).await?));
         Ok(Self { upstream, config, trust, own, shown: ArcSwap::new(shown) })

@@ -13,10 +13,10 @@ use sandgate_adapters::wire::{Request, Response, empty, outbound};
 
 pub use self::relay::Relay;
 use crate::config::Config;
-use crate::server::{Life, bind, text};
+use crate::jobs::{Jobs, SECOND};
+use crate::net::{Lifecycle, bind, text};
 use crate::telemetry::Telemetry;
-use crate::trust::{Own, Trust};
-use crate::upkeep::{Jobs, SECOND};
+use crate::trust::{OwnCertificate, Trust};
 
 /// Names the loopback address that an agent reaches the gateway through, for the URLs in replies to lead back to.
 const SITE: &str = "x-sandgate-site";
@@ -24,7 +24,7 @@ const SITE: &str = "x-sandgate-site";
 /// Forwards over mTLS. It has no store, no policies and no provider's key.
 pub struct Sidecar {
     pub url: String,
-    pub life: Life,
+    pub lifecycle: Lifecycle,
     config: Arc<Config>,
     telemetry: Telemetry,
     _jobs: Jobs,
@@ -32,12 +32,12 @@ pub struct Sidecar {
 
 impl Sidecar {
     pub async fn start(config: Config) -> anyhow::Result<Self> {
-        let (config, life, mut jobs) = (Arc::new(config), Life::default(), Jobs::default());
+        let (config, lifecycle, mut jobs) = (Arc::new(config), Lifecycle::default(), Jobs::default());
         let settings = config.sidecar.as_ref().context("the config has no [sidecar]")?;
         let central = settings.central.as_ref().context("[sidecar] has no central")?;
         let (listener, telemetry, trust) =
             (bind(config.listen)?, Telemetry::start(&config).await?, Trust::open(&config).await?);
-        let own = Own::open(&trust, settings.files()).context("[sidecar]")?;
+        let own = OwnCertificate::open(&trust, settings.files()).context("[sidecar]")?;
         jobs.follow_trust(&trust);
         jobs.follow_certificate(&own);
         let link = Arc::new(central::Central::open(config.clone(), trust, own).await?);
@@ -45,15 +45,15 @@ impl Sidecar {
             central.as_str(),
             listener.local_addr()?,
             link.upstream.clone(),
-            life.halt.clone(),
+            lifecycle.halt.clone(),
             None,
         ));
         jobs.refresh("the connections to the central gateway", SECOND / 4, &link, |link| async move {
             link.follow_certificate().await
         });
 
-        let (probed, leaving) = (relay.clone(), life.leaving.clone());
-        telemetry.serve(&config, &life, move |readiness| {
+        let (probed, leaving) = (relay.clone(), lifecycle.leaving.clone());
+        telemetry.serve(&config, &lifecycle, move |readiness| {
             let (relay, leaving) = (probed.clone(), leaving.is_cancelled());
             async move {
                 match outbound(Method::GET, "", "/readyz", empty()) {
@@ -64,12 +64,12 @@ impl Sidecar {
             }
         })?;
         let url = relay.site.url.clone();
-        life.serve(listener, None, move |request, _| relay.clone().handle(request));
-        Ok(Self { url, life, config, telemetry, _jobs: jobs })
+        lifecycle.serve(listener, None, move |request, _| relay.clone().handle(request));
+        Ok(Self { url, lifecycle, config, telemetry, _jobs: jobs })
     }
 
     pub async fn stop(self) {
-        self.life.drain(&self.config.shutdown).await;
+        self.lifecycle.drain(&self.config.shutdown).await;
         self.telemetry.stop().await;
     }
 }

@@ -11,8 +11,8 @@ use sandgate_adapters::{Refusal, Site};
 use tokio_util::sync::CancellationToken;
 
 use super::{SITE, loopback_site, refuse_web_page};
-use crate::server::text;
-use crate::upstream::{Cuts, Upstream};
+use crate::net::text;
+use crate::upstream::{Interrupts, Transport, Upstream};
 
 pub struct Relay {
     pub site: Site,
@@ -85,11 +85,11 @@ impl Relay {
         headers.insert(SITE, self.address.to_string().try_into().map_err(Refusal::failed)?);
         headers.extend(host.map(|host| (http::header::HOST, host)));
         headers.extend(grpc.then_some((http::header::TE, HeaderValue::from_static("trailers"))));
-        (*request.headers_mut(), *request.version_mut()) =
-            (headers, if grpc { Version::HTTP_2 } else { Version::HTTP_11 });
+        *request.headers_mut() = headers;
+        *request.version_mut() = if grpc { Version::HTTP_2 } else { Version::HTTP_11 };
 
-        let cuts = Cuts { suspended: CancellationToken::new(), halt: self.halt.clone() };
-        let mut reply = self.upstream.load_full().exchange(request, cuts, Arc::default()).await?;
+        let interrupts = Interrupts { suspended: CancellationToken::new(), halt: self.halt.clone() };
+        let mut reply = self.upstream.load_full().exchange(request, interrupts, Arc::default()).await?;
         let switching = reply.status() == StatusCode::SWITCHING_PROTOCOLS;
         end_to_end(reply.headers_mut(), switching, &[]);
         reply.headers_mut().extend((raw && switching).then(raw_upgrade).unwrap_or_default());

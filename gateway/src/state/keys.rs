@@ -1,4 +1,4 @@
-//! The gateway's own keys, which every replica shares. They sign stand-ins and encrypt providers' tokens.
+//! The gateway's own keys, which every replica shares. They sign the tokens that it issues, and encrypt providers' tokens.
 //! The source has one key a line. The first is used, and the rest are still accepted.
 
 use std::collections::BTreeSet;
@@ -33,9 +33,9 @@ struct Key {
     tags: hmac::Key,
 }
 
-/// What a token that the gateway issued says.
+/// What a credential says of its holder, and the content of a token that the gateway issues.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct StandIn {
+pub struct Claims {
     #[serde(rename = "sub")]
     pub agent: String,
     /// Where it is accepted.
@@ -50,16 +50,41 @@ pub struct StandIn {
     /// The thumbprint of the client certificate that the agent's own token was bound to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bound_to: Option<String>,
-    /// For the egress proxy: the exec's record, the replica that relays it, and its programs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub exec: Option<(Uuid, u32, BTreeSet<String>)>,
+    pub exec: Option<ExecClaim>,
+}
+
+/// The exec that a credential for the egress proxy belongs to.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "ExecTuple", into = "ExecTuple")]
+pub struct ExecClaim {
+    pub record: Uuid,
+    /// The replica that relays it.
+    pub replica: u32,
+    pub programs: BTreeSet<String>,
+}
+
+/// Its form in a token.
+type ExecTuple = (Uuid, u32, BTreeSet<String>);
+
+impl From<ExecTuple> for ExecClaim {
+    fn from((record, replica, programs): ExecTuple) -> Self {
+        Self { record, replica, programs }
+    }
+}
+
+impl From<ExecClaim> for ExecTuple {
+    fn from(claim: ExecClaim) -> Self {
+        (claim.record, claim.replica, claim.programs)
+    }
 }
 
 impl Keys {
     pub async fn open(config: &Config, store: &Store) -> anyhow::Result<Self> {
         let secret = Secret::open(&source(config, store)?, &config.dir).await?;
         let mut validation = Validation::new(Algorithm::HS256);
-        (validation.leeway, validation.validate_aud) = (0, false);
+        validation.leeway = 0;
+        validation.validate_aud = false;
         Ok(Self { ring: ArcSwap::from_pointee(derive(&secret.get())?), secret, validation })
     }
 
@@ -73,19 +98,19 @@ impl Keys {
         self.ring.load().len() > 1
     }
 
-    pub fn sign(&self, mut claims: StandIn, ttl: Duration) -> Result<String, Refusal> {
+    pub fn sign(&self, mut claims: Claims, ttl: Duration) -> Result<String, Refusal> {
         claims.exp = jsonwebtoken::get_current_timestamp().saturating_add(ttl.as_secs());
         let header = Header { typ: None, ..Header::new(Algorithm::HS256) };
         let token = self.ring.load().first().and_then(|key| jsonwebtoken::encode(&header, &claims, &key.signs).ok());
         token.ok_or_else(|| Refusal::failed("cannot sign a token"))
     }
 
-    pub fn verify(&self, token: &str, purpose: &str) -> Option<StandIn> {
+    pub fn verify(&self, token: &str, purpose: &str) -> Option<Claims> {
         let decoded = self
             .ring
             .load()
             .iter()
-            .find_map(|key| jsonwebtoken::decode::<StandIn>(token, &key.verifies, &self.validation).ok());
+            .find_map(|key| jsonwebtoken::decode::<Claims>(token, &key.verifies, &self.validation).ok());
         decoded.map(|decoded| decoded.claims).filter(|claims| claims.purpose == purpose)
     }
 

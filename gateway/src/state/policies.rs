@@ -54,10 +54,13 @@ impl Policies {
         {
             let mut watch = self.watch.lock();
             if watch.loaded == found || watch.changed.as_ref() != Some(&found) {
-                (watch.changed, watch.broken) = ((watch.loaded != found).then_some(found), None);
+                watch.changed = (watch.loaded != found).then_some(found);
+                watch.broken = None;
                 return Ok(());
             }
-            watch.broken.iter().try_for_each(|cause| Err(anyhow::anyhow!("{cause}")))?;
+            if let Some(cause) = &watch.broken {
+                anyhow::bail!("{cause}");
+            }
         }
         let sources = found.0.clone();
         let set = tokio::task::spawn_blocking(move || PolicySet::from_sources(sources)).await?;

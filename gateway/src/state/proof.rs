@@ -11,7 +11,6 @@ use sandgate_audit::{Checkpoint, Keyring, Signer};
 use sandgate_store::Store;
 use uuid::Uuid;
 
-use super::Records;
 use crate::config::Config;
 use crate::upstream::Webhook;
 
@@ -48,20 +47,24 @@ impl Proof {
 
     pub fn check_serving(&self) -> anyhow::Result<()> {
         self.signer()?;
-        self.file.iter().try_for_each(|file| append(file, b"").context("audit.checkpoint_file"))?;
+        if let Some(file) = &self.file {
+            append(file, b"").context("audit.checkpoint_file")?;
+        }
         self.webhook().map(drop)
     }
 
     /// It goes out with the next `Records::checkpoint`.
     pub fn publish(&self, checkpoint: Checkpoint) {
-        self.unsent.iter().for_each(|unsent| drop(unsent.lock().insert(checkpoint.chain.clone(), checkpoint.clone())));
+        for unsent in &self.unsent {
+            unsent.lock().insert(checkpoint.chain.clone(), checkpoint.clone());
+        }
     }
 
     fn webhook(&self) -> anyhow::Result<Option<&Webhook>> {
         self.webhook.as_ref().map(Option::as_ref).map_err(|error| anyhow!("{error:#}"))
     }
 
-    async fn deliver(&self) -> anyhow::Result<()> {
+    pub(super) async fn deliver(&self) -> anyhow::Result<()> {
         let [for_file, for_webhook] = &self.unsent;
         let filed = drain(for_file, |checkpoint| async move {
             let line = format!("{}\n", serde_json::to_string(&checkpoint)?);
@@ -78,14 +81,6 @@ impl Proof {
         });
         let (filed, posted) = tokio::join!(filed, posted);
         filed.and(posted)
-    }
-}
-
-impl Records {
-    /// Signs what this process has committed, and sends that out.
-    pub async fn checkpoint(&self) -> anyhow::Result<()> {
-        let stored = self.audit.notary().checkpoint(|checkpoint| self.proof.publish(checkpoint)).await;
-        self.proof.deliver().await.and(stored.map_err(Into::into))
     }
 }
 

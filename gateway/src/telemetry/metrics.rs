@@ -1,13 +1,11 @@
 //! Every metric. None has an agent or a sandbox as a label, so their number does not grow with the fleet.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use opentelemetry::metrics::{Counter, Gauge, Histogram};
 use opentelemetry::{KeyValue, global};
 use sandgate_audit::DecisionRecord;
-
-use crate::state::Gateway;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let meter = global::meter("sandgate");
@@ -76,32 +74,4 @@ impl Metrics {
     pub fn refreshed(&self, what: &'static str, fresh: bool) {
         self.stale.record(u64::from(!fresh), &[KeyValue::new("what", what)]);
     }
-}
-
-/// The gauges that are read off the gateway when metrics are collected.
-pub fn observe(gateway: &Arc<Gateway>) {
-    let meter = global::meter("sandgate");
-    let gauge = |name: &'static str, about: &'static str, read: fn(&Gateway) -> f64| {
-        let gateway = Arc::downgrade(gateway);
-        let builder = meter.f64_observable_gauge(name).with_description(about);
-        builder
-            .with_callback(move |gauge| {
-                gateway.upgrade().into_iter().for_each(|gateway| gauge.observe(read(&gateway), &[]))
-            })
-            .build();
-    };
-    gauge("sandgate.calls.open", "Calls and connections under way", |gateway| gateway.calls.len() as f64);
-    gauge("sandgate.audit.up", "0 while records cannot be stored", |gateway| {
-        f64::from(!gateway.records.audit.is_down())
-    });
-    gauge("sandgate.registry.age.seconds", "Since the registry was last read", |gateway| {
-        gateway.records.registry.staleness().as_secs_f64()
-    });
-    gauge("sandgate.sandboxes.live", "Live sandboxes, across all replicas", |gateway| {
-        gateway.records.registry.live_sandboxes().len() as f64
-    });
-    gauge("sandgate.sandboxes.too_wide", "Sandboxes whose firewall allows more than policy", |gateway| {
-        gateway.records.registry.live_sandboxes().iter().filter(|sandbox| sandbox.details.too_wide.is_some()).count()
-            as f64
-    });
 }

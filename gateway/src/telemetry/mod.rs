@@ -22,10 +22,10 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, Registry, fmt, reload};
 
 use self::export::Collector;
-pub use self::metrics::{METRICS, observe};
+pub use self::metrics::METRICS;
 pub use self::trace::Trace;
 use crate::config::Config;
-use crate::server::{Life, accept, bind, serve_http, text};
+use crate::net::{Lifecycle, accept, bind, serve_http, text};
 
 type Bridge = Option<OpenTelemetryTracingBridge<SdkLoggerProvider, SdkLogger>>;
 /// Logging starts before the config says where else logs go.
@@ -85,14 +85,14 @@ impl Telemetry {
     pub fn serve<F>(
         &self,
         config: &Config,
-        life: &Life,
+        lifecycle: &Lifecycle,
         probe: impl Fn(bool) -> F + Clone + Send + Sync + 'static,
     ) -> anyhow::Result<()>
     where
         F: Future<Output = Response> + Send + 'static,
     {
         let Some(address) = config.telemetry.listen else { return Ok(()) };
-        let (scraped, halt) = (self.scraped.clone(), life.halt.clone());
+        let (scraped, halt) = (self.scraped.clone(), lifecycle.halt.clone());
         let handle = move |request: sandgate_adapters::wire::Request| {
             let (path, scraped, probe) = (request.uri().path().to_owned(), scraped.clone(), probe.clone());
             async move {
@@ -103,7 +103,7 @@ impl Telemetry {
                 }
             }
         };
-        accept(bind(address)?, life.halt.clone(), move |stream, _| {
+        accept(bind(address)?, lifecycle.halt.clone(), move |stream, _| {
             drop(tokio::spawn(serve_http(stream, halt.clone(), handle.clone())))
         });
         Ok(())

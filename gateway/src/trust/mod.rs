@@ -1,7 +1,7 @@
 //! Whom the gateway trusts, and the certificate that it shows itself. Both follow their sources while it runs.
 
+mod certificate;
 mod oidc;
-mod own;
 mod workload;
 
 use std::collections::HashMap;
@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
 use sandgate_identity::{Bundle, Ca, Verifier, parse_trust_domain};
 
+pub use self::certificate::{OwnCertificate, key_pair};
 pub use self::oidc::Oidc;
-pub use self::own::{Own, crypto, key_pair};
 use crate::config::{Config, read_text};
 
 /// Each bundle's trust domain, origin and text.
@@ -72,7 +72,10 @@ impl Trust {
                 Ok((domain.clone(), Bundle::parse(text.as_bytes()).context(origin.clone())?))
             };
             let files = texts.iter().map(parse).collect::<anyhow::Result<_>>()?;
-            self.change(|sources| (sources.texts, sources.files) = (texts, files));
+            self.change(|sources| {
+                sources.texts = texts;
+                sources.files = files;
+            });
         }
         Ok(())
     }

@@ -11,7 +11,8 @@ use sandgate_identity::{Bundle, Keys};
 use spiffe::{JwtBundleSet, WorkloadApiClient, X509Context};
 use tokio::sync::watch;
 
-use super::{Trust, crypto};
+use super::Trust;
+use crate::net::crypto;
 
 /// An agent that starts beside the gateway needs time to attest it.
 const FIRST_ANSWER: Duration = Duration::from_secs(60);

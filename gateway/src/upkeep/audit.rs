@@ -1,4 +1,4 @@
-//! Keeps the audit log signed and forwarded, and no longer than the config says.
+//! Keeps the audit log signed, and no longer than the config says.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,9 @@ use chrono::Utc;
 use sandgate_audit::{DecisionRecord, HEARTBEAT, Outcome, expired};
 use sandgate_policies::Verdict;
 
-use super::{Jobs, SECOND};
-use crate::state::{Gateway, Records};
+use crate::jobs::{Jobs, SECOND};
+use crate::pipeline::Gateway;
+use crate::state::Records;
 
 /// After this, only the audit log knows of them.
 const APPROVALS_LISTED: Duration = Duration::from_secs(30 * 86_400);
@@ -23,9 +24,6 @@ pub fn start(jobs: &mut Jobs, gateway: &Arc<Gateway>) {
         Ok(records.audit.notary().heartbeat().await?)
     });
     jobs.refresh("the audit log's retention", 3600 * SECOND, gateway, drop_expired);
-    jobs.refresh("the SIEM's copy of the audit log", SECOND, gateway, |gateway| async move {
-        super::forward::forward(&gateway).await
-    });
     jobs.refresh("the list of approvals", 3600 * SECOND, records, |records| async move {
         Ok(records.registry.forget_approvals(Utc::now() - APPROVALS_LISTED).await?)
     });

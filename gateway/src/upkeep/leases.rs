@@ -7,8 +7,7 @@ use std::time::Duration;
 use chrono::Utc;
 use sandgate_registry::{Error, Lease};
 
-use crate::pipeline::{Errand, pools};
-use crate::state::Gateway;
+use crate::pipeline::{Gateway, InternalClient, Mandate};
 
 /// The provider gets this long to end a sandbox by itself.
 const GRACE: Duration = Duration::from_secs(1);
@@ -35,20 +34,20 @@ async fn settle(gateway: &Arc<Gateway>, lease: &Lease) -> Result<(), Error> {
     let live =
         async || Ok::<_, Error>(registry.fetch_sandbox(&lease.provider, id).await?.filter(|sandbox| !sandbox.ended));
     if let Some((sandbox, provider)) =
-        live().await?.filter(|sandbox| !sandbox.details.doomed).zip(gateway.providers.named(&lease.provider))
+        live().await?.filter(|sandbox| !sandbox.details.kill_requested).zip(gateway.providers.named(&lease.provider))
     {
         let _ = provider
             .adapter
-            .look(&Errand::mandated(gateway, provider, &sandbox.details.sandbox.owner, "sandgate.reconcile"), id)
+            .look(&InternalClient::mandated(gateway, provider, &sandbox.details.sandbox.owner, Mandate::Reconcile), id)
             .await;
     }
     let Some(sandbox) = live().await? else { return registry.end_usage(&lease.provider, id).await };
-    if sandbox.details.doomed {
+    if sandbox.details.kill_requested {
         return Ok(());
     }
-    let pools = pools(&gateway.config, &registry.principal(&sandbox.details.sandbox.owner));
+    let buckets = gateway.quotas.buckets(&registry.principal(&sandbox.details.sandbox.owner));
     let renewed = Lease { ends: now.timestamp_micros() + RENEWAL_MICROS, ..lease.clone() };
-    let Err(exceeded) = registry.reserve(&pools, &[renewed], now).await? else {
+    let Err(exceeded) = registry.reserve(&buckets, &[renewed], now).await? else {
         return registry.close_lease(lease).await;
     };
     tracing::warn!(
@@ -57,9 +56,10 @@ async fn settle(gateway: &Arc<Gateway>, lease: &Lease) -> Result<(), Error> {
         "ending a sandbox that is over budget: {}",
         exceeded.detail
     );
-    let doom = |sandbox: &mut sandgate_registry::SandboxRecord| {
-        (sandbox.details.doomed, sandbox.details.over_quota) = (true, true);
+    let end = |sandbox: &mut sandgate_registry::SandboxRecord| {
+        sandbox.details.kill_requested = true;
+        sandbox.details.over_quota = true;
         Ok(())
     };
-    registry.edit_sandbox(&sandbox, doom).await.map(drop)
+    registry.edit_sandbox(&sandbox, end).await.map(drop)
 }

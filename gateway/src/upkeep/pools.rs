@@ -9,8 +9,8 @@ use sandgate_registry::{Ready, SandboxRecord};
 use tokio::task::JoinSet;
 
 use crate::config::Pool;
-use crate::pipeline::{Errand, Vault};
-use crate::state::Gateway;
+use crate::pipeline::{Gateway, InternalClient};
+use crate::state::Vault;
 use crate::telemetry::METRICS;
 
 const PAUSE: Duration = Duration::from_millis(250);
@@ -24,7 +24,7 @@ pub async fn keep_full(gateway: Arc<Gateway>, name: String) {
     let (registry, recipe, replica) = (&gateway.records.registry, pool.recipe(&name), uuid::Uuid::new_v4().to_string());
     let (mut making, mut leads, mut renew_at) = (JoinSet::new(), false, Instant::now());
     let (mut retry_at, mut wait) = (Instant::now(), FIRST_RETRY);
-    while !gateway.life.leaving.is_cancelled() {
+    while !gateway.lifecycle.leaving.is_cancelled() {
         if renew_at <= Instant::now() {
             leads = registry.lead(&format!("pool:{name}"), &replica, TERM).await.unwrap_or(false);
             renew_at = Instant::now() + TERM / 3;
@@ -35,7 +35,8 @@ pub async fn keep_full(gateway: Arc<Gateway>, name: String) {
                 Err(_) if retry_at > Instant::now() => {}
                 Err(refusal) => {
                     tracing::warn!(pool = name, "cannot fill a pool: {refusal}");
-                    (retry_at, wait) = (Instant::now() + wait, LAST_RETRY.min(wait * 2));
+                    retry_at = Instant::now() + wait;
+                    wait = LAST_RETRY.min(wait * 2);
                 }
             }
         }
@@ -61,14 +62,14 @@ pub async fn keep_full(gateway: Arc<Gateway>, name: String) {
 
 async fn make(gateway: &Arc<Gateway>, name: &str, pool: &Pool) -> Result<(), Refusal> {
     let provider = gateway.providers.named(&pool.provider).ok_or_else(|| Refusal::failed("it has no account"))?;
-    let errand = Errand::by_policy(gateway, provider, &pool.agent).await?;
-    let id = provider.adapter.create_warm(&errand, &pool.warm()).await?;
+    let client = InternalClient::by_policy(gateway, provider, &pool.agent).await?;
+    let id = provider.adapter.create_warm(&client, &pool.warm()).await?;
     let sandbox = gateway.records.registry.live_sandbox(&pool.provider, &id);
     let sandbox = sandbox.ok_or_else(|| Refusal::failed("the new sandbox has already ended"))?;
     let ends = sandbox.details.created + pool.max_age;
     // With an end on record, it is deleted whatever happens next.
-    let sandbox = Vault::edit(gateway, &sandbox, |record, _| record.details.ends = Some(ends)).await?;
-    let started = provider.adapter.until_running(&errand, &id).await;
+    let sandbox = gateway.vaults.edit(&sandbox, |record, _| record.details.ends = Some(ends)).await?;
+    let started = provider.adapter.until_running(&client, &id).await;
     let shelve =
         |record: &mut SandboxRecord, vault: &mut Vault| match vault.secrets.get(SHAPE).filter(|_| started.is_ok()) {
             Some(shape) => {
@@ -78,7 +79,7 @@ async fn make(gateway: &Arc<Gateway>, name: &str, pool: &Pool) -> Result<(), Ref
             }
             None => record.details.ends = Some(Utc::now()),
         };
-    let is_late = Vault::edit(gateway, &sandbox, shelve).await?.details.is_over(Utc::now());
+    let is_late = gateway.vaults.edit(&sandbox, shelve).await?.details.is_over(Utc::now());
     started?;
     if is_late { Err(Refusal::failed("a sandbox took longer than max_age to start")) } else { Ok(()) }
 }

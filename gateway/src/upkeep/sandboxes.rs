@@ -1,24 +1,46 @@
 //! Brings live sandboxes in line with what is true now: policy, their owner's status, the keys, and the provider.
+//!
+//! The work runs in three lanes that never wait for each other, so that the kill switch is not held up by a policy that
+//! narrows ten thousand sandboxes, nor that by routine checks. A replica claims each task in the sandbox's row first.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use sandgate_adapters::Refusal;
-use sandgate_registry::{NotAdmitted, SandboxRecord};
+use sandgate_registry::{NotAdmitted, SandboxRecord, TaskClaim};
 
-use crate::pipeline::{Errand, Grants, Vault, lifetime};
-use crate::state::Gateway;
+use crate::features::firewall::Grants;
+use crate::pipeline::{Gateway, InternalClient, Mandate};
 
-const PAUSE: Duration = Duration::from_millis(500);
-const AT_ONCE: usize = 8;
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LAST_RETRY: Duration = Duration::from_secs(3600);
+/// How long other replicas leave a claimed task alone. It is no longer than the first retry.
+const CLAIM_LIFE: Duration = Duration::from_secs(4);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Chore {
+pub struct Lane {
+    /// A sandbox gets the first of these that it needs.
+    tasks: &'static [Task],
+    at_once: usize,
+    /// Between two looks over the sandboxes.
+    pause: Duration,
+}
+
+pub const LANES: [Lane; 3] = [
+    Lane { tasks: &[Task::Kill], at_once: 64, pause: Duration::from_millis(100) },
+    Lane {
+        tasks: &[Task::EndOverQuota, Task::EndOrphan, Task::Expire, Task::Narrow],
+        at_once: 8,
+        pause: Duration::from_millis(500),
+    },
+    Lane { tasks: &[Task::Reseal, Task::Confirm], at_once: 8, pause: Duration::from_millis(500) },
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Task {
     Kill,
     /// It is past its lifetime or its budget.
     EndOverQuota,
@@ -30,115 +52,160 @@ enum Chore {
     /// It was sealed with a key that is on its way out.
     Reseal,
     /// The provider may have ended it.
-    Look,
+    Confirm,
 }
 
-/// When each chore that failed may be tried again, and how long it waited last.
-type Retries = HashMap<(String, String, Chore), (Instant, Duration)>;
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Job {
+    account: String,
+    sandbox: String,
+    task: Task,
+}
 
-pub async fn keep_in_line(gateway: Arc<Gateway>) {
-    let mut retries = Retries::new();
+/// A job that has been started, and has not yet succeeded.
+struct Attempt {
+    /// `None` while it runs.
+    retry_at: Option<Instant>,
+    next_pause: Duration,
+}
+
+/// Runs until it is dropped.
+pub async fn keep_in_line(gateway: Arc<Gateway>, lane: Lane) {
+    let mut attempts = HashMap::<Job, Attempt>::new();
+    let mut waiting = Vec::new();
+    let mut running = FuturesUnordered::new();
+    let mut next_look = Instant::now();
     loop {
-        let began = Instant::now();
-        let due = tokio::task::block_in_place(|| due(&gateway, &mut retries));
-        // However many sandboxes there are, looking them over takes at most a fiftieth of a core.
-        let pause = PAUSE.max(50 * began.elapsed());
-        let mut work = Vec::new();
-        for (sandbox, chore) in due {
-            let gateway = &gateway;
-            work.push(async move { (perform(gateway, &sandbox, chore).await, sandbox, chore) });
+        if next_look <= Instant::now() {
+            let began = Instant::now();
+            attempts.retain(|job, _| gateway.records.registry.live_sandbox(&job.account, &job.sandbox).is_some());
+            waiting = tokio::task::block_in_place(|| due(&gateway, lane.tasks, &attempts));
+            // However many sandboxes there are, a lane spends at most a fiftieth of a core on looking them over.
+            next_look = Instant::now() + lane.pause.max(50 * began.elapsed());
         }
-        for (result, sandbox, chore) in stream::iter(work).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
-            let Err(refusal) = result else { continue };
-            let (account, id) = (sandbox.provider.clone(), sandbox.details.sandbox.id.clone());
-            tracing::warn!(provider = account, sandbox = id, "{}: {refusal}", chore.failure());
-            let (at, wait) = retries.entry((account, id, chore)).or_insert((began, FIRST_RETRY / 2));
-            *wait = LAST_RETRY.min(*wait * 2);
-            *at = Instant::now() + *wait;
+        while running.len() < lane.at_once
+            && let Some(job) = waiting.pop()
+        {
+            attempts.entry(job.clone()).or_insert(Attempt { retry_at: None, next_pause: FIRST_RETRY }).retry_at = None;
+            running.push(async { (perform(&gateway, &job).await, job) });
         }
-        tokio::time::sleep(pause).await;
-    }
-}
-
-fn due(gateway: &Gateway, retries: &mut Retries) -> Vec<(Arc<SandboxRecord>, Chore)> {
-    let (registry, now, mut grants) = (&gateway.records.registry, Utc::now(), Grants::new(gateway));
-    retries.retain(|(account, id, _), _| registry.live_sandbox(account, id).is_some());
-    let mut chore_for = |sandbox: &SandboxRecord| {
-        let details = &sandbox.details;
-        let standing = registry.enrolment(&details.sandbox.owner).map(|owner| owner.admits(now));
-        let needs = [
-            (Chore::EndOverQuota, details.over_quota || is_too_old(gateway, sandbox)),
-            (Chore::Kill, details.doomed && !details.over_quota),
-            (Chore::EndOrphan, matches!(standing, Some(Err(NotAdmitted::Retired | NotAdmitted::Expired)))),
-            (Chore::Expire, details.is_over(now)),
-            (Chore::Narrow, grants.are_exceeded_by(sandbox)),
-            (Chore::Reseal, gateway.keys.are_rotating() && Vault::has_old_key(&gateway.keys, sandbox)),
-            (Chore::Look, details.confirmed.max(details.created) + gateway.config.reconcile_every < now),
-        ];
-        let waiting = |chore| {
-            retries
-                .get(&(sandbox.provider.clone(), details.sandbox.id.clone(), chore))
-                .is_some_and(|(at, _)| *at > Instant::now())
+        let (result, job) = tokio::select! {
+            Some(ended) = running.next() => ended,
+            () = tokio::time::sleep_until(next_look.into()) => continue,
         };
-        needs.into_iter().find_map(|(chore, needed)| (needed && !waiting(chore)).then_some(chore))
-    };
-    registry
-        .live_sandboxes()
-        .into_iter()
-        .filter_map(|sandbox| chore_for(&sandbox).map(|chore| (sandbox, chore)))
-        .collect()
-}
-
-fn is_too_old(gateway: &Gateway, sandbox: &SandboxRecord) -> bool {
-    let limit = || lifetime(&gateway.config, &gateway.records.registry.principal(&sandbox.details.sandbox.owner));
-    let age = (Utc::now() - sandbox.details.created).to_std().unwrap_or_default();
-    !gateway.config.quotas.is_empty() && limit().is_some_and(|(_, limit)| age > limit)
-}
-
-async fn perform(gateway: &Arc<Gateway>, sandbox: &SandboxRecord, chore: Chore) -> Result<(), Refusal> {
-    let provider = gateway
-        .providers
-        .named(&sandbox.provider)
-        .ok_or_else(|| Refusal::failed("its account is not in the config"))?;
-    let (adapter, id) = (&provider.adapter, &sandbox.details.sandbox.id);
-    let errand = |mandate| Errand::mandated(gateway, provider, &sandbox.details.sandbox.owner, mandate);
-    match chore {
-        Chore::Kill => adapter.delete(&errand("sandgate.kill-switch"), id).await,
-        Chore::EndOverQuota => adapter.delete(&errand("sandgate.over-quota"), id).await,
-        Chore::EndOrphan => adapter.delete(&errand("sandgate.orphaned"), id).await,
-        // Storing it unchanged fails if an agent has just claimed it, and makes any later claim fail.
-        Chore::Expire => match gateway.records.registry.replace_sandbox(sandbox).await.map_err(Refusal::unavailable)? {
-            Some(_) => adapter.delete(&errand("sandgate.expired"), id).await,
-            None => Ok(()),
-        },
-        Chore::Narrow => {
-            let narrowed = adapter.restate_network(&errand("sandgate.policy-narrowed"), id).await;
-            if let Err(refusal) = &narrowed {
-                Vault::edit(gateway, sandbox, |record, _| record.details.too_wide = Some(refusal.message.clone()))
-                    .await?;
+        match (result, attempts.get_mut(&job)) {
+            (Err(refusal), Some(attempt)) => {
+                tracing::warn!(provider = job.account, sandbox = job.sandbox, "{}: {refusal}", job.task.failure());
+                attempt.retry_at = Some(Instant::now() + attempt.next_pause);
+                attempt.next_pause = LAST_RETRY.min(attempt.next_pause * 2);
             }
-            narrowed
-        }
-        Chore::Reseal => Vault::edit(gateway, sandbox, |_, _| ()).await.map(drop),
-        Chore::Look => {
-            // Whichever replica stores the time first does the looking.
-            let mut claimed = sandbox.clone();
-            claimed.details.confirmed = Utc::now();
-            match gateway.records.registry.replace_sandbox(&claimed).await.map_err(Refusal::unavailable)? {
-                Some(_) => adapter.look(&errand("sandgate.reconcile"), id).await,
-                None => Ok(()),
-            }
+            _ => drop(attempts.remove(&job)),
         }
     }
 }
 
-impl Chore {
+fn due(gateway: &Gateway, tasks: &[Task], attempts: &HashMap<Job, Attempt>) -> Vec<Job> {
+    let mut grants = gateway.grants();
+    let mut job_for = |sandbox: &Arc<SandboxRecord>| {
+        for &task in tasks.iter().filter(|task| task.is_needed(gateway, sandbox, &mut grants)) {
+            let job = Job { account: sandbox.provider.clone(), sandbox: sandbox.details.sandbox.id.clone(), task };
+            match attempts.get(&job).map(|attempt| attempt.retry_at) {
+                Some(None) => return None,
+                Some(Some(retry_at)) if retry_at > Instant::now() => {}
+                _ => return Some(job),
+            }
+        }
+        None
+    };
+    gateway.records.registry.live_sandboxes().iter().filter_map(&mut job_for).collect()
+}
+
+async fn perform(gateway: &Arc<Gateway>, job: &Job) -> Result<(), Refusal> {
+    let Some(sandbox) = claim(gateway, job).await? else { return Ok(()) };
+    let provider =
+        gateway.providers.named(&job.account).ok_or_else(|| Refusal::failed("its account is not in the config"))?;
+    let (adapter, id) = (&provider.adapter, &job.sandbox);
+    let client = |mandate| InternalClient::mandated(gateway, provider, &sandbox.details.sandbox.owner, mandate);
+    match job.task {
+        Task::Kill => adapter.delete(&client(Mandate::KillSwitch), id).await,
+        Task::EndOverQuota => adapter.delete(&client(Mandate::OverQuota), id).await,
+        Task::EndOrphan => adapter.delete(&client(Mandate::Orphaned), id).await,
+        Task::Expire => adapter.delete(&client(Mandate::Expired), id).await,
+        Task::Narrow => {
+            let narrowed = adapter.restate_network(&client(Mandate::PolicyNarrowed), id).await;
+            let too_wide = narrowed.as_ref().err().map(|refusal| refusal.message.clone());
+            let note = gateway.vaults.edit(&sandbox, |record, _| {
+                record.details.too_wide = too_wide.clone();
+                // Policy may narrow again at once.
+                record.details.task.take_if(|claim| too_wide.is_none() && claim.task == Task::Narrow.name());
+            });
+            note.await.and(narrowed)
+        }
+        Task::Reseal => gateway.vaults.edit(&sandbox, |_, _| ()).await.map(drop),
+        Task::Confirm => adapter.look(&client(Mandate::Reconcile), id).await,
+    }
+}
+
+/// `None` if the job is no longer needed, or another replica has it. The claim fails if the row has changed, and makes a
+/// claim on the older row fail, so a pool's sandbox is never both handed to an agent and ended.
+async fn claim(gateway: &Gateway, job: &Job) -> Result<Option<Arc<SandboxRecord>>, Refusal> {
+    let registry = &gateway.records.registry;
+    let Some(sandbox) = registry.live_sandbox(&job.account, &job.sandbox) else { return Ok(None) };
+    let now = Utc::now();
+    let is_taken =
+        sandbox.details.task.as_ref().is_some_and(|claim| claim.task == job.task.name() && claim.until > now);
+    if is_taken || !job.task.is_needed(gateway, &sandbox, &mut gateway.grants()) {
+        return Ok(None);
+    }
+    let mut claimed = SandboxRecord::clone(&sandbox);
+    match job.task {
+        Task::Reseal => return Ok(Some(sandbox)),
+        Task::Confirm => claimed.details.confirmed = now,
+        task => claimed.details.task = Some(TaskClaim { task: task.name(), until: now + CLAIM_LIFE }),
+    }
+    match registry.replace_sandbox(&claimed).await {
+        // With a spool, a kill can be recorded while the store is away. Doing it twice does no harm.
+        Err(_) if job.task == Task::Kill => Ok(Some(sandbox)),
+        stored => stored.map_err(Refusal::unavailable),
+    }
+}
+
+impl Task {
+    fn is_needed(self, gateway: &Gateway, sandbox: &SandboxRecord, grants: &mut Grants) -> bool {
+        let (details, registry, now) = (&sandbox.details, &gateway.records.registry, Utc::now());
+        let owner = || registry.principal(&details.sandbox.owner);
+        match self {
+            Self::Kill => details.kill_requested && !details.over_quota,
+            Self::EndOverQuota => {
+                let is_too_old = || {
+                    gateway
+                        .quotas
+                        .lifetime(&owner())
+                        .is_some_and(|(_, limit)| (now - details.created).to_std().is_ok_and(|age| age > limit))
+                };
+                details.over_quota || (!gateway.config.quotas.is_empty() && is_too_old())
+            }
+            Self::EndOrphan => {
+                let standing = registry.enrolment(&details.sandbox.owner).map(|owner| owner.admits(now));
+                !details.kill_requested && matches!(standing, Some(Err(NotAdmitted::Retired | NotAdmitted::Expired)))
+            }
+            Self::Expire => details.is_over(now),
+            Self::Narrow => grants.are_exceeded_by(details, owner),
+            Self::Reseal => gateway.vaults.has_old_key(sandbox),
+            Self::Confirm => details.confirmed.max(details.created) + gateway.config.reconcile_every < now,
+        }
+    }
+
+    fn name(self) -> String {
+        format!("{self:?}")
+    }
+
     fn failure(self) -> &'static str {
         match self {
             Self::Kill | Self::EndOverQuota | Self::EndOrphan | Self::Expire => "cannot end a sandbox",
             Self::Narrow => "a sandbox can still reach more than policy grants",
             Self::Reseal => "cannot encrypt a sandbox's tokens with the new key",
-            Self::Look => "cannot tell whether a sandbox still exists",
+            Self::Confirm => "cannot tell whether a sandbox still exists",
         }
     }
 }

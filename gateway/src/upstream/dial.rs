@@ -24,9 +24,9 @@ use tokio::net::{TcpStream, UnixStream};
 use tower::{Service, ServiceExt};
 
 use crate::config::{Config, read_text};
-use crate::trust::crypto;
+use crate::net::{crypto, tuned};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Dialer {
@@ -70,12 +70,12 @@ impl Dialer {
     /// `target` has a port.
     pub async fn connect(&self, target: Uri, proxied: bool) -> Result<TcpStream, BoxError> {
         let connecting = async {
-            Ok(crate::server::tuned(match self.proxy.clone().filter(|_| proxied) {
+            Ok(tuned(match self.proxy.clone().filter(|_| proxied) {
                 Some(proxy) => proxy.oneshot(target).await?.into_inner(),
                 None => self.direct.clone().oneshot(target).await?.into_inner(),
             }))
         };
-        tokio::time::timeout(PATIENCE, connecting).await?
+        tokio::time::timeout(CONNECT_TIMEOUT, connecting).await?
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use async_trait::async_trait;
 use bytes::Bytes;
 use http::{Method, Uri, Version};
 use http_body_util::BodyExt;
@@ -23,16 +24,28 @@ use sandgate_adapters::Refusal;
 use sandgate_adapters::wire::{Body, Request, Response, empty, outbound, read_reply};
 
 pub use self::dial::{Dialer, Io, client_tls};
-pub use self::watch::{Cuts, Moved};
+pub use self::watch::{ByteCounts, Interrupts};
 use self::watch::{Watch, Watched};
 pub use self::webhook::Webhook;
 use crate::config::{Config, Provider};
+use crate::net::STREAM_WINDOW;
 
 /// An HTTP/2 server caps a connection's streams, often at 100, and an exec holds one for as long as it runs.
 const STREAMS_PER_CLIENT: usize = 64;
-pub const STREAM_WINDOW: u32 = 512 << 10;
 
 type Client = legacy::Client<HttpsConnector<Dialer>, Body>;
+
+/// What carries calls to a provider. Tests put their own in its place.
+#[async_trait]
+pub trait Transport: Send + Sync {
+    /// Sends a call. Both of its bodies are counted, and end in an error if it is interrupted or the host dies.
+    async fn exchange(
+        self: Arc<Self>,
+        request: Request,
+        interrupts: Interrupts,
+        moved: Arc<ByteCounts>,
+    ) -> Result<Response, Refusal>;
+}
 
 pub struct Upstream {
     dialer: Dialer,
@@ -86,36 +99,14 @@ impl Upstream {
         Arc::new(Self { dialer, tls: Arc::new(tls), silence, clients: Mutex::default(), probes: Mutex::default() })
     }
 
-    /// Sends a call. Both of its bodies are counted, and end in an error if it is cut or the host dies.
-    pub async fn exchange(
-        self: &Arc<Self>,
-        request: Request,
-        cuts: Cuts,
-        moved: Arc<Moved>,
-    ) -> Result<Response, Refusal> {
-        let watch = Arc::new(Watch {
-            lease: self.lease(&request),
-            heartbeat: request.extensions().get().copied(),
-            cuts,
-            moved,
-        });
-        let request = request.map(|body| Body::new(Watched::new(body, watch.clone(), |moved| &moved.sent)));
-        let reply = tokio::select! {
-            biased;
-            refusal = watch.trouble() => return Err(refusal),
-            reply = watch.lease.send(request) => reply?,
-        };
-        Ok(reply.map(|body| Body::new(Watched::new(body, watch, |moved| &moved.received))))
-    }
-
     /// For the gateway's own business, whose errors are for an operator: the body of a successful answer.
-    pub async fn fetch(self: &Arc<Self>, request: Request, patience: Duration) -> anyhow::Result<Bytes> {
+    pub async fn fetch(self: &Arc<Self>, request: Request, timeout: Duration) -> anyhow::Result<Bytes> {
         let fetching = async {
             let reply = self.open_stream(request).await?;
             ensure!(reply.status().is_success(), "it answered {}", reply.status());
             Ok(read_reply(reply.into_body()).await?)
         };
-        tokio::time::timeout(patience, fetching).await.context("it did not answer in time")?
+        tokio::time::timeout(timeout, fetching).await.context("it did not answer in time")?
     }
 
     pub async fn open_stream(self: &Arc<Self>, request: Request) -> anyhow::Result<Response> {
@@ -158,6 +149,30 @@ impl Upstream {
             .http2_initial_stream_window_size(STREAM_WINDOW)
             .http2_initial_connection_window_size(STREAM_WINDOW * STREAMS_PER_CLIENT as u32)
             .build(connector)
+    }
+}
+
+#[async_trait]
+impl Transport for Upstream {
+    async fn exchange(
+        self: Arc<Self>,
+        request: Request,
+        interrupts: Interrupts,
+        moved: Arc<ByteCounts>,
+    ) -> Result<Response, Refusal> {
+        let watch = Arc::new(Watch {
+            lease: self.lease(&request),
+            heartbeat: request.extensions().get().copied(),
+            interrupts,
+            moved,
+        });
+        let request = request.map(|body| Body::new(Watched::new(body, watch.clone(), |moved| &moved.sent)));
+        let reply = tokio::select! {
+            biased;
+            refusal = watch.trouble() => return Err(refusal),
+            reply = watch.lease.send(request) => reply?,
+        };
+        Ok(reply.map(|body| Body::new(Watched::new(body, watch, |moved| &moved.received))))
     }
 }
 

@@ -16,13 +16,13 @@ use tokio_util::sync::CancellationToken;
 use super::Lease;
 
 /// What ends a call from the gateway's side.
-pub struct Cuts {
+pub struct Interrupts {
     pub suspended: CancellationToken,
     pub halt: CancellationToken,
 }
 
 #[derive(Default)]
-pub struct Moved {
+pub struct ByteCounts {
     pub sent: AtomicU64,
     pub received: AtomicU64,
 }
@@ -30,11 +30,11 @@ pub struct Moved {
 pub(super) struct Watch {
     pub lease: Lease,
     pub heartbeat: Option<Heartbeat>,
-    pub cuts: Cuts,
-    pub moved: Arc<Moved>,
+    pub interrupts: Interrupts,
+    pub moved: Arc<ByteCounts>,
 }
 
-impl Cuts {
+impl Interrupts {
     pub async fn any(&self) -> Refusal {
         tokio::select! {
             biased;
@@ -48,7 +48,7 @@ impl Watch {
     /// Pending for as long as all is well, counting silence from now.
     pub async fn trouble(&self) -> Refusal {
         tokio::select! {
-            refusal = self.cuts.any() => refusal,
+            refusal = self.interrupts.any() => refusal,
             () = self.death() => Refusal::failed("the provider has stopped answering"),
         }
     }
@@ -71,12 +71,12 @@ impl Watch {
 pub(super) struct Watched<B> {
     body: B,
     watch: Arc<Watch>,
-    count: fn(&Moved) -> &AtomicU64,
+    count: fn(&ByteCounts) -> &AtomicU64,
     waiting: Option<BoxFuture<'static, Refusal>>,
 }
 
 impl<B> Watched<B> {
-    pub fn new(body: B, watch: Arc<Watch>, count: fn(&Moved) -> &AtomicU64) -> Self {
+    pub fn new(body: B, watch: Arc<Watch>, count: fn(&ByteCounts) -> &AtomicU64) -> Self {
         Self { body, watch, count, waiting: None }
     }
 }
@@ -87,8 +87,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for Watched<B> {
 
     fn poll_frame(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let Self { body, watch, count, waiting } = &mut *self;
-        if !watch.cuts.suspended.is_cancelled()
-            && !watch.cuts.halt.is_cancelled()
+        if !watch.interrupts.suspended.is_cancelled()
+            && !watch.interrupts.halt.is_cancelled()
             && let Poll::Ready(next) = Pin::new(body).poll_frame(task)
         {
             *waiting = None;

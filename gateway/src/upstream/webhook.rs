@@ -21,7 +21,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub const PATIENCE: Duration = Duration::from_secs(10);
+    pub const TIMEOUT: Duration = Duration::from_secs(10);
 
     pub async fn open(config: &Config, settings: Option<config::Webhook>) -> anyhow::Result<Option<Self>> {
         let Some(settings) = settings else { return Ok(None) };
@@ -33,7 +33,7 @@ impl Webhook {
 
     /// `id` is the same each time that one message is sent. No error shows the URL, which may be a secret.
     pub async fn post(&self, id: &str, content_type: &'static str, body: Vec<u8>) -> anyhow::Result<()> {
-        self.upstream.fetch(self.request(id, content_type, body).await?, Self::PATIENCE).await.map(drop)
+        self.upstream.fetch(self.request(id, content_type, body).await?, Self::TIMEOUT).await.map(drop)
     }
 
     /// Secrets are read each time, so they can be rotated.

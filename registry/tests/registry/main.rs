@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 use sandgate_policies::Sandbox;
-use sandgate_registry::{Error, NotAdmitted, Note, Profile, Registry, SandboxDetails, Status};
+use sandgate_registry::{Error, NameClaim, NotAdmitted, Profile, Registry, SandboxDetails, Status};
 use sandgate_store::testing::on_both;
 
 const ID: &str = "spiffe://corp.test/ns/ci/a";
@@ -102,11 +102,11 @@ async fn a_sandbox_keeps_its_first_owner_and_every_edit() {
 async fn a_name_belongs_to_whoever_noted_it_first() {
     on_both(async |store| {
         let registry = Registry::load(store).await.unwrap();
-        let note = |owner: &str, value: &str| Note { owner: owner.into(), value: value.into() };
+        let note = |owner: &str, value: &str| NameClaim { owner: owner.into(), value: value.into() };
         for (owner, value, kept) in [("a", "1", true), ("a", "2", true), ("b", "3", false)] {
-            assert_eq!(registry.note("e2b", "snapshot", &note(owner, value)).await.unwrap(), kept);
+            assert_eq!(registry.claim_name("e2b", "snapshot", &note(owner, value)).await.unwrap(), kept);
         }
-        assert_eq!(registry.recall("e2b", "snapshot").await.unwrap(), Some(note("a", "2")));
+        assert_eq!(registry.lookup_name("e2b", "snapshot").await.unwrap(), Some(note("a", "2")));
     })
     .await;
 }

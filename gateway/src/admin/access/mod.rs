@@ -19,23 +19,24 @@ use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
 pub use self::browser::routes;
 pub use self::roles::Roles;
-use super::{Administrator, Problem};
+use super::{Administrator, Parts, Problem};
 use crate::config::{self, KeySource, read_text};
-use crate::state::{Gateway, Secret};
-use crate::trust::{Oidc, crypto};
+use crate::net::crypto;
+use crate::state::Secret;
+use crate::trust::Oidc;
 
 const SHORTEST_TOKEN: usize = 32;
 
 pub struct Access {
     pub roles: Roles,
-    pub gateway: Arc<Gateway>,
+    pub gateway: Parts,
     tokens: Vec<(Administrator, Secret)>,
     client_ca: Option<Arc<dyn ClientCertVerifier>>,
     oidc: Option<Oidc>,
 }
 
 impl Access {
-    pub async fn open(gateway: &Arc<Gateway>, settings: &config::Admin) -> anyhow::Result<Self> {
+    pub async fn open(gateway: &Parts, settings: &config::Admin) -> anyhow::Result<Self> {
         let (config, mut tokens) = (&gateway.config, Vec::new());
         for (name, token) in &settings.tokens {
             let secret = Secret::open(&token.value, &config.dir).await.with_context(|| format!("tokens.{name}"))?;

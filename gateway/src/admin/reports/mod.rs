@@ -69,7 +69,7 @@ pub async fn report(
     let report = build(&admin, name, filter.read()?).await?;
     Ok(match form {
         "csv" => download(&file, Format::Csv.content_type(), csv(&report)),
-        "html" => download(&file, "text/html; charset=utf-8", html::page(&report)),
+        "html" => download(&file, "text/html; charset=utf-8", html::page(&report).map_err(Problem::unavailable)?),
         _ => Json(report).into_response(),
     })
 }

@@ -23,7 +23,7 @@ use crate::config::read_text;
 
 /// Every replica has read a change by then, even if it missed the notification.
 const SPREAD: Duration = Duration::from_millis(700);
-const KILL_PATIENCE: Duration = Duration::from_secs(30);
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -206,7 +206,9 @@ async fn register(api: &Api, id: &str, flags: ProfileFlags) -> anyhow::Result<Va
         mcp_servers,
         card,
     } = flags;
-    card.iter().try_for_each(|file| card::read_into(file, &mut known))?;
+    if let Some(file) = &card {
+        card::read_into(file, &mut known)?;
+    }
     let pair = |tag: &String| {
         tag.split_once('=')
             .map(|(key, value)| (key.to_owned(), json!(value)))
@@ -262,7 +264,7 @@ async fn set_status(api: &Api, json: bool, id: &str, (status, change): (Status, 
     while change.kill_sandboxes
         && let left @ 1.. = sandboxes(api, id).await?.len()
     {
-        if began.elapsed() > KILL_PATIENCE {
+        if began.elapsed() > KILL_TIMEOUT {
             bail!(
                 "{left} of its sandboxes have not ended yet. A running gateway keeps trying; its log says what is in the way"
             );

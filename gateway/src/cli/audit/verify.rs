@@ -65,9 +65,9 @@ fn show(found: &Verification, json: bool) -> ExitCode {
         print::line(format_args!(
             "Checkpoints: {checkpoints}, of which {outside} from outside. Records since the last checkpoint: {unsigned}."
         ));
-        kept_from.iter().for_each(|month| {
-            print::line(format_args!("Retention has dropped the months before {}.", print::plain(month)))
-        });
+        if let Some(month) = &kept_from {
+            print::line(format_args!("Retention has dropped the months before {}.", print::plain(month)));
+        }
     } else {
         print::line("The log has been tampered with.");
         for found in breaks {

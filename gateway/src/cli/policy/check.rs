@@ -117,7 +117,9 @@ fn explain(set: &PolicySet, decision: &Decision) {
         Some(reason) => print::line(format_args!("{}: {}", decision.verdict, print::plain(reason))),
         None => print::line(decision.verdict),
     }
-    decision.advice.iter().for_each(|advice| print::line(format_args!("advice: {advice}")));
+    if let Some(advice) = &decision.advice {
+        print::line(format_args!("advice: {advice}"));
+    }
     if !decision.shadowed.is_empty() {
         print::line(format_args!("matched in shadow mode: {}", places(&decision.shadowed)));
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Common, judged, print};
-use crate::judge::read;
+use crate::features::judge::read;
 
 const TRIES: usize = 3;
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::Common;
 use crate::config::Config;
-use crate::judge::{Case, Judge, Step};
+use crate::features::judge::{Case, Judge, Step};
 
 /// A violation is a positive. An example that the judge failed on counts as flagged, as it would be refused.
 #[derive(Default, Serialize)]

@@ -54,7 +54,9 @@ pub async fn run(common: &Common, args: &Args) -> anyhow::Result<ExitCode> {
         for rule in run.uncovered.iter().filter_map(|id| set.rule(id)) {
             print::line(format_args!("no test covers {} ({}:{})", rule.id, rule.file, rule.line));
         }
-        score.iter().for_each(print::line);
+        if let Some(score) = &score {
+            print::line(score);
+        }
         print::line(format_args!("{passed} passed, {failed} failed"));
     }
     Ok(answer(failed == 0 && (run.uncovered.is_empty() || !args.require_coverage)))

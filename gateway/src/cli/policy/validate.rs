@@ -27,7 +27,8 @@ pub fn run(common: &Common, directory: &Directory) -> anyhow::Result<ExitCode> {
     }
     errors.iter().for_each(|error| eprintln!("error:\n{}", error.render()));
     warnings.iter().for_each(|warning| eprintln!("warning:\n{}", warning.render()));
-    set.iter()
-        .for_each(|set| print::line(format_args!("{} rules are valid; version {}", set.rules().len(), set.version())));
+    if let Some(set) = &set {
+        print::line(format_args!("{} rules are valid; version {}", set.rules().len(), set.version()));
+    }
     Ok(answer(set.is_some()))
 }

@@ -1,0 +1,42 @@
+//! Whose connection it is. A sandbox's connections take the steps of any call, with the proxy credential as identity.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use sandgate_adapters::{Caller, Kind, Refusal};
+
+use super::Egress;
+use crate::pipeline::{CallContext, Charge, Origin, admit, authenticate_proxy_user, limit};
+
+#[derive(Clone)]
+pub struct Login {
+    pub egress: Arc<Egress>,
+    pub source: IpAddr,
+    pub username: String,
+    pub password: String,
+}
+
+pub struct Session {
+    pub egress: Arc<Egress>,
+    pub context: CallContext,
+}
+
+impl Login {
+    /// Asked for every connection and request, since a credential lapses while its connection is still open.
+    pub async fn session(&self) -> Result<Session, Refusal> {
+        let gateway = &self.egress.gateway;
+        let (identity, provider) = authenticate_proxy_user(gateway, &self.username, &self.password).await?;
+        let origin = Origin::new(gateway, provider, self.source, "a connection through the egress proxy");
+        let mut context = admit(limit(gateway, identity, origin, Charge::Connection).await?).await?;
+        let sandbox = context.bound_sandbox().unwrap_or_default().to_owned();
+        context.select(&sandbox).await?;
+        if context.sandbox().is_none_or(|sandbox| sandbox.ended) {
+            return Err(unauthenticated("this credential's sandbox has ended"));
+        }
+        Ok(Session { egress: self.egress.clone(), context })
+    }
+}
+
+pub fn unauthenticated(message: &str) -> Refusal {
+    Refusal::new(Kind::Unauthenticated, message)
+}

@@ -1,0 +1,147 @@
+//! What each agent may take of one replica: calls under way, calls a minute, a part of each commit, and records of
+//! calls that were turned away. These come before any work in the store, and hold whatever the agent's status, so that
+//! one agent cannot take the memory, the connections or the audit queue from the rest.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use sandgate_adapters::{Kind, Refusal};
+use sandgate_policies::Agent;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::quotas::{OverQuota, quotas_of};
+use crate::config::Config;
+
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+/// How many of an agent's decisions may wait for the store at once, while other agents are calling.
+const COMMIT_SLOTS: usize = 4;
+/// The store counts as contended for this long after a call from another agent.
+const CONTENDED_FOR: Duration = Duration::from_secs(10);
+/// Of an agent's calls that are turned away before they are read, this many are recorded at once, then one a second.
+const RECORDED_AT_ONCE: u32 = 10;
+
+pub struct Limits {
+    config: Arc<Config>,
+    calls: Mutex<Calls>,
+    /// By quota bucket.
+    rates: Mutex<Allowances>,
+    /// By agent.
+    records: Mutex<Allowances>,
+}
+
+#[derive(Default)]
+struct Calls {
+    /// Each call under way holds a copy of its agent's semaphore.
+    by_agent: HashMap<String, Arc<Semaphore>>,
+    last_agent: String,
+    /// When a call last came from another agent than the one before it.
+    agent_changed: Option<Instant>,
+}
+
+/// One call's place among those that its agent has under way.
+pub struct Slot {
+    commits: Arc<Semaphore>,
+    is_contended: bool,
+}
+
+/// Token buckets, each kept as the time at which it will be full again.
+#[derive(Default)]
+struct Allowances(HashMap<String, Instant>);
+
+impl Limits {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self { config, calls: Mutex::default(), rates: Mutex::default(), records: Mutex::default() }
+    }
+
+    pub fn take_slot(&self, agent: &str) -> Result<Slot, Refusal> {
+        let limit = self.config.limits.calls_per_agent.get();
+        let Calls { by_agent, last_agent, agent_changed } = &mut *self.calls.lock();
+        if last_agent != agent {
+            *agent_changed = (!last_agent.is_empty()).then(Instant::now);
+            agent.clone_into(last_agent);
+        }
+        let commits = by_agent.entry(agent.to_owned()).or_insert_with(|| Arc::new(Semaphore::new(COMMIT_SLOTS)));
+        if Arc::strong_count(commits) > limit {
+            let message =
+                format!("this agent has {limit} calls under way, which is the limit. Try again when one has ended");
+            return Err(Refusal { kind: Kind::Limited, message, retry_after: Some(SECOND) });
+        }
+        let is_contended = agent_changed.is_some_and(|changed| changed.elapsed() < CONTENDED_FOR);
+        Ok(Slot { commits: commits.clone(), is_contended })
+    }
+
+    pub fn has_rates(&self) -> bool {
+        self.config.quotas.values().any(|quota| quota.calls_per_minute.is_some())
+    }
+
+    /// Counts a call against each `calls_per_minute`, or against none if it is over one. A minute's calls may come at
+    /// once, and the allowance then refills evenly.
+    pub fn count_call(&self, agent: &Agent) -> Result<(), OverQuota> {
+        let mut rates = self.rates.lock();
+        let mut charged = Vec::new();
+        for (bucket, quota) in quotas_of(&self.config, agent) {
+            let Some(limit) = quota.calls_per_minute else { continue };
+            match rates.after(&bucket, MINUTE.checked_div(limit).unwrap_or(2 * MINUTE), MINUTE) {
+                Ok(full_at) => charged.push((bucket, full_at)),
+                Err(wait) => {
+                    let wait = Duration::from_secs(wait.as_secs() + 1);
+                    return Err(OverQuota::new(&bucket, format!("the limit is {limit} calls a minute"), Some(wait)));
+                }
+            }
+        }
+        rates.0.extend(charged);
+        Ok(())
+    }
+
+    /// Whether a call that is being turned away unread may still cost work in the store.
+    pub fn may_record(&self, agent: &str) -> bool {
+        let mut records = self.records.lock();
+        let Ok(full_at) = records.after(agent, SECOND, RECORDED_AT_ONCE * SECOND) else { return false };
+        records.0.insert(agent.to_owned(), full_at);
+        true
+    }
+
+    pub fn sweep(&self) {
+        self.calls.lock().by_agent.retain(|_, commits| Arc::strong_count(commits) > 1);
+        for allowances in [&self.rates, &self.records] {
+            allowances.lock().0.retain(|_, full_at| *full_at > Instant::now());
+        }
+    }
+}
+
+impl Allowances {
+    /// When the bucket would be full again after `cost` is taken, or else how long until it can be.
+    fn after(&self, name: &str, cost: Duration, size: Duration) -> Result<Instant, Duration> {
+        let now = Instant::now();
+        let full_at = self.0.get(name).map_or(now, |full_at| now.max(*full_at)) + cost;
+        if full_at > now + size { Err(full_at - now - size) } else { Ok(full_at) }
+    }
+}
+
+impl Slot {
+    /// To be held while the call's decision is committed.
+    pub async fn commit_slot(&self) -> Option<OwnedSemaphorePermit> {
+        if self.is_contended { self.commits.clone().acquire_owned().await.ok() } else { None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn commits_are_rationed_only_under_contention_and_for_each_agent_alone() {
+        let limits = Limits::new(Arc::default());
+        let granted = |agent| -> Vec<_> {
+            (0..10).filter_map(|_| limits.take_slot(agent).unwrap().commit_slot().now_or_never()).collect()
+        };
+        assert_eq!(granted("first").len(), 10);
+        let held = granted("second");
+        assert_eq!((held.len(), granted("second").len(), granted("first").len()), (COMMIT_SLOTS, 0, COMMIT_SLOTS));
+    }
+}

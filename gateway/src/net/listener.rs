@@ -1,0 +1,87 @@
+//! Listening sockets, and stopping them in order.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use sandgate_adapters::wire::{Request, Response};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::{Peer, connection, tuned};
+use crate::config::Shutdown;
+
+/// The stages of stopping, in order.
+#[derive(Clone, Default)]
+pub struct Lifecycle {
+    /// Readiness fails, so that a load balancer looks elsewhere.
+    pub leaving: CancellationToken,
+    /// No new connections, and open ones finish their calls.
+    pub closing: CancellationToken,
+    /// The time for open streams to finish is up.
+    pub halt: CancellationToken,
+    /// Work that has to end before the process does.
+    pub tasks: TaskTracker,
+}
+
+impl Lifecycle {
+    pub fn serve<F>(
+        &self,
+        listener: TcpListener,
+        tls: Option<TlsAcceptor>,
+        handle: impl Fn(Request, Arc<Peer>) -> F + Clone + Send + Sync + 'static,
+    ) where
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let Self { tasks, closing, .. } = self.clone();
+        accept(listener, self.closing.clone(), move |stream, source| {
+            tasks.spawn(connection::serve(stream, source, tls.clone(), closing.clone(), handle.clone()));
+        });
+    }
+
+    pub async fn drain(&self, shutdown: &Shutdown) {
+        self.leaving.cancel();
+        self.halt.run_until_cancelled(sleep(shutdown.notice)).await;
+        self.closing.cancel();
+        self.tasks.close();
+        let _ = timeout(shutdown.grace, self.tasks.wait()).await;
+        self.halt.cancel();
+    }
+}
+
+pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    raise_open_file_limit();
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.set_keepalive(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    listen().with_context(|| format!("cannot listen on {address}"))
+}
+
+pub fn accept(listener: TcpListener, until: CancellationToken, serve: impl Fn(TcpStream, SocketAddr) + Send + 'static) {
+    tokio::spawn(async move {
+        while let Some(accepted) = until.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok((stream, source)) => serve(tuned(stream), source),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    });
+}
+
+/// Each open stream takes two descriptors, and the usual soft limit is 1,024.
+fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

@@ -1,0 +1,130 @@
+//! Step 3: a valid identity still has to be active in the registry.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use sandgate_adapters::{Kind, Refusal};
+use sandgate_policies::Auth;
+use sandgate_registry::{Admitted, NotAdmitted};
+
+use super::limit::Entered;
+use super::record::turn_away;
+use super::{CallContext, Gateway, Origin, WithinLimits};
+use crate::state::Claims;
+
+/// Whose call it is.
+#[derive(Clone)]
+pub(super) struct Principal {
+    admitted: Admitted,
+    auth: Auth,
+    claims: Arc<Claims>,
+    mandate: Option<Mandate>,
+}
+
+/// Why the gateway acts on its own authority. Policy is not asked, and the record names this in place of a rule.
+#[derive(Clone, Copy)]
+pub enum Mandate {
+    KillSwitch,
+    OverQuota,
+    Orphaned,
+    Expired,
+    PolicyNarrowed,
+    Reconcile,
+    SnapshotFirst,
+    Doctor,
+}
+
+pub async fn admit(caller: WithinLimits) -> Result<CallContext, Refusal> {
+    let Entered { gateway, identity, origin, slot } = caller.into_inner();
+    let admitted = look_up(&gateway, identity.claims(), &origin).await?;
+    if let Some((exec, credentials)) = identity.claims().exec.as_ref().zip(gateway.proxy_credentials.as_ref())
+        && !credentials.execs.is_running(exec).await?
+    {
+        let advice = "the command that this proxy credential was for has ended. Keep a command that needs the network \
+                      running, for instance with the SDK's background option";
+        return Err(Refusal::new(Kind::Unauthenticated, advice));
+    }
+    let principal = Principal { admitted, auth: identity.auth(), claims: identity.claims().clone(), mandate: None };
+    Ok(CallContext::new(gateway, principal, origin, Some(slot)))
+}
+
+async fn look_up(gateway: &Gateway, claims: &Claims, origin: &Origin) -> Result<Admitted, Refusal> {
+    match gateway.records.registry.admit(&claims.agent, Utc::now()) {
+        Ok(admitted) => Ok(admitted),
+        Err(cause) if gateway.limits.may_record(&claims.agent) => {
+            Box::pin(look_again(gateway, claims, origin, cause)).await
+        }
+        Err(cause) => Err(not_admitted(claims, cause)),
+    }
+}
+
+/// The agent may have been registered or resumed a moment ago, through another process.
+async fn look_again(
+    gateway: &Gateway,
+    claims: &Claims,
+    origin: &Origin,
+    mut cause: NotAdmitted,
+) -> Result<Admitted, Refusal> {
+    let registry = &gateway.records.registry;
+    if registry.catch_up().await.is_ok() {
+        match registry.admit(&claims.agent, Utc::now()) {
+            Ok(admitted) => return Ok(admitted),
+            Err(current) => cause = current,
+        }
+    }
+    if cause == NotAdmitted::Unregistered {
+        let _ = registry.note_pending(&claims.agent).await;
+    }
+    Err(turn_away(gateway, claims, origin, None, not_admitted(claims, cause)).await)
+}
+
+fn not_admitted(claims: &Claims, cause: NotAdmitted) -> Refusal {
+    Refusal::forbidden(format!("the agent {} {cause}", claims.agent))
+}
+
+impl Principal {
+    /// Stands for an agent whatever its status.
+    pub fn system(gateway: &Gateway, claims: Claims, mandate: Mandate) -> Self {
+        let admitted = gateway.records.registry.impersonate(&claims.agent);
+        Self { admitted, auth: Auth::StandIn, claims: Arc::new(claims), mandate: Some(mandate) }
+    }
+
+    /// As the registry has it now. A stream or a wait can outlast a change to the agent's groups or status.
+    pub async fn renewed(&self, gateway: &Gateway, origin: &Origin) -> Result<Self, Refusal> {
+        if self.mandate.is_some() {
+            return Ok(self.clone());
+        }
+        Ok(Self { admitted: look_up(gateway, &self.claims, origin).await?, ..self.clone() })
+    }
+
+    pub fn admitted(&self) -> &Admitted {
+        &self.admitted
+    }
+
+    pub fn auth(&self) -> Auth {
+        self.auth
+    }
+
+    pub fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
+    pub fn mandate(&self) -> Option<Mandate> {
+        self.mandate
+    }
+}
+
+impl Mandate {
+    pub fn rule(self) -> &'static str {
+        match self {
+            Self::KillSwitch => "sandgate.kill-switch",
+            Self::OverQuota => "sandgate.over-quota",
+            Self::Orphaned => "sandgate.orphaned",
+            Self::Expired => "sandgate.expired",
+            Self::PolicyNarrowed => "sandgate.policy-narrowed",
+            Self::Reconcile => "sandgate.reconcile",
+            Self::SnapshotFirst => "sandgate.snapshot-first",
+            Self::Doctor => "sandgate.doctor",
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Step 5: whether the call may go on. [`deliberate`] lists who has a say, in order.
+
+mod policy;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandgate_adapters::{Intent, Refusal};
+use sandgate_audit::{ApprovalNote, Judgement};
+use sandgate_policies::{Decision, Operation, PolicySet, Question, Verdict};
+
+use self::policy::{deny, evaluate, question, soften_in_shadow_mode};
+pub(super) use self::policy::{may_inspect, text_length};
+use super::CallContext;
+use crate::features::judge;
+use crate::features::shell_input::InputLock;
+
+/// A call that nothing has refused. It is not on record yet, and cannot reach a provider.
+pub struct Allowed(Box<Ruling>);
+
+/// A call that goes no further. All that can be done with it is to record it.
+pub struct Denied(Grounds);
+
+pub(super) enum Grounds {
+    Ruled(Box<Ruling>),
+    /// It failed before there was a decision.
+    Undecided(Box<CallContext>, Refusal),
+}
+
+/// All that went into a decision, for its record.
+pub(super) struct Ruling {
+    pub context: CallContext,
+    pub policies: Arc<PolicySet>,
+    pub question: Question,
+    pub decision: Decision,
+    pub findings: Findings,
+}
+
+/// What the features found, beside Cedar's decision.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub network: Option<serde_json::Value>,
+    pub judgements: Vec<Judgement>,
+    pub approval: Option<ApprovalNote>,
+    /// What the approval was spent on, so that a call which is decided again does not need another.
+    approved_fingerprint: Option<String>,
+    pub input_lock: Option<InputLock>,
+    pub snapshot: Option<String>,
+    /// For a refusal that time will lift.
+    pub retry_after: Option<Duration>,
+}
+
+pub async fn decide(mut context: CallContext, mut intent: Intent) -> Result<Allowed, Denied> {
+    let mut findings = Findings { network: intent.network.take(), ..Findings::default() };
+    loop {
+        let policies = context.gateway.policies.current();
+        let (question, decision) = match deliberate(&mut context, &policies, &intent, &mut findings).await {
+            Ok(Some(decided)) => decided,
+            Ok(None) => continue,
+            Err(refusal) => return Err(Denied::undecided(context, refusal)),
+        };
+        let ruling = Ruling { context, policies, question, decision, findings };
+        return match ruling.decision.verdict {
+            Verdict::Allow => Ok(Allowed(Box::new(ruling))),
+            Verdict::Ask | Verdict::Deny => Err(Denied(Grounds::Ruled(Box::new(ruling)))),
+        };
+    }
+}
+
+/// `None` if other input reached the shell first, so that this input now means something else.
+async fn deliberate(
+    context: &mut CallContext,
+    policies: &PolicySet,
+    intent: &Intent,
+    findings: &mut Findings,
+) -> Result<Option<(Question, Decision)>, Refusal> {
+    if context.gateway.is_out_of_date() {
+        return Err(Refusal::unavailable("the gateway has not heard from its store for too long"));
+    }
+    // Another replica may have marked the sandbox a moment ago.
+    if policies.has_marks() {
+        context.refresh().await?;
+    }
+    let operations = read_input(context, intent, findings).await?;
+    let mut question = question(context, context.sandbox.as_ref().map(|it| it.facts().clone()), operations)?;
+    let mut decision = evaluate(context, policies, &question);
+    consult_judge(context, policies, &question, &mut decision, findings).await;
+    seek_approval(context, policies, &mut question, &mut decision, findings).await?;
+    if decision.verdict == Verdict::Allow
+        && let Some(lock) = &mut findings.input_lock
+        && !lock.take().await?
+    {
+        return Ok(None);
+    }
+    Ok(Some((question, decision)))
+}
+
+/// The call's operations, after those that its input to a shell amounts to.
+async fn read_input(
+    context: &mut CallContext,
+    intent: &Intent,
+    findings: &mut Findings,
+) -> Result<Vec<Operation>, Refusal> {
+    let Some(input) = &intent.input else { return Ok(intent.operations.clone()) };
+    let reading = Box::pin(context.gateway.shell_input.read(context.sandbox.as_mut(), input)).await?;
+    findings.input_lock = reading.lock;
+    Ok(reading.operations.into_iter().chain(intent.operations.iter().cloned()).collect())
+}
+
+async fn consult_judge(
+    context: &CallContext,
+    policies: &PolicySet,
+    question: &Question,
+    decision: &mut Decision,
+    findings: &mut Findings,
+) {
+    if policies.semantic_rules().is_empty() || context.principal.mandate().is_some() {
+        return;
+    }
+    let gateway = &context.gateway;
+    let purpose = &context.principal.admitted().record.profile.purpose;
+    let review = judge::review(gateway.judge.as_ref(), &gateway.records, purpose, policies, question, decision);
+    findings.judgements = Box::pin(review).await;
+    soften_in_shadow_mode(context, decision);
+}
+
+/// Turns an `ask` into an allow if a person has approved it, or does while the call waits.
+async fn seek_approval(
+    context: &CallContext,
+    policies: &PolicySet,
+    question: &mut Question,
+    decision: &mut Decision,
+    findings: &mut Findings,
+) -> Result<(), Refusal> {
+    if decision.verdict != Verdict::Ask {
+        findings.approval = None;
+        findings.approved_fingerprint = None;
+        return Ok(());
+    }
+    let approvals = &context.gateway.approvals;
+    let need = approvals.need(question, decision)?;
+    if findings.approved_fingerprint.as_ref() != Some(&need.fingerprint) {
+        let of_exec = match (question.operations.as_slice(), context.parent) {
+            ([Operation::Connect(_)], Some(exec)) => Box::pin(approvals.of_exec(exec, &need)).await?,
+            _ => None,
+        };
+        let answer = match of_exec {
+            Some(answer) => answer,
+            None => Box::pin(approvals.obtain(&need, || still_stands(context, policies, question))).await?,
+        };
+        findings.approval = Some(answer.note());
+        findings.approved_fingerprint = answer.is_granted.then_some(need.fingerprint);
+        if !answer.is_granted {
+            answer.explain(decision);
+            return Ok(());
+        }
+    }
+    question.approved = true;
+    let asked = std::mem::replace(decision, evaluate(context, policies, question));
+    decision.marks.extend(asked.marks);
+    decision.snapshot_first |= asked.snapshot_first;
+    decision.shadowed = asked.shadowed;
+    Ok(())
+}
+
+/// Whether nothing that a decision rests on has changed during a wait. A suspension meanwhile refuses the call.
+async fn still_stands(context: &CallContext, policies: &PolicySet, question: &Question) -> Result<bool, Refusal> {
+    let mut current = context.clone();
+    current.principal = context.principal.renewed(&context.gateway, &context.origin).await?;
+    current.refresh().await?;
+    Ok(*current.caller() == question.agent
+        && context.gateway.policies.current().version() == policies.version()
+        && current.sandbox.as_ref().map(|sandbox| sandbox.facts()) == question.sandbox.as_ref())
+}
+
+impl Allowed {
+    /// Refuses what policy allowed, by one of the gateway's own rules.
+    pub fn overrule(self, rule: &str, reason: String) -> Denied {
+        Denied::overruled(*self.0, rule, reason)
+    }
+
+    pub(super) fn into_ruling(self) -> Ruling {
+        *self.0
+    }
+}
+
+impl Denied {
+    pub(super) fn overruled(mut ruling: Ruling, rule: &str, reason: String) -> Self {
+        deny(&mut ruling.decision, rule, reason);
+        Self(Grounds::Ruled(Box::new(ruling)))
+    }
+
+    pub(super) fn undecided(context: CallContext, refusal: Refusal) -> Self {
+        Self(Grounds::Undecided(Box::new(context), refusal))
+    }
+
+    pub(super) fn into_grounds(self) -> Grounds {
+        self.0
+    }
+}

@@ -1,0 +1,74 @@
+//! What the gateway does at each turn of an exec's life.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sandgate_adapters::{ExecHandle, Refusal};
+use sandgate_policies::Terminal;
+
+use super::open_call::{OpenCall, TakesInput};
+use super::pending::ExecName;
+use crate::state::Process;
+
+#[async_trait]
+impl ExecHandle for OpenCall {
+    fn started_by(&self) -> &str {
+        &self.context.caller().id
+    }
+
+    fn env(&self) -> BTreeMap<String, String> {
+        let (Some(credentials), Ok(sandbox)) = (self.context.proxy_credentials(), self.sandbox()) else {
+            return BTreeMap::new();
+        };
+        let claims = self.claims(Some(sandbox.id()), String::new());
+        credentials.for_exec(claims, self.context.caller(), self.id, &self.programs)
+    }
+
+    async fn started(&self, name: &str, terminal: bool) -> Result<(), Refusal> {
+        let process = match &self.takes_input {
+            Some(TakesInput::Commands(exec)) if terminal => Process::Shell(Box::new(Terminal::new(exec))),
+            Some(TakesInput::Commands(exec)) => Process::Shell(Box::new(Terminal::piped(exec))),
+            Some(TakesInput::Data) => Process::Plain,
+            None => return Ok(()),
+        };
+        self.edit(|_, vault| vault.set_process(name, Some(process.clone()))).await
+    }
+
+    fn await_exit(self: Arc<Self>, process: &str) {
+        if let Some(name) = self.name_of(process) {
+            self.progress.lock().pending_as = Some(name.clone());
+            self.context.gateway.pending_execs.insert(name, self.clone());
+        }
+    }
+
+    fn notices(&self) -> Vec<String> {
+        let credentials = self.context.gateway.proxy_credentials.as_ref();
+        credentials.map(|credentials| credentials.execs.take_notices(self.id)).unwrap_or_default()
+    }
+
+    fn printed(&self, output: &mut dyn FnMut() -> Vec<u8>) {
+        self.progress.lock().output.add(output);
+    }
+
+    fn exited(&self, code: i32) {
+        let pending_as = {
+            let mut progress = self.progress.lock();
+            progress.outcome.exit_code = Some(code);
+            progress.pending_as.take()
+        };
+        if let Some(credentials) = &self.context.gateway.proxy_credentials {
+            credentials.execs.end(self.id);
+        }
+        if let Some(name) = pending_as {
+            self.context.gateway.pending_execs.remove(&name);
+        }
+    }
+}
+
+impl OpenCall {
+    pub(super) fn name_of(&self, process: &str) -> Option<ExecName> {
+        let sandbox = self.sandbox().ok()?.id().to_owned();
+        Some(ExecName { account: self.provider.account.name.clone(), sandbox, process: process.to_owned() })
+    }
+}

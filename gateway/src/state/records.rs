@@ -1,0 +1,58 @@
+//! The store and what lives in it. Administration needs no more than this.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use sandgate_adapters::Refusal;
+use sandgate_audit::{AuditLog, Redactor, Spool};
+use sandgate_registry::Registry;
+use sandgate_store::Store;
+
+use super::proof::Proof;
+use crate::config::Config;
+
+pub struct Records {
+    pub store: Store,
+    pub registry: Arc<Registry>,
+    pub audit: AuditLog,
+    pub proof: Proof,
+}
+
+impl Records {
+    pub async fn open(config: &Config) -> anyhow::Result<Arc<Self>> {
+        Self::open_with(config, None).await
+    }
+
+    /// With the spool, if the config has one, and with all that signing the log takes.
+    pub async fn open_for_serving(config: &Config) -> anyhow::Result<Arc<Self>> {
+        let mut spool = None;
+        if config.audit.spools() {
+            let opened =
+                Spool::open(&config.path(&config.audit.spool_file), u64::from(config.audit.spool_mib) << 20).await;
+            spool = Some(opened.context("audit.spool_file, which each replica needs one of its own")?);
+        }
+        let records = Self::open_with(config, spool).await?;
+        records.proof.check_serving()?;
+        Ok(records)
+    }
+
+    async fn open_with(config: &Config, spool: Option<Spool>) -> anyhow::Result<Arc<Self>> {
+        let store = config.open_store().await?;
+        let proof = Proof::open(config, &store).await?;
+        let audit =
+            AuditLog::start_with(store.clone(), Redactor::new(&config.audit.redact)?, proof.writing_key()?, spool);
+        Ok(Arc::new(Self { registry: Registry::load(store.clone()).await?, store, audit, proof }))
+    }
+
+    /// Signs what this process has committed, and sends that out.
+    pub async fn checkpoint(&self) -> anyhow::Result<()> {
+        let stored = self.audit.notary().checkpoint(|checkpoint| self.proof.publish(checkpoint)).await;
+        self.proof.deliver().await.and(stored.map_err(Into::into))
+    }
+}
+
+/// The cause is for the operator's log. The agent learns only that it can try again.
+pub fn store_failed(error: impl std::fmt::Display) -> Refusal {
+    tracing::warn!(%error, "a call needed the store");
+    Refusal::unavailable("the gateway's store is unavailable")
+}

@@ -1,0 +1,11 @@
+//! The pipeline, driven in process over SQLite and a scripted provider.
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
+
+mod architecture;
+mod features;
+mod limits;
+mod provider;
+mod rig;
+mod shortcuts;
+mod steps;
+mod upkeep;

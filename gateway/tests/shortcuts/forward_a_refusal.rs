@@ -1,0 +1,7 @@
+// Expect: expected `Allowed`, found `Denied`
+
+use sandgate::pipeline::*;
+
+async fn go_on(denied: Denied) {
+    record(Ok(denied)).await;
+}

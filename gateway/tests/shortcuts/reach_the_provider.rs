@@ -1,0 +1,7 @@
+// Expect: field `access` of struct
+
+use sandgate::pipeline::*;
+
+fn take_key(provider: &Provider) {
+    let _ = &provider.access;
+}

@@ -48,7 +48,7 @@ async fn commit(prepared: Prepared) -> Result<Arc<Permit>, Refusal> {
 
 async fn record_denied(denied: Denied) -> Refusal {
     let mut ruling = match denied.into_grounds() {
-        Grounds::Ruled(ruling) => ruling,
+        Grounds::Ruled(ruling) => *ruling,
         Grounds::Undecided(context, refusal) => return record_unread(&context, refusal).await,
     };
     // What only a permit marks has not happened, since the call goes no further.

@@ -5,6 +5,7 @@ mod architecture;
 mod features;
 mod limits;
 mod provider;
+mod releases;
 mod rig;
 mod shortcuts;
 mod steps;

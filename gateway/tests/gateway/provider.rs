@@ -1,4 +1,4 @@
-//! A provider in place of the network. It speaks enough of E2B's API, and keeps what it was sent.
+//! A provider in place of the network. It speaks enough of E2B's and Daytona's APIs, and keeps what it was sent.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,6 +13,8 @@ use sandgate::upstream::{ByteCounts, Interrupts, Transport};
 use sandgate_adapters::Refusal;
 use sandgate_adapters::wire::{Request, Response, full};
 use serde_json::{Value, json};
+
+pub const DAYTONA_SANDBOX: &str = "00000000-0000-4000-8000-000000000001";
 
 #[derive(Clone, Debug)]
 pub struct Sent {
@@ -54,6 +56,8 @@ impl Provider {
                 let frames = events.map(|event| frame(0, &json!({"event": event})));
                 return ("application/connect+json", [frames.concat(), frame(2, &json!({}))].concat());
             }
+            "POST /sandbox" => json!({"id": DAYTONA_SANDBOX, "toolboxProxyUrl": "https://daytona.test/toolbox"}),
+            route if route.ends_with("/process/execute") => json!({"exitCode": 0, "result": ""}),
             _ => json!({}),
         };
         ("application/json", body.to_string().into())

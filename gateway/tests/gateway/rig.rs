@@ -9,6 +9,7 @@ use http_body_util::BodyExt;
 use sandgate::config::Config;
 use sandgate::net::Peer;
 use sandgate::pipeline::{self, Addresses, Gateway};
+use sandgate::state::Claims;
 use sandgate_adapters::wire::full;
 use sandgate_audit::{Call, Filter, query};
 use sandgate_identity::{Ca, TokenRequest};
@@ -25,6 +26,7 @@ identity.ca = { trust_domain = "corp.test", dir = "ca" }
 policies.dir = "policies"
 providers.external = {}
 providers.e2b = { api_url = "https://api.test", sandbox_url = "https://sandbox.test", api_key = { file = "key" } }
+providers.daytona = { api_url = "https://daytona.test", api_key = { file = "key" } }
 "#;
 
 pub struct Rig {
@@ -67,6 +69,11 @@ impl Rig {
         for (name, text) in files {
             std::fs::write(dir.path().join(name), text).unwrap();
         }
+        Self::open(dir).await
+    }
+
+    /// Over a directory that has a `sandgate.toml`.
+    pub async fn open(dir: TempDir) -> Self {
         let provider = Arc::<Provider>::default();
         Self { gateway: open(&dir, &provider).await, provider, dir }
     }
@@ -117,13 +124,26 @@ impl Agent {
         Sandbox { id: text("sandboxID"), token: text("envdAccessToken"), agent: self.clone() }
     }
 
+    /// A sandbox that exists already, with a token like the one that its create gave.
+    pub fn connect(&self, id: &str) -> Sandbox {
+        let claims = Claims {
+            agent: self.id.clone(),
+            purpose: "e2b:envdAccessToken".into(),
+            account: "e2b".into(),
+            sandbox: Some(id.to_owned()),
+            ..Claims::default()
+        };
+        let token = self.gateway.keys.sign(claims, Duration::from_secs(600)).unwrap();
+        Sandbox { id: id.to_owned(), token, agent: self.clone() }
+    }
+
     pub async fn try_create(&self) -> Reply {
         self.call("POST", "/v2/sandboxes", json!({"templateID": "base"})).await
     }
 
     pub async fn call(&self, method: &str, path: &str, body: Value) -> Reply {
         let request = http::Request::builder().method(method).uri(path).header("content-type", "application/json");
-        let request = match path.starts_with("/v1/") {
+        let request = match path.starts_with("/v1/") || path.starts_with("/daytona/") {
             true => request.header("authorization", format!("Bearer {}", self.token)),
             false => request.header("x-api-key", &self.token),
         };

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use sandgate_audit::{Filter, query};
 use sandgate_policies::Verdict;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::provider::DAYTONA_SANDBOX;
 use crate::rig::{PROVIDER_KEY, Rig, sql};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -94,4 +95,19 @@ async fn an_agent_that_hangs_up_leaves_an_outcome() {
         () = crate::rig::eventually("it is sent", async || !rig.provider.sent("POST /process").is_empty()) => {}
     }
     assert_eq!(rig.last_call().await.outcome.unwrap().error.as_deref(), Some("the agent disconnected"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_exec_needs_nothing_of_the_store_but_its_record() {
+    let rig = Rig::new("", "").await;
+    let agent = rig.agent("one").await;
+    let at_e2b = agent.create().await;
+    agent.call("POST", "/daytona/v0/sandbox", json!({})).await.json();
+    let hide =
+        ["agents", "sandboxes", "notes", "usage"].map(|table| format!("ALTER TABLE {table} RENAME TO away_{table};"));
+    sql(&rig.gateway, &hide.concat()).await;
+
+    assert!(at_e2b.exec("ls").await.ran());
+    let at_daytona = format!("/daytona/v0/toolbox/{DAYTONA_SANDBOX}/process/execute");
+    assert_eq!(agent.call("POST", &at_daytona, json!({"command": "ls"})).await.json()["exitCode"], 0);
 }

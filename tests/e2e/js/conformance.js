@@ -38,7 +38,9 @@ const exitCode = await box.run("echo out; exit 3");
 const refusals = [await refusal(box.run("true && blocked"))];
 await box.write("/tmp/note", "text");
 const read = await box.read("/tmp/note");
-refusals.push(await refusal(box.write("/tmp/vault", "text")));
+// Far more than a socket holds, so that the refusal comes while the SDK is still sending.
+const upload = process.env.PROVIDER === "modal" ? "text" : "text".repeat(4 << 20);
+refusals.push(await refusal(box.write("/tmp/vault", upload)));
 await box.end();
 console.log(JSON.stringify({ exitCode, read, refusals }));
 process.exit(0);

@@ -39,11 +39,17 @@ pub struct Site {
 }
 
 impl Site {
-    /// Whether a request is for a sandbox's own program, which may serve any path.
+    /// Whether a request is for a sandbox's own program, which may serve any path. Its host is like `<port>-<id>.<domain>`,
+    /// or it has E2B's routing header.
     pub fn names_a_port(&self, uri: &Uri, headers: &HeaderMap) -> bool {
-        let host = headers.get("host").and_then(|host| host.to_str().ok()).or(uri.host());
-        let label = host.and_then(|host| self.sandbox_label(host));
-        headers.contains_key("e2b-sandbox-id") || label.is_some_and(|label| label.contains('-'))
+        headers.contains_key("e2b-sandbox-id") || self.port_in_host(uri, headers).is_some()
+    }
+
+    /// The port and the sandbox that a request's host names.
+    pub(crate) fn port_in_host<'a>(&self, uri: &'a Uri, headers: &'a HeaderMap) -> Option<(u16, &'a str)> {
+        let host = headers.get("host").and_then(|host| host.to_str().ok()).or(uri.host())?;
+        let (port, sandbox) = self.sandbox_label(host)?.split_once('-')?;
+        Some((port.parse().ok()?, sandbox))
     }
 
     /// The label of a host that is one level under the sandbox domain.

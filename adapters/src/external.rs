@@ -9,6 +9,7 @@ use sandgate_policies::{Access, Command, Connect, Exec, Operation};
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::drivers::exec::Execution;
 use crate::wire::json::{self, Object, field};
 use crate::wire::{Request, Response, bearer, read, scoped};
 use crate::{
@@ -120,7 +121,7 @@ async fn decide(mut body: Object, caller: &mut dyn Caller) -> Result<Call, Refus
         let audit_id = link.audit_id();
         let ticket = has_end.then(|| format!("{id}/{audit_id}"));
         if has_end {
-            link.exec().await_exit(&audit_id);
+            Execution::of(&*link).await_exit(&audit_id);
         }
         Ok(json::response(StatusCode::OK, &json!({"decision": "allow", "id": audit_id, "ticket": ticket})))
     })
@@ -133,11 +134,8 @@ async fn outcome(Outcome { ticket, exit_code }: Outcome, caller: &mut dyn Caller
     let id = id.to_owned();
     Ok(Call::new(Operation::Inspect, async move |link| {
         let unknown = || Refusal::new(Kind::NotFound, "this replica awaits no outcome for that ticket");
-        link.sandboxes()
-            .pending_exec(&id)
-            .filter(|call| call.started_by() == link.agent())
-            .ok_or_else(unknown)?
-            .exited(exit_code);
+        let exec = Execution::pending(&*link, &id).filter(|exec| exec.started_by() == link.agent());
+        exec.ok_or_else(unknown)?.exited(exit_code.into());
         Ok(json::response(StatusCode::OK, &json!({"id": id})))
     }))
 }

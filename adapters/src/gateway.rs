@@ -20,7 +20,7 @@ pub trait Caller: Send + Sync {
     /// The selected sandbox's account, or else the agent's.
     fn account(&self) -> Result<Arc<Account>, Refusal>;
 
-    /// The sandbox that the call's stand-in was issued for.
+    /// The sandbox that the call's token was issued for.
     fn bound_sandbox(&self) -> Option<&str>;
 
     /// Makes this the sandbox that the call is about. Refuses one that was not made through the gateway, and any but
@@ -33,12 +33,12 @@ pub trait Caller: Send + Sync {
     /// What [`Sandboxes::claim_name`] stored, whoever stored it. Reads the database.
     async fn lookup_name(&self, name: &str) -> Result<Option<NameClaim>, Refusal>;
 
-    /// The rules for a new sandbox. Refuses a wish for more than policy grants. With no wish, those of the selected
+    /// The rules for a new sandbox. Refuses a request for more than policy grants. With none, those of the selected
     /// sandbox carry over.
-    fn new_network(&self, wish: Option<NetworkRequest>) -> Result<Network, Refusal>;
+    fn new_network(&self, request: Option<NetworkRequest>) -> Result<Network, Refusal>;
 
     /// The same for the selected sandbox, within what policy grants its owner today.
-    fn network(&self, wish: Option<NetworkRequest>) -> Result<Network, Refusal>;
+    fn network(&self, request: Option<NetworkRequest>) -> Result<Network, Refusal>;
 }
 
 /// A call that is allowed and on record. Its outcome is written when the last handle to it is dropped.
@@ -142,7 +142,7 @@ pub trait ExecHandle: Send + Sync {
     fn exited(&self, code: i32);
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct NewSandbox {
     pub id: String,
     pub template: String,

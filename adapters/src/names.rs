@@ -7,7 +7,7 @@ use http::{Method, StatusCode};
 use sandgate_policies::Sandbox;
 use serde_json::Value;
 
-use crate::wire::ask::api;
+use crate::wire::rest::api_request;
 use crate::wire::{encode, scoped};
 use crate::{Caller, Link, Refusal};
 
@@ -41,13 +41,13 @@ pub fn show(sandbox: &mut Value) {
 /// The agent's own sandbox of that name, or else the sandbox with that id.
 pub async fn select(caller: &mut dyn Caller, name: &str) -> Result<Arc<Sandbox>, Refusal> {
     let own = if shown(name) == name { caller.lookup_name(&key(caller.agent(), name)).await? } else { None };
-    caller.select(own.as_ref().map_or(name, |note| &note.value)).await
+    caller.select(own.as_ref().map_or(name, |claimed| &claimed.value)).await
 }
 
 /// Refuses the new sandbox's name if the agent's last one of that name is still at `route` followed by its id.
 pub async fn check_free(link: &dyn Link, id: &str, route: &str, query: &str) -> Result<(), Refusal> {
     let Some(last) = link.sandboxes().lookup_name(&key(link.agent(), shown(id))).await? else { return Ok(()) };
-    let request = api(link, Method::GET, &format!("{route}/{}{query}", encode(&last.value)), None)?;
+    let request = api_request(link, Method::GET, &format!("{route}/{}{query}", encode(&last.value)), None)?;
     match link.send(request).await?.status() {
         StatusCode::NOT_FOUND => Ok(()),
         status if status.is_success() => {

@@ -1,32 +1,39 @@
-//! Images. Beam knows one by a hash, so the gateway notes the name that policy should see.
+//! Images. Beam knows one by a hash, so the gateway stores the name that policy should see.
 
 use std::sync::Arc;
 
 use sandgate_policies::Operation;
 
-use super::rpc::Rpc;
+use super::api::BeamRequest;
+use super::proto::{
+    AnySandboxResponse, BuildImageRequest, CreateImageFromFilesystemResponse, VerifyImageBuildRequest,
+    VerifyImageBuildResponse,
+};
 use crate::wire::proto::Message;
 use crate::wire::{grpc, scoped};
 use crate::{Call, Caller, Link, Refusal};
 
-const PYTHON_VERSION: u32 = 1;
-const IGNORE_PYTHON: u32 = 12;
+/// A `VerifyImageBuildRequest` has these two under the same numbers.
+const PYTHON_VERSION: u32 = BuildImageRequest::PYTHON_VERSION;
+const IGNORE_PYTHON: u32 = BuildImageRequest::IGNORE_PYTHON;
 
-pub fn verify(rpc: Rpc) -> Result<Call, Refusal> {
-    let name = plain_name(&rpc.message, 5)?;
+pub fn verify(rpc: BeamRequest) -> Result<Call, Refusal> {
+    let name = plain_name(&rpc.message, VerifyImageBuildRequest::EXISTING_IMAGE_URI)?;
     Ok(Call::new(Operation::Inspect, async move |link| {
         let answer = rpc.call(&*link).await?;
         if let Some((reply, name)) = answer.message.as_ref().zip(name) {
-            link.sandboxes().claim_name(&name_key(link.agent(), &reply.text(1)?), &name).await?;
+            link.sandboxes()
+                .claim_name(&name_key(link.agent(), &reply.text(VerifyImageBuildResponse::IMAGE_ID)?), &name)
+                .await?;
         }
         Ok(answer.into_response())
     }))
 }
 
 /// A build pulls from any host and runs commands outside any network rule. Only Beam's own Python needs no leave.
-pub fn build(rpc: Rpc) -> Result<Call, Refusal> {
+pub fn build(rpc: BeamRequest) -> Result<Call, Refusal> {
     let is_stock = rpc.message.tags().all(|tag| tag == PYTHON_VERSION || !rpc.message.is_set(tag));
-    let route = match plain_name(&rpc.message, 4)? {
+    let route = match plain_name(&rpc.message, BuildImageRequest::EXISTING_IMAGE_URI)? {
         Some(_) if is_stock => return Ok(rpc.relayed(Operation::Inspect)),
         Some(name) => format!("pull {name}"),
         None => "BuildImage".into(),
@@ -47,16 +54,18 @@ pub async fn template(id: &str, caller: &dyn Caller) -> Result<(String, Option<S
         return Ok((id.to_owned(), Some(snapshot.owner)));
     }
     Ok((
-        caller.lookup_name(&name_key(caller.agent(), id)).await?.map_or_else(|| id.to_owned(), |note| note.value),
+        caller.lookup_name(&name_key(caller.agent(), id)).await?.map_or_else(|| id.to_owned(), |claim| claim.value),
         None,
     ))
 }
 
-pub fn snapshot(rpc: Rpc) -> Call {
+pub fn snapshot(rpc: BeamRequest) -> Call {
     Call::new(Operation::Snapshot, async move |link: Arc<dyn Link>| {
-        let reply = rpc.call(&*link).await?.succeeded()?;
-        if reply.is_set(1) {
-            link.sandboxes().claim_name(&snapshot_key(&reply.text(3)?), "").await?;
+        let reply = rpc.fetch(&*link).await?;
+        if reply.is_set(AnySandboxResponse::OK) {
+            link.sandboxes()
+                .claim_name(&snapshot_key(&reply.text(CreateImageFromFilesystemResponse::IMAGE_ID)?), "")
+                .await?;
         }
         Ok(grpc::reply(reply))
     })

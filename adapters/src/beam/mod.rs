@@ -1,25 +1,24 @@
 //! Beam's sandboxes, over gRPC.
-//!
-//! Field numbers are those of `beta9.clients` in Beam's SDK. Each is named where it is used.
 
+mod api;
 mod create;
 mod images;
 mod network;
 mod objects;
 mod processes;
-mod rpc;
+mod proto;
 mod sandboxes;
 
 use async_trait::async_trait;
 use http::request::Parts;
 
-use self::rpc::{GATEWAY, IMAGE, POD, Rpc};
+use self::api::{BeamApi, BeamRequest, GATEWAY, IMAGE, POD};
+use self::proto::{AnySandboxRequest, AnySandboxResponse, CreatePodResponse, ListUrlsResponse};
 use crate::wire::grpc::{self, Answer};
 use crate::wire::proto::Message;
+use crate::wire::rpc::internal_call;
 use crate::wire::{Request, Response, bearer, read};
-use crate::{
-    Adapter, Call, Caller, Client, Credential, Description, InternalCalls, Kind, Recognised, Refusal, Restate, Site,
-};
+use crate::{Adapter, Call, Caller, Client, Credential, Description, InternalCalls, Kind, Recognised, Refusal, Site};
 
 /// Beam's other services, whose calls are refused in words that its SDK can read.
 const PACKAGES: [&str; 16] = [
@@ -43,7 +42,7 @@ const PACKAGES: [&str; 16] = [
 
 pub struct Beam;
 
-/// An extension that only an errand can set: find out whether the sandbox is still there.
+/// An extension that only the gateway can set: find out whether the sandbox is still there.
 #[derive(Clone, Copy)]
 struct Look;
 
@@ -82,13 +81,13 @@ impl Adapter for Beam {
 
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         let (head, body) = request.into_parts();
-        let (path, body) = (head.uri.path(), read(&head.headers, body).await?);
-        let unknown = || Refusal::unknown_route(&head.method, path);
-        let (service, method) = path.get(1..).and_then(|path| path.split_once('/')).ok_or_else(unknown)?;
+        let rpc = BeamRequest::parse(BeamApi, head)?;
+        let (service, method) = (rpc.service.clone(), rpc.method.clone());
+        let (service, method) = (service.as_str(), method.as_str());
         if (service, method) == (GATEWAY, "PutObjectStream") {
-            return objects::put(body, caller).await;
+            return objects::put(read(&rpc.head.headers, body).await?, caller).await;
         }
-        let rpc = Rpc::read(&head, body, caller.agent())?;
+        let rpc = rpc.read(body).await?;
         match (service, method) {
             (IMAGE, "VerifyImageBuild") => images::verify(rpc),
             (IMAGE, "BuildImage") => images::build(rpc),
@@ -96,45 +95,45 @@ impl Adapter for Beam {
             (GATEWAY, "GetOrCreateStub") => create::stub(rpc),
             (POD, "CreatePod") => create::pod(rpc, caller).await,
             (GATEWAY, "ListContainers") => Ok(sandboxes::list(rpc)),
-            (GATEWAY, "StopContainer") | (POD, _) => sandboxes::decode(rpc, &head, method, caller).await,
-            _ => Err(unknown()),
+            (GATEWAY, "StopContainer") | (POD, _) => sandboxes::decode(rpc, method, caller).await,
+            _ => Err(rpc.unknown_route()),
         }
     }
 }
 
 #[async_trait]
 impl InternalCalls for Beam {
-    async fn restate_network(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        let mut request =
-            rpc::request("", POD, "SandboxUpdateNetworkPermissions", grpc::body(&Message::of(1, sandbox)))?;
-        request.extensions_mut().insert(Restate);
-        rpc::accepted(errand(client, request).await?, 1, 2).map(drop)
+    async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
+        about(sandbox, POD, "SandboxUpdateNetworkPermissions")
     }
 
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        let mut request = rpc::request("", POD, "SandboxConnect", grpc::body(&Message::of(1, sandbox)))?;
+        let mut request = about(sandbox, POD, "SandboxConnect")?;
         request.extensions_mut().insert(Look);
-        errand(client, request).await.map(drop)
+        fetch(client, request).await.map(drop)
     }
 
     async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        let reply =
-            errand(client, rpc::request("", GATEWAY, "StopContainer", grpc::body(&Message::of(1, sandbox)))?).await?;
-        if sandboxes::is_gone(&reply)? { Ok(()) } else { rpc::accepted(reply, 1, 2).map(drop) }
+        sandboxes::stopped(fetch(client, about(sandbox, GATEWAY, "StopContainer")?).await?)
     }
 }
 
-async fn errand(client: &dyn Client, request: Request) -> Result<Message, Refusal> {
+fn about(sandbox: &str, service: &str, method: &str) -> Result<Request, Refusal> {
+    internal_call(service, method, &Message::of(AnySandboxRequest::CONTAINER_ID, sandbox))
+}
+
+async fn fetch(client: &dyn Client, request: Request) -> Result<Message, Refusal> {
     Answer::read(client.call(request).await?).await?.succeeded()
 }
 
 /// The reply's field whose text the SDK raises as an exception of its own.
 fn error_field(path: &str) -> Option<u32> {
     match path.strip_prefix('/')?.strip_prefix(POD)?.strip_prefix('/')? {
-        "CreatePod" | "SandboxListUrls" => Some(3),
+        "CreatePod" => Some(CreatePodResponse::ERROR_MSG),
+        "SandboxListUrls" => Some(ListUrlsResponse::ERROR_MSG),
         // The SDK would put its own words in place of the gateway's.
         "SandboxExposePort" => None,
-        _ => Some(2),
+        _ => Some(AnySandboxResponse::ERROR_MSG),
     }
 }
 

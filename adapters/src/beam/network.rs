@@ -3,26 +3,52 @@
 use sandgate_policies::HostPattern;
 use serde_json::{Value, json};
 
-use super::rpc::Rpc;
+use super::api::{BeamRequest, accepted};
+use super::proto::{AnySandboxResponse, UpdateNetworkPermissionsRequest};
+use crate::drivers::firewall::{self, Applied, Firewall, Rules};
 use crate::wire::proto::Message;
-use crate::{Account, Call, Caller, Intent, Network, NetworkRequest, Refusal, manage};
+use crate::{Account, Call, Caller, Network, NetworkRequest, Refusal};
 
-pub struct Rules {
-    pub network: Network,
+pub struct BeamFirewall;
+
+/// Where a message has the rules.
+#[derive(Clone, Copy)]
+pub struct Fields {
+    pub block_network: u32,
+    pub allow_list: u32,
+}
+
+/// The rules, the agent's or the gateway's.
+#[derive(Clone)]
+pub struct Permissions {
+    block_network: bool,
     /// `None` is an open network.
-    ranges: Option<Vec<String>>,
+    allow_list: Option<Vec<String>>,
 }
 
-pub fn wish(asked: &Message, block: u32, allow_list: u32) -> Result<NetworkRequest, Refusal> {
-    let ranges = NetworkRequest::patterns(&asked.texts(allow_list)?)?;
-    Ok(match asked.is_set(block) {
-        true => NetworkRequest::off(),
-        false => NetworkRequest { only: Some(ranges).filter(|ranges| !ranges.is_empty()), except: Vec::new() },
-    })
+impl Fields {
+    pub fn read(self, message: &Message) -> Result<Permissions, Refusal> {
+        let allow_list = Some(message.texts(self.allow_list)?).filter(|ranges| !ranges.is_empty());
+        Ok(Permissions { block_network: message.is_set(self.block_network), allow_list })
+    }
+
+    pub fn write(self, message: Message, rules: &Permissions) -> Message {
+        message
+            .with(self.block_network, rules.block_network)
+            .with_all(self.allow_list, rules.allow_list.iter().flatten())
+    }
 }
 
-impl Rules {
-    pub fn new(network: Network, account: &Account) -> Result<Self, Refusal> {
+impl Firewall for BeamFirewall {
+    type Settings = Permissions;
+    type Rendered = Permissions;
+
+    fn parse(&self, asked: Permissions, _: &Account) -> Result<NetworkRequest, Refusal> {
+        let only = asked.allow_list.map(|ranges| NetworkRequest::patterns(&ranges)).transpose()?;
+        Ok(if asked.block_network { NetworkRequest::off() } else { NetworkRequest { only, except: Vec::new() } })
+    }
+
+    fn render(&self, network: &Network, account: &Account) -> Result<Permissions, Refusal> {
         let ranges: Option<Vec<ipnet::IpNet>> = match (&network.hosts, &network.proxy) {
             (None, _) => None,
             (Some(_), Some(proxy)) => Some(proxy.ips.iter().map(|ip| (*ip).into()).collect()),
@@ -39,33 +65,32 @@ impl Rules {
                 ranges
             }
         };
-        Ok(Self { network, ranges: ranges.map(|ranges| ranges.iter().map(ToString::to_string).collect()) })
+        Ok(Permissions {
+            block_network: ranges.as_ref().is_some_and(Vec::is_empty),
+            allow_list: ranges.map(|ranges| ranges.iter().map(ToString::to_string).collect()),
+        })
     }
 
-    pub fn put(&self, message: Message, block: u32, allow_list: u32) -> Message {
-        message.with(block, u64::from(self.blocks())).with_all(allow_list, self.ranges.iter().flatten())
-    }
-
-    pub fn record(&self) -> Value {
-        json!({"block_network": self.blocks(), "allow_list": self.ranges})
-    }
-
-    fn blocks(&self) -> bool {
-        self.ranges.as_ref().is_some_and(Vec::is_empty)
+    fn record(rules: &Permissions) -> Value {
+        json!({"block_network": rules.block_network, "allow_list": rules.allow_list})
     }
 }
 
-/// `SandboxUpdateNetworkPermissions`, whose fields 3 and 4 hold the rules.
-pub fn update(mut rpc: Rpc, is_restated: bool, caller: &dyn Caller) -> Result<Call, Refusal> {
-    let wish = (!is_restated).then(|| wish(&rpc.message, 3, 4)).transpose()?;
-    let rules = Rules::new(caller.network(wish)?, &*caller.account()?)?;
-    rpc.message = rules.put(rpc.message, 3, 4);
-    let intent = Intent { operations: vec![manage("set-network")], network: Some(rules.record()), input: None };
-    Ok(Call::new(intent, async move |link| {
+/// `SandboxUpdateNetworkPermissions`.
+pub fn update(mut rpc: BeamRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
+    let fields = Fields {
+        block_network: UpdateNetworkPermissionsRequest::BLOCK_NETWORK,
+        allow_list: UpdateNetworkPermissionsRequest::ALLOW_LIST,
+    };
+    let rules = Rules::for_update(BeamFirewall, fields.read(&rpc.message)?, &rpc.head, caller)?;
+    Ok(rules.update(Vec::new(), async move |link, permissions| {
+        rpc.message = fields.write(rpc.message, &permissions);
         let answer = rpc.call(&*link).await?;
-        if answer.message.as_ref().is_some_and(|reply| reply.is_set(1)) {
-            link.sandboxes().network_applied(&rules.network).await?;
+        match answer.message.clone().map(|reply| accepted(reply, AnySandboxResponse::OK, AnySandboxResponse::ERROR_MSG))
+        {
+            // The gateway's own call reads only the status, which Beam leaves at success.
+            Some(Err(refusal)) if firewall::is_restated(&rpc.head) => Err(refusal),
+            outcome => Ok(Applied { is_enforced: matches!(outcome, Some(Ok(_))), ..Applied::from_grpc(answer) }),
         }
-        Ok(answer.into_response())
     }))
 }

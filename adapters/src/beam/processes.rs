@@ -2,82 +2,88 @@
 
 use sandgate_policies::{Command, Exec, Operation};
 
+use super::api::BeamRequest;
 use super::create::WORKSPACE;
-use super::rpc::Rpc;
+use super::proto::{
+    AnySandboxRequest, AnySandboxResponse, ExecRequest, ExecResponse, ListProcessesResponse, ProcessInfo,
+    StatusResponse, StderrResponse, StdoutResponse,
+};
+use crate::drivers::exec::{self, AsIs, Execution, Launch};
 use crate::wire::grpc;
 use crate::wire::proto::Message;
-use crate::{Call, Link, Refusal, notices};
+use crate::{Call, Link, Refusal, account_wide};
 
-// Fields of `PodSandboxExecRequest`.
-const COMMAND: u32 = 2;
-const CWD: u32 = 3;
-const ENV: u32 = 4;
-const SECRETS: u32 = 6;
-/// In `ProcessInfo`.
-const PROCESS_ENV: u32 = 5;
-
-pub fn exec(mut rpc: Rpc) -> Result<Call, Refusal> {
-    let (argv, mut env) = (words(&rpc.message.text(COMMAND)?)?, rpc.message.map(ENV)?);
-    let cwd = Some(rpc.message.text(CWD)?).filter(|cwd| !cwd.is_empty()).unwrap_or_else(|| WORKSPACE.into());
-    rpc.message = rpc.message.with(CWD, &cwd);
-    let exec = Exec { cwd: Some(cwd), env: env.clone(), ..Exec::new(Command::Argv(argv)) };
-    let secrets = rpc.message.is_set(SECRETS).then(|| Operation::ManageProvider { route: "exec with secrets".into() });
-    Ok(Call::new([Operation::Exec(exec)].into_iter().chain(secrets).collect::<Vec<_>>(), async move |link| {
-        env.extend(link.exec().env());
+pub fn exec(mut rpc: BeamRequest) -> Result<Call, Refusal> {
+    let argv = words(&rpc.message.text(ExecRequest::COMMAND)?)?;
+    let env = rpc.message.map(ExecRequest::ENV)?;
+    let cwd = rpc.message.optional_text(ExecRequest::CWD)?.unwrap_or_else(|| WORKSPACE.into());
+    rpc.message = rpc.message.with(ExecRequest::CWD, &cwd);
+    let mut operations =
+        vec![Operation::Exec(Exec { cwd: Some(cwd), env: env.clone(), ..Exec::new(Command::Argv(argv)) })];
+    if rpc.message.is_set(ExecRequest::SECRETS) {
+        operations.push(account_wide("exec with secrets"));
+    }
+    Ok(Call::new(operations, async move |link| {
+        let Launch { mut env, exec, .. } = exec::launch(&*link, AsIs, env);
         // This keeps it out of a careless `env`, and no more: the sandbox's first process still has it.
         env.insert("BETA9_TOKEN".into(), String::new());
-        rpc.message = rpc.message.with_map(ENV, env);
-        let mut answer = rpc.call(&*link).await?;
-        answer.message = answer.message.take().map(|reply| started(link, reply)).transpose()?;
-        Ok(answer.into_response())
+        rpc.message = rpc.message.with_map(ExecRequest::ENV, env);
+        rpc.rewrite(&*link, async |reply| started(&*link, &exec, reply)).await
     }))
 }
 
-/// The reply's fields are `ok`, `error_msg`, `pid`, `done`, `exit_code`, `stdout` and `stderr`.
-fn started(link: std::sync::Arc<dyn Link>, reply: Message) -> Result<Message, Refusal> {
-    if !reply.is_set(1) {
+fn started(link: &dyn Link, exec: &Execution, reply: Message) -> Result<Message, Refusal> {
+    if !reply.is_set(ExecResponse::OK) {
         link.failed(&Refusal::failed("the provider did not start the command"));
-    } else if reply.is_set(4) {
-        let (stdout, stderr) = (reply.text(6)?, reply.text(7)? + &link.exec().notices().concat());
-        link.exec().printed(&mut || format!("{stdout}{stderr}").into());
-        link.exec().exited(reply.number(5)?.unwrap_or(0) as i32);
-        return Ok(reply.with(7, &stderr));
-    } else {
-        link.exec().await_exit(&reply.small(3)?.to_string());
+        return Ok(reply);
     }
-    Ok(reply)
+    if !reply.is_set(ExecResponse::DONE) {
+        exec.await_exit(&reply.small(ExecResponse::PID)?.to_string());
+        return Ok(reply);
+    }
+    let (stdout, mut stderr) = (reply.text(ExecResponse::STDOUT)?, reply.text(ExecResponse::STDERR)?);
+    exec.output(|| format!("{stdout}{stderr}"));
+    stderr.extend(exec.finish(reply.number(ExecResponse::EXIT_CODE)?.unwrap_or(0) as i64));
+    Ok(reply.with(ExecResponse::STDERR, &stderr))
 }
 
-/// `SandboxStatus`, whose reply has the exit code in field 4, or a call whose reply has output in field 3.
-pub fn follow(rpc: Rpc, method: &str) -> Result<Call, Refusal> {
-    let (pid, method) = (rpc.message.small(2)?.to_string(), method.to_owned());
+/// `SandboxStatus`, `SandboxStdout` and `SandboxStderr`.
+pub fn follow(rpc: BeamRequest) -> Result<Call, Refusal> {
+    let pid = rpc.message.small(AnySandboxRequest::PID)?.to_string();
     Ok(Call::new(Operation::Inspect, async move |link| {
         let answer = rpc.call(&*link).await?;
-        let Some(mut reply) = answer.message.clone().filter(|reply| reply.is_set(1)) else {
+        let Some(mut reply) = answer.message.clone().filter(|reply| reply.is_set(AnySandboxResponse::OK)) else {
             return Ok(answer.into_response());
         };
-        let (text, code) = (reply.text(3)?, reply.number(4)?.unwrap_or(0) as i32);
-        match (method.as_str(), link.sandboxes().pending_exec(&pid)) {
-            ("SandboxStatus", Some(exec)) if code >= 0 => {
-                notices::hold(&*link, &pid, exec.notices().concat()).await?;
-                exec.exited(code);
+        if rpc.method == "SandboxStatus" {
+            // A process that still runs has a negative code.
+            let code = reply.number(StatusResponse::EXIT_CODE)?.unwrap_or(0) as i32;
+            if code >= 0 {
+                exec::exited_elsewhere(&*link, &pid, code.into()).await?;
             }
-            ("SandboxStdout" | "SandboxStderr", Some(exec)) => exec.printed(&mut || text.clone().into()),
-            _ => {}
+            return Ok(grpc::reply(reply));
         }
-        if method == "SandboxStderr" {
-            reply = reply.with(3, &(text + &notices::take(&*link, &pid).await?));
+        let is_stderr = rpc.method == "SandboxStderr";
+        let text = reply.text(if is_stderr { StderrResponse::STDERR } else { StdoutResponse::STDOUT })?;
+        if let Some(exec) = Execution::pending(&*link, &pid) {
+            exec.output(|| text.as_str());
+        }
+        if is_stderr {
+            reply = reply.with(StderrResponse::STDERR, &(text + &exec::take_notices(&*link, &pid).await?));
         }
         Ok(grpc::reply(reply))
     }))
 }
 
 /// Without each process's `env`, which holds Beam's token.
-pub fn list(rpc: Rpc) -> Call {
+pub fn list(rpc: BeamRequest) -> Call {
     Call::new(Operation::Inspect, async move |link| {
-        let reply = rpc.call(&*link).await?.succeeded()?;
-        let processes = reply.messages(3)?.into_iter().map(|process| process.without(&[PROCESS_ENV]));
-        Ok(grpc::reply(reply.with_all(3, processes)))
+        let reply = rpc.fetch(&*link).await?;
+        let processes = reply
+            .messages(ListProcessesResponse::PROCESSES)?
+            .into_iter()
+            .map(|process| process.without(&[ProcessInfo::ENV]));
+        Ok(grpc::reply(reply.with_all(ListProcessesResponse::PROCESSES, processes)))
     })
 }
 
@@ -90,7 +96,10 @@ fn words(command: &str) -> Result<Vec<String>, Refusal> {
         match (quote, letter) {
             (Some(open), _) if open == letter => quote = None,
             (Some('\''), _) | (Some('"'), '\'') => word.get_or_insert_default().push(letter),
-            (None, '\'' | '"') => (quote, word) = (Some(letter), Some(word.unwrap_or_default())),
+            (None, '\'' | '"') => {
+                quote = Some(letter);
+                word.get_or_insert_default();
+            }
             (None, ' ') => words.extend(word.take()),
             (None, _) if letter.is_ascii_alphanumeric() || "_@%+=:,./-".contains(letter) => {
                 word.get_or_insert_default().push(letter);

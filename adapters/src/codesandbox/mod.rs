@@ -11,8 +11,11 @@ use sandgate_policies::{CreateSandbox, Operation};
 use serde_json::{Value, json};
 
 use self::pitcher::Pitcher;
-use crate::wire::ask::{self, Ask, api, done_or_gone, keep_visible, own_path, text};
-use crate::wire::json::{self, Object, Reply};
+use crate::drivers::provision::{self, Created, Provision};
+use crate::internal_calls::done_or_gone;
+use crate::listing::retain_visible;
+use crate::wire::json::{self, Object, Reply, text};
+use crate::wire::rest::{self, JsonRequest, own_path};
 use crate::wire::socket::Handshake;
 use crate::wire::{Query, Request, Response, empty, encode, outbound};
 use crate::{
@@ -47,7 +50,7 @@ impl Adapter for CodeSandbox {
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
-        let mut recognised = ask::recognise(KIND, head, site, refuse)?;
+        let mut recognised = rest::recognise(KIND, head, site, refuse)?;
         if session_in(&head.uri).is_some() {
             let token = Query::parse(&head.uri).ok().and_then(|mut query| query.0.remove("token"));
             recognised.credential = token.map(|token| Credential::Issued { token, purpose: PITCHER });
@@ -60,14 +63,14 @@ impl Adapter for CodeSandbox {
         if let Some(session) = session_in(&head.uri) {
             return connect(&head, session, caller).await;
         }
-        let mut ask = Ask::new(KIND, head)?;
-        ask.read(body).await?;
-        let (method, path) = (ask.head.method.clone(), ask.path.clone());
+        let mut request = JsonRequest::new(KIND, head)?;
+        request.read(body).await?;
+        let (method, path) = (request.head.method.clone(), request.path.clone());
         let path: Vec<_> = path.iter().map(String::as_str).collect();
         let (id, operation, fields): (_, _, &[&str]) = match (method.as_str(), path.as_slice()) {
-            ("POST", ["sandbox", template, "fork"]) => return create(ask, template, caller).await,
-            ("GET", ["sandbox"]) => return list(ask, "/data/sandboxes", caller),
-            ("GET", ["vm", "running"]) => return list(ask, "/data/vms", caller),
+            ("POST", ["sandbox", template, "fork"]) => return create(request, template, caller).await,
+            ("GET", ["sandbox"]) => return list(request, "/data/sandboxes", caller),
+            ("GET", ["vm", "running"]) => return list(request, "/data/vms", caller),
             ("GET", ["sandbox", id]) => (id, Operation::Inspect, &[]),
             ("DELETE", ["vm", id]) => (id, Operation::DeleteSandbox, &[]),
             ("POST", ["vm", id, "start"]) => {
@@ -77,37 +80,38 @@ impl Adapter for CodeSandbox {
             ("POST", ["vm", id, "hibernate" | "shutdown"]) => (id, manage("pause"), &[]),
             ("PUT", ["vm", id, "hibernation_timeout"]) => (id, manage("extend"), &["hibernation_timeout_seconds"]),
             ("PUT", ["vm", id, "specs"]) => (id, manage("resize"), &["tier"]),
-            _ => return Err(ask.unknown()),
+            _ => return Err(request.unknown_route()),
         };
         let id = caller.select(id).await?.id.clone();
-        ask.only(&*caller.account()?, &[], fields)?;
-        let resizes = path.last() == Some(&"start") && ask.get::<String>("tier")?.is_some();
+        request.only_or_accepted(&*caller.account()?, &[], fields)?;
+        let resizes = path.last() == Some(&"start") && request.get::<String>("tier")?.is_some();
         let operations: Vec<_> = [operation].into_iter().chain(resizes.then(|| manage("resize"))).collect();
-        Ok(Call::new(operations, async move |link| about(&*link, ask, &id).await))
+        Ok(Call::new(operations, async move |link| about(&*link, request, &id).await))
     }
 }
 
-async fn about(link: &dyn Link, ask: Ask, id: &str) -> Result<Response, Refusal> {
+async fn about(link: &dyn Link, request: JsonRequest, id: &str) -> Result<Response, Refusal> {
     tombstone::check(link)?;
-    let mut reply = Reply::open(ask.send(link).await?, &[]).await?;
-    let (status, is_itself) = (reply.response.status(), ask.path.len() == 2);
-    if is_itself && (status == StatusCode::NOT_FOUND || (status.is_success() && ask.head.method == Method::DELETE)) {
+    let mut reply = request.open(link).await?;
+    let (status, is_itself) = (reply.response.status(), request.path.len() == 2);
+    if is_itself && (status == StatusCode::NOT_FOUND || (status.is_success() && request.head.method == Method::DELETE))
+    {
         link.sandboxes().ended().await;
         tombstone::set(link).await?;
     }
-    let session = match ask.path.last().filter(|_| !is_itself).map(String::as_str) {
+    let session = match request.path.last().filter(|_| !is_itself).map(String::as_str) {
         Some("start") => "default".to_owned(),
-        Some("sessions") => format!("user-{}", hex::encode(ask.required::<String>("session_id")?)),
+        Some("sessions") => format!("user-{}", hex::encode(request.required::<String>("session_id")?)),
         _ => return Ok(reply.close()),
     };
     if let Some(Value::Object(data)) = reply.value.as_mut().and_then(|reply| reply.get_mut("data")) {
-        stand_in(link, id, &session, data).await?;
+        disguise_session(link, id, &session, data).await?;
     }
     Ok(reply.close())
 }
 
 /// Keeps a session's address and token, and puts the gateway's in their place.
-async fn stand_in(link: &dyn Link, id: &str, session: &str, data: &mut Object) -> Result<(), Refusal> {
+async fn disguise_session(link: &dyn Link, id: &str, session: &str, data: &mut Object) -> Result<(), Refusal> {
     let found = json::field::<String>(data, "pitcher_url")?.zip(json::field::<String>(data, "pitcher_token")?);
     let (url, token) = found.ok_or_else(|| Refusal::failed("the provider's reply names no Pitcher server"))?;
     let url = format!("{}/?token={}", url.trim_end_matches('/'), encode(&token));
@@ -140,43 +144,58 @@ async fn connect(head: &Parts, session: &str, caller: &mut dyn Caller) -> Result
 }
 
 /// Every sandbox is a fork: of a template, or of a sandbox that an agent made.
-async fn create(mut ask: Ask, template: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+async fn create(mut request: JsonRequest, template: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let parent = match caller.select(template).await {
         Err(unknown) if unknown.kind == Kind::NotFound => None,
         selected => Some(selected?),
     };
     let account = caller.account()?;
-    ask.only(&account, &[], &["privacy", "private_preview", "title", "description", "tags", "path"])?;
+    request.only_or_accepted(&account, &[], &["privacy", "private_preview", "title", "description", "tags", "path"])?;
     caller.new_network(None)?.unenforced(&account)?;
     // Otherwise anyone could read its files, or reach its ports.
-    ask.body.extend([("privacy".into(), json!(2)), ("private_preview".into(), json!(true))]);
+    request.body.extend([("privacy".into(), json!(2)), ("private_preview".into(), json!(true))]);
     let create = CreateSandbox {
         template: parent.as_ref().map_or(template, |parent| &parent.template).to_owned(),
         template_owner: parent.map(|parent| parent.owner.clone()),
         ..CreateSandbox::default()
     };
     let new = NewSandbox { template: create.template.clone(), home: HOME.into(), ..NewSandbox::default() };
-    Ok(Call::new(Operation::CreateSandbox(create), async move |link| {
-        let mut reply = Reply::open(ask.send(&*link).await?, &[]).await?;
-        let Some(made) = &mut reply.value else { return Ok(reply.close()) };
-        let id = text(made, "/data/id").ok_or_else(|| Refusal::failed("the provider's reply names no sandbox"))?;
-        if let Err(refusal) = link.sandboxes().adopt(NewSandbox { id: id.to_owned(), ..new }).await {
-            let _ = link.send(api(&*link, Method::DELETE, &format!("/vm/{}", encode(id)), None)?).await;
-            return Err(refusal);
-        }
-        json::hide(made, &["start_response"]);
-        Ok(reply.close())
-    }))
+    Ok(provision::call(Operation::CreateSandbox(create), new, Fork(request)))
 }
 
-fn list(mut ask: Ask, items: &'static str, caller: &dyn Caller) -> Result<Call, Refusal> {
-    ask.only(&*caller.account()?, &["tags", "page", "page_size", "order_by", "direction", "status"], &[])?;
+struct Fork(JsonRequest);
+
+#[async_trait]
+impl Provision for Fork {
+    type Reply = Reply;
+
+    async fn create(&mut self, link: &dyn Link) -> Result<Created<Reply>, Refusal> {
+        Created::from_json(self.0.open(link).await?, "/data/id", None)
+    }
+
+    async fn answer(&self, _: &dyn Link, reply: Reply, _: &str) -> Result<Response, Refusal> {
+        Ok(reply.edited(|made| json::hide(made, &["start_response"])))
+    }
+
+    async fn delete(&self, link: &dyn Link, id: &str) -> Result<(), Refusal> {
+        provision::deleted(JsonRequest::internal(Method::DELETE, &["vm", id]).send(link).await?).await
+    }
+}
+
+fn list(request: JsonRequest, items: &'static str, caller: &dyn Caller) -> Result<Call, Refusal> {
+    request.only_or_accepted(
+        &*caller.account()?,
+        &["tags", "page", "page_size", "order_by", "direction", "status"],
+        &[],
+    )?;
     Ok(Call::new(Operation::Inspect, async move |link| {
-        let mut reply = Reply::open(ask.send(&*link).await?, &[]).await?;
+        let mut reply = request.open(&*link).await?;
         if let Some(page) = &mut reply.value {
-            let count = keep_visible(&*link, page.pointer_mut(items), |sandbox| text(sandbox, "/id")).await;
+            let count = retain_visible(&*link, page.pointer_mut(items), |sandbox| text(sandbox, "/id")).await;
             for total in ["/data/pagination/total_records", "/data/concurrent_vm_count"] {
-                page.pointer_mut(total).into_iter().for_each(|total| *total = count.into());
+                if let Some(total) = page.pointer_mut(total) {
+                    *total = count.into();
+                }
             }
         }
         Ok(reply.close())

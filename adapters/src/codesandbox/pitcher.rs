@@ -9,8 +9,8 @@ use sandgate_policies::{Access, Command, Exec, Operation};
 use serde_json::Value;
 
 use super::HOME;
-use crate::wire::ask::text;
-use crate::wire::json::Object;
+use crate::drivers::exec::Execution;
+use crate::wire::json::{Object, text};
 use crate::wire::socket::{Message, Script, Verdict, Watcher};
 use crate::{Input, Intent, Link, Refusal, manage};
 
@@ -26,7 +26,7 @@ struct State {
     /// Requests with no reply yet, each with its link if it starts a command.
     asked: HashMap<u64, Option<Arc<dyn Link>>>,
     /// Commands that run, by their shell's id.
-    shells: HashMap<String, Arc<dyn Link>>,
+    shells: HashMap<String, Execution>,
 }
 
 impl Script for Pitcher {
@@ -132,22 +132,27 @@ impl Watcher for Pitcher {
         let said = unpack(message).and_then(|packed| to_json(&packed)).unwrap_or_default();
         let starting = said.get("id").and_then(Value::as_u64).and_then(|id| self.0.lock().asked.remove(&id));
         match (starting.flatten(), text(&said, "/result/shellId")) {
-            (Some(exec), Some(shell)) => {
-                exec.exec().started(shell, true).await?;
+            (Some(part), Some(shell)) => {
+                let exec = Execution::of(&*part);
+                exec.started(shell, true).await?;
                 self.0.lock().shells.insert(shell.to_owned(), exec);
             }
-            (Some(exec), None) => exec.failed(&Refusal::failed("the sandbox did not start the command")),
+            (Some(part), None) => part.failed(&Refusal::failed("the sandbox did not start the command")),
             _ => {}
         }
         let (shells, shell) = (&mut self.0.lock().shells, text(&said, "/params/shellId").unwrap_or_default());
         match text(&said, "/method") {
             Some("shell/out") => {
                 let output = text(&said, "/params/out").unwrap_or_default();
-                shells.get(shell).into_iter().for_each(|exec| exec.exec().printed(&mut || output.into()));
+                if let Some(exec) = shells.get(shell) {
+                    exec.output(|| output);
+                }
             }
             Some("shell/exit" | "shell/terminate") => {
                 let ended = shells.remove(shell).zip(said.pointer("/params/exitCode").and_then(Value::as_i64));
-                ended.into_iter().for_each(|(exec, code)| exec.exec().exited(code as i32));
+                if let Some((exec, code)) = ended {
+                    exec.exited(code);
+                }
             }
             _ => {}
         }

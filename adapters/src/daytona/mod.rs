@@ -3,9 +3,9 @@
 //! The gateway serves each generation under `/daytona/v0` or `/daytona/v2`, with `toolbox/<id>` and
 //! `preview/<id>/<port>` beneath it.
 
-mod ask;
+mod api;
 mod control;
-mod errands;
+mod internal_calls;
 mod preview;
 mod toolbox;
 
@@ -13,14 +13,14 @@ use async_trait::async_trait;
 use http::request::Parts;
 use serde_json::json;
 
-use self::ask::{Ask, Generation};
+use self::api::{Endpoint, Generation};
 use crate::wire::{Request, Response, header, json, with_reason};
 use crate::{Adapter, Call, Caller, Credential, Description, Recognised, Refusal, Site};
 
 const PREFIX: &str = "/daytona";
 const DEFAULT_API_URL: &str = "https://api.daytona.com";
-/// Tells a stand-in from an agent's own token, as both come as `Authorization: Bearer`.
-const STAND_IN_MARK: &str = "sandgate_";
+/// Tells a token that the gateway issued from an agent's own, as both come as `Authorization: Bearer`.
+const ISSUED_PREFIX: &str = "sandgate_";
 const TOOLBOX: &str = "toolbox";
 const PREVIEW: &str = "preview";
 
@@ -52,25 +52,19 @@ impl Adapter for Daytona {
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
         let (_, rest) = Generation::of(head.uri.path())?;
-        // A server in an E2B sandbox may have such a path too.
-        let host = head.uri.host().or_else(|| head.headers.get("host")?.to_str().ok()).unwrap_or_default();
-        let domain = site.sandbox_domain.split(':').next().unwrap_or_default();
-        let is_port = host.split_once('.').is_some_and(|(label, rest)| {
-            label.split_once('-').is_some_and(|(port, _)| port.parse::<u16>().is_ok()) && rest.starts_with(domain)
-        });
-        if is_port || head.headers.contains_key("e2b-sandbox-id") {
+        if site.names_a_port(&head.uri, &head.headers) {
             return None;
         }
         let text = |name| header(&head.headers, name).ok().flatten();
-        let stand_in = |token: &str, purpose| {
-            Some(Credential::Issued { token: token.strip_prefix(STAND_IN_MARK)?.to_owned(), purpose })
+        let issued = |token: &str, purpose| {
+            Some(Credential::Issued { token: token.strip_prefix(ISSUED_PREFIX)?.to_owned(), purpose })
         };
         let bearer = text("authorization").and_then(|value| value.strip_prefix("Bearer "));
         let identity = || bearer.map(|token| Credential::Identity(token.to_owned()));
         let credential = match rest.split('/').next() {
             // `Authorization` belongs to the sandbox's own server there.
-            Some(PREVIEW) => text(preview::TOKEN_HEADER).and_then(|token| stand_in(token, PREVIEW)),
-            Some(TOOLBOX) => bearer.and_then(|token| stand_in(token, TOOLBOX)).or_else(identity),
+            Some(PREVIEW) => text(preview::TOKEN_HEADER).and_then(|token| issued(token, PREVIEW)),
+            Some(TOOLBOX) => bearer.and_then(|token| issued(token, TOOLBOX)).or_else(identity),
             _ => identity(),
         };
         let render = if rest.ends_with("/files/bulk-download") { refuse_in_status_line } else { refuse };
@@ -85,8 +79,9 @@ impl Adapter for Daytona {
             Some((PREVIEW, rest)) => preview::decode(generation, rest, request, caller).await,
             Some((TOOLBOX, rest)) => toolbox::decode(generation, rest, request, caller).await,
             _ => {
-                let (ask, body) = Ask::new(generation, None, rest, request)?;
-                control::decode(ask.read(body).await?, caller).await
+                let (mut request, body) = Endpoint { generation, toolbox: None }.parse(rest, request)?;
+                request.read(body).await?;
+                control::decode(request, caller).await
             }
         }
     }

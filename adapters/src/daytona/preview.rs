@@ -7,8 +7,8 @@ use http::{HeaderMap, HeaderValue, Method};
 use sandgate_policies::Operation;
 use serde_json::{Value, json};
 
-use super::ask::{Ask, Generation, text_in};
-use super::{PREVIEW, STAND_IN_MARK};
+use super::api::{DaytonaRequest, Generation, text_in};
+use super::{ISSUED_PREFIX, PREVIEW};
 use crate::wire::json::{self, succeeded};
 use crate::wire::{Request, encode, pass_through, secret_header};
 use crate::{Call, Caller, Link, Refusal, manage};
@@ -37,14 +37,14 @@ pub async fn decode(
     }
     let path = format!("/{path}{}", request.uri().query().map(|query| format!("?{query}")).unwrap_or_default());
     Ok(Call::new(Operation::ExposePort { port }, async move |link| {
-        let ask = generation.about(
+        let lookup = generation.about(
             generation.pick(Method::GET, Method::POST),
             &sandbox.id,
             &["ports", &port.to_string(), "preview-url"],
         );
-        let real = Value::from(json::object(&succeeded(ask.send(&*link).await?).await?)?);
+        let real = Value::from(json::object(&succeeded(lookup.send(&*link).await?).await?)?);
         let (url, token) = (text_in(&real, "url").unwrap_or_default(), text_in(&real, "token").unwrap_or_default());
-        ask.check_url(&*link, url)?;
+        generation.check_url(&*link, url)?;
         let mut headers = HeaderMap::new();
         secret_header(&mut headers, TOKEN_HEADER, token)?;
         headers.insert("x-daytona-skip-preview-warning", HeaderValue::from_static("true"));
@@ -55,28 +55,28 @@ pub async fn decode(
 }
 
 /// The control plane's calls under a sandbox's `ports`.
-pub fn control(ask: Ask, sandbox: String, rest: &[&str]) -> Result<Call, Refusal> {
+pub fn control(request: DaytonaRequest, sandbox: String, rest: &[&str]) -> Result<Call, Refusal> {
     let expose = |number| Ok::<_, Refusal>(Operation::ExposePort { port: port(number)? });
     // Such a link leads to the port with no gateway on the way.
     let publish = |number| Ok::<_, Refusal>(vec![expose(number)?, manage("publish-port")]);
-    let operations = match (ask.head.method.as_str(), rest) {
+    let operations = match (request.head.method.as_str(), rest) {
         ("GET", [number, "signed-preview-url"]) | ("POST", [number, "signed-preview-urls"]) => {
-            return Ok(ask.relayed(publish(number)?));
+            return Ok(request.relayed(publish(number)?));
         }
         ("POST", [_, "signed-preview-url", _, "expire"]) | ("DELETE", [_]) => {
-            return Ok(ask.relayed(manage("close-port")));
+            return Ok(request.relayed(manage("close-port")));
         }
         ("PUT", [number]) => {
-            ask.only(&[], &["public"])?;
-            if ask.get("public")? { publish(number)? } else { vec![expose(number)?] }
+            request.only(&[], &["public"])?;
+            if request.get_or_default("public")? { publish(number)? } else { vec![expose(number)?] }
         }
         ("GET" | "POST", [number, "preview-url"]) | ("GET", [number]) => vec![expose(number)?],
         ("GET", []) => vec![Operation::Inspect],
-        _ => return Err(ask.unknown()),
+        _ => return Err(request.unknown_route()),
     };
     let asked = rest.first().and_then(|number| number.parse::<u64>().ok());
     Ok(Call::new(operations, async move |link| {
-        let base = format!("{}/{PREVIEW}/{}", ask.generation.url(link.site()), encode(&sandbox));
+        let base = format!("{}/{PREVIEW}/{}", request.generation().url(link.site()), encode(&sandbox));
         let token = token(&*link, &sandbox)?;
         let disguise = |endpoint: &mut Value| {
             let Some(endpoint) = endpoint.as_object_mut().filter(|it| it.get("public") != Some(&Value::Bool(true)))
@@ -87,19 +87,20 @@ pub fn control(ask: Ask, sandbox: String, rest: &[&str]) -> Result<Call, Refusal
             endpoint.insert("url".into(), json!(format!("{base}/{port}")));
             endpoint.entry("token").and_modify(|real| *real = json!(token));
         };
-        ask.rewrite(&*link, async |reply| {
-            match reply.get_mut("ports").and_then(Value::as_array_mut) {
-                Some(endpoints) => endpoints.iter_mut().for_each(disguise),
-                None => disguise(reply),
-            }
-            Ok(())
-        })
-        .await
+        request
+            .rewrite(&*link, async |reply| {
+                match reply.get_mut("ports").and_then(Value::as_array_mut) {
+                    Some(endpoints) => endpoints.iter_mut().for_each(disguise),
+                    None => disguise(reply),
+                }
+                Ok(())
+            })
+            .await
     }))
 }
 
 pub fn token(link: &dyn Link, sandbox: &str) -> Result<String, Refusal> {
-    Ok(format!("{STAND_IN_MARK}{}", link.issue_token(Some(sandbox), PREVIEW, TOKEN_LIFE)?))
+    Ok(format!("{ISSUED_PREFIX}{}", link.issue_token(Some(sandbox), PREVIEW, TOKEN_LIFE)?))
 }
 
 fn port(text: &str) -> Result<u16, Refusal> {

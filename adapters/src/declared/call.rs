@@ -1,22 +1,22 @@
 //! From a reading to a call: its sandbox, its network, and what is sent and given back.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use sandgate_policies::{Access, Operation};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::Declared;
 use super::definition::{Action, Sandboxes, Upload};
-use super::place::Place;
+use super::output::Output;
 use super::reading::Reading;
+use super::{Declared, create};
+use crate::drivers::exec::{self, AsIs, Launch};
 use crate::wire::archive::Archive;
 use crate::wire::json::{self, Reply};
 use crate::wire::multipart::{Reader, Writer};
 use crate::wire::{Body, Request, Response, copy_headers, empty, header, lines, outbound, relay, scoped};
-use crate::{Call, Caller, Intent, Link, NetworkRequest, NewSandbox, Refusal, implicit, tombstone};
+use crate::{Call, Caller, Link, NewSandbox, Refusal, implicit, tombstone};
 
 pub struct Forward {
     pub adapter: Declared,
@@ -33,18 +33,19 @@ impl Forward {
         let mut operations = self.reading.operations()?;
         if let Some(body) = self.upload.take_if(|_| self.reading.route.upload == Some(Upload::Tar)) {
             let (archive, first) = Archive::open(body, false, self.reading.get("base")?).await?;
-            (self.archive, operations) = (Some(archive), vec![first]);
+            self.archive = Some(archive);
+            operations = vec![first];
         }
         let account = caller.account()?;
         let home = account.options.get("home").unwrap_or(&self.adapter.0.home).clone();
         let new = NewSandbox { home, template: self.adapter.0.kind.clone(), ..NewSandbox::default() };
         let operations = if operations.is_empty() { vec![Operation::Inspect] } else { operations };
         let id = match (self.reading.route.action, self.adapter.0.sandboxes) {
-            (Action::ManageProvider, _) => return Ok(Call::new(operations, |link| self.send(link, None))),
-            (Action::CreateSandbox, _) => return self.create(operations, new, caller),
+            (Action::ManageProvider, _) => return Ok(Call::new(operations, |link| self.send(link))),
+            (Action::CreateSandbox, _) => return create::call(self, operations, new, caller),
             (_, Sandboxes::Created) => {
                 caller.select(&self.reading.required::<String>("sandbox")?).await?;
-                return Ok(Call::new(operations, |link| self.send(link, None)));
+                return Ok(Call::new(operations, |link| self.send(link)));
             }
             (_, Sandboxes::One) => account.name.clone(),
             // The account is shared, and another agent may choose the same name.
@@ -54,30 +55,18 @@ impl Forward {
             caller.new_network(None)?.unenforced(&account)?;
         }
         self.reading.put("sandbox", id.as_str().into());
-        implicit::call(caller, NewSandbox { id, ..new }, operations, |link| self.send(link, None)).await
+        implicit::call(caller, NewSandbox { id, ..new }, operations, |link| self.send(link)).await
     }
 
-    fn create(mut self, operations: Vec<Operation>, mut new: NewSandbox, caller: &dyn Caller) -> Result<Call, Refusal> {
-        let (account, asked) = (caller.account()?, self.reading.get::<Vec<String>>("allowed_hosts")?);
-        let only = asked.map(|hosts| NetworkRequest::patterns(&hosts)).transpose()?;
-        let (network, mut record) = (caller.new_network(Some(NetworkRequest { only, except: Vec::new() }))?, None);
-        if self.reading.route.fields.contains_key("allowed_hosts") {
-            record = network.firewall(&account)?.map(|hosts| json!(hosts));
-            record.iter().for_each(|hosts| self.reading.put("allowed_hosts", hosts.clone()));
-            new.network = network;
-        } else {
-            network.unenforced(&account)?;
-        }
-        (new.template, new.env) = (self.reading.get("template")?.unwrap_or("default".into()), self.reading.env()?);
-        let network = record.map(|hosts| json!({"allowed_hosts": hosts}));
-        Ok(Call::new(Intent { operations, network, input: None }, |link| self.send(link, Some(new))))
-    }
-
-    async fn send(mut self, link: Arc<dyn Link>, new: Option<NewSandbox>) -> Result<Response, Refusal> {
+    async fn send(mut self, link: Arc<dyn Link>) -> Result<Response, Refusal> {
         let route = self.reading.route.clone();
         tombstone::check(&*link)?;
-        if route.action == Action::Exec && self.adapter.0.sandboxes == Sandboxes::Created {
-            let env: BTreeMap<_, _> = self.reading.env()?.into_iter().chain(link.exec().env()).collect();
+        // Only a sandbox that the gateway made can reach the egress proxy.
+        if route.action == Action::Exec
+            && route.fields.contains_key("env")
+            && self.adapter.0.sandboxes == Sandboxes::Created
+        {
+            let Launch { env, .. } = exec::launch(&*link, AsIs, self.reading.env()?);
             if !env.is_empty() {
                 self.reading.put("env", json!(env));
             }
@@ -90,29 +79,20 @@ impl Forward {
         if is_deleted && self.adapter.0.sandboxes == Sandboxes::Created {
             tombstone::set(&*link).await?;
         }
-        if route.hide.is_empty() && new.is_none() && !route.fields.contains_key("exit_code") {
-            return Ok(relay(reply, &[]));
+        let output = Output::of(&route, &*link);
+        match output {
+            None if route.hide.is_empty() => Ok(relay(reply, &[])),
+            Some(output) if route.hide.is_empty() && lines::is_stream(&reply) => Ok(output.follow(relay(reply, &[]))),
+            _ => Ok(Reply::open(reply, &[]).await?.edited(|value| {
+                if let (Some(output), Some(fields)) = (output, value.as_object_mut()) {
+                    output.read_whole(fields);
+                }
+                json::hide(value, &route.hide);
+            })),
         }
-        if let Some(exit_code) =
-            route.fields.get("exit_code").filter(|_| route.hide.is_empty() && lines::is_stream(&reply))
-        {
-            return Ok(follow(link, relay(reply, &[]), exit_code.clone()));
-        }
-        let mut reply = Reply::open(reply, &[]).await?;
-        let Some(value) = &mut reply.value else { return Ok(reply.close()) };
-        let found = |field| route.fields.get(field)?.find(value.as_object()?).cloned();
-        found("exit_code").and_then(|code| code.as_i64()).into_iter().for_each(|code| link.exec().exited(code as i32));
-        if let Some(new) = new {
-            let Some(Value::String(id)) = found("sandbox") else {
-                return Err(Refusal::failed("the provider's reply names no sandbox"));
-            };
-            link.sandboxes().adopt(NewSandbox { id, ..new }).await?;
-        }
-        json::hide(value, &route.hide);
-        Ok(reply.close())
     }
 
-    async fn exchange(&mut self, link: &dyn Link) -> Result<Response, Refusal> {
+    pub async fn exchange(&mut self, link: &dyn Link) -> Result<Response, Refusal> {
         let (mut request, reading) = (self.request(link)?, &self.reading);
         if let Some(archive) = self.archive.take() {
             request.headers_mut().insert("content-type", HeaderValue::from_static("application/x-tar"));
@@ -159,13 +139,4 @@ impl Forward {
         request.headers_mut().insert(HeaderName::try_from(&slot.header).map_err(Refusal::failed)?, key);
         Ok(request)
     }
-}
-
-/// Finds an exec's exit code in a stream of JSON lines or of server-sent events.
-fn follow(link: Arc<dyn Link>, reply: Response, exit_code: Place) -> Response {
-    lines::map(reply, move |line| {
-        let event = serde_json::from_slice(line.strip_prefix(b"data:").unwrap_or(&line)).unwrap_or_default();
-        exit_code.find(&event).and_then(Value::as_i64).into_iter().for_each(|code| link.exec().exited(code as i32));
-        std::future::ready(Ok(line))
-    })
 }

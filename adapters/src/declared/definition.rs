@@ -149,11 +149,11 @@ impl Route {
         )?;
         let (required, optional): (&[&str], &[&str]) = match self.action {
             Action::CreateSandbox => (&[], &["template", "env", "ttl_seconds", "cpus", "memory_mib", "allowed_hosts"]),
-            Action::Exec if has("line") => (&["line"], &["cwd", "user", "env", "exit_code"]),
-            Action::Exec if has("argv") => (&["argv"], &["cwd", "user", "env", "exit_code"]),
-            Action::Exec => (&["program"], &["args", "cwd", "user", "env", "exit_code"]),
-            Action::RunCode if self.language.is_some() => (&["code"], &["exit_code"]),
-            Action::RunCode => (&["code", "language"], &["exit_code"]),
+            Action::Exec if has("line") => (&["line"], &["cwd", "user", "env", "exit_code", "stdout", "stderr"]),
+            Action::Exec if has("argv") => (&["argv"], &["cwd", "user", "env", "exit_code", "stdout", "stderr"]),
+            Action::Exec => (&["program"], &["args", "cwd", "user", "env", "exit_code", "stdout", "stderr"]),
+            Action::RunCode if self.language.is_some() => (&["code"], &["exit_code", "stdout", "stderr"]),
+            Action::RunCode => (&["code", "language"], &["exit_code", "stdout", "stderr"]),
             Action::WriteFile if self.has_many_files() => (&[], &["base"]),
             Action::ReadFile | Action::WriteFile | Action::DeleteFile if self.path.is_some() => (&[], &[]),
             Action::ReadFile | Action::WriteFile | Action::DeleteFile => (&["path"], &["base"]),
@@ -167,9 +167,12 @@ impl Route {
         for (name, place) in &self.fields {
             let known = [required.as_slice(), optional].concat();
             need(known.contains(&name.as_str()), &format!("it has no fields.{name}; it has {}", known.join(", ")))?;
-            let is_output = name == "exit_code" || (name == "sandbox" && self.action == Action::CreateSandbox);
+            let is_stream = name == "stdout" || name == "stderr";
+            let is_output =
+                is_stream || name == "exit_code" || (name == "sandbox" && self.action == Action::CreateSandbox);
             let side = if is_output { "must be in the reply" } else { "must be in the request" };
-            need(is_output == (place.side == Side::Reply), &format!("fields.{name} {side}"))?;
+            need(is_output == matches!(place.side, Side::Reply | Side::Event), &format!("fields.{name} {side}"))?;
+            need(is_stream || place.side != Side::Event, &format!("fields.{name} cannot be an event"))?;
             let is_structured = ["env", "args", "argv", "allowed_hosts"].contains(&name.as_str());
             need(!is_structured || place.side == Side::Body, &format!("fields.{name} must be in the body"))?;
         }

@@ -2,7 +2,9 @@
 //! `/providers/<kind>`.
 
 mod call;
+mod create;
 mod definition;
+mod output;
 mod place;
 mod reading;
 
@@ -14,12 +16,13 @@ use http::{Method, Uri};
 use serde_json::Value;
 
 use self::call::Forward;
-pub use self::definition::Definition;
 use self::definition::{Action, Route, Sample};
 use self::reading::Reading;
-use crate::wire::json;
-use crate::wire::{Request, Response, ask, encode, header, read, with_reason};
+use crate::internal_calls::done_or_gone;
+use crate::wire::{Request, Response, encode, header, json, read, rest, with_reason};
 use crate::{Adapter, Call, Caller, Client, Credential, Description, InternalCalls, Recognised, Refusal, Site};
+
+pub use self::definition::Definition;
 
 /// The tests check each of these files, so none is ever left out.
 pub(crate) static SHIPPED: LazyLock<Vec<Declared>> = LazyLock::new(|| {
@@ -68,7 +71,7 @@ impl Declared {
     }
 
     fn own_path<'a>(&self, uri: &'a Uri) -> Option<&'a str> {
-        ask::own_path(&self.0.kind, uri)
+        rest::own_path(&self.0.kind, uri)
     }
 
     /// With the status line too, since some clients show nothing else.
@@ -83,7 +86,7 @@ impl Declared {
         let route = self.1.iter().find(|route| route.action == action && route.is_the_sandbox())?;
         let (method, path) = route.method_and_path();
         let path = format!("/providers/{}{}/{}", self.0.kind, path.rsplit_once('/')?.0, encode(sandbox));
-        Some(ask::done_or_gone(client, method.parse().ok()?, &path).await)
+        Some(done_or_gone(client, method.parse().ok()?, &path).await)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Where a value sits in a call: `path.id`, `query.name`, `body.a.b` or `reply.a.b`.
+//! Where a value sits in a call: `path.id`, `query.name`, `body.a.b`, `reply.a.b` or `event.name`.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,6 +18,8 @@ pub enum Side {
     Query,
     Body,
     Reply,
+    /// The base64 data of the server-sent events of that name.
+    Event,
 }
 
 impl Place {
@@ -53,7 +55,8 @@ impl TryFrom<String> for Place {
             Some(("query", name)) => (Side::Query, name),
             Some(("body", name)) => (Side::Body, name),
             Some(("reply", name)) => (Side::Reply, name),
-            _ => return Err("a place is path.NAME, query.NAME, body.NAME or reply.NAME"),
+            Some(("event", name)) => (Side::Event, name),
+            _ => return Err("a place is path.NAME, query.NAME, body.NAME or reply.NAME, or for output event.NAME"),
         };
         Ok(Self { side, name: name.to_owned() })
     }

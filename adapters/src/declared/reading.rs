@@ -14,6 +14,7 @@ use crate::Refusal;
 use crate::wire::json::Object;
 use crate::wire::{Query, encode, segments};
 
+#[derive(Clone)]
 pub struct Reading {
     pub route: Arc<Route>,
     pub method: Method,
@@ -34,10 +35,22 @@ impl Reading {
         Ok(Self { route, method: method.clone(), parameters, query, body: Object::new() })
     }
 
+    /// A call of the gateway's own, to a route that needs nothing but the sandbox's id.
+    pub fn about(route: Arc<Route>, sandbox: &str) -> Option<Self> {
+        let method = route.method_and_path().0.parse().ok()?;
+        let mut reading =
+            Self { route, method, parameters: BTreeMap::new(), query: Query::default(), body: Object::new() };
+        reading.take_body(Object::new()).ok()?;
+        reading.put("sandbox", sandbox.into());
+        (!reading.path().contains('{')).then_some(reading)
+    }
+
     pub fn take_body(&mut self, body: Object) -> Result<(), Refusal> {
         self.only_known("", &body)?;
         self.body = body;
-        self.route.set.iter().for_each(|(place, value)| place.put(&mut self.body, value.clone()));
+        for (place, value) in &self.route.set {
+            place.put(&mut self.body, value.clone());
+        }
         Ok(())
     }
 
@@ -104,7 +117,7 @@ impl Reading {
             Side::Path => self.parameters.get(&place.name).map(|text| text.as_str().into()),
             Side::Query => self.query.get(&place.name).map(Value::from),
             Side::Body => place.find(&self.body).cloned(),
-            Side::Reply => None,
+            Side::Reply | Side::Event => None,
         };
         value.map(T::deserialize).transpose().map_err(|_| Refusal::invalid(format!("{place} has the wrong type")))
     }
@@ -121,7 +134,7 @@ impl Reading {
             Side::Path => drop(self.parameters.insert(place.name.clone(), text)),
             Side::Query => drop(self.query.0.insert(place.name.clone(), text)),
             Side::Body => place.put(&mut self.body, value),
-            Side::Reply => {}
+            Side::Reply | Side::Event => {}
         }
     }
 

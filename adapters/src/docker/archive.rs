@@ -8,7 +8,8 @@ use sandgate_policies::{Access, Operation};
 use serde_json::Value;
 
 use crate::wire::archive::Archive;
-use crate::wire::ask::{Ask, text_at};
+use crate::wire::json::text_at;
+use crate::wire::rest::JsonRequest;
 use crate::wire::{Body, Response, chunks, empty, full, header, read_reply, relay, streamed};
 use crate::{Call, Kind, Link, Refusal};
 
@@ -17,18 +18,20 @@ const STAT: &str = "x-docker-container-path-stat";
 const DIRECTORY_BIT: u64 = 1 << 31;
 const ENTRY_LIMIT: usize = 10_000;
 
-pub async fn decode(ask: Ask, body: Body) -> Result<Call, Refusal> {
-    let ask = ask.with_query(&["path", "noOverwriteDirNonDir", "copyUIDGID"])?;
-    let path = ask.query.get("path").ok_or_else(|| Refusal::invalid("the call names no path"))?;
+pub async fn decode(request: JsonRequest, body: Body) -> Result<Call, Refusal> {
+    let request = request.with_query(&["path", "noOverwriteDirNonDir", "copyUIDGID"])?;
+    let path = request.query.get("path").ok_or_else(|| Refusal::invalid("the call names no path"))?;
     let path = format!("/{}", path.trim_start_matches('/'));
-    match ask.head.method.clone().as_str() {
-        "HEAD" => Ok(Call::new(file(Access::List, path, None), async move |link| fetch(&*link, &ask).await)),
-        "GET" => Ok(Call::new(file(Access::Read, path.clone(), None), async move |link| get(link, ask, path).await)),
-        _ => put(ask, body, path).await,
+    match request.head.method.clone().as_str() {
+        "HEAD" => Ok(Call::new(file(Access::List, path, None), async move |link| fetch(&*link, &request).await)),
+        "GET" => {
+            Ok(Call::new(file(Access::Read, path.clone(), None), async move |link| get(link, request, path).await))
+        }
+        _ => put(request, body, path).await,
     }
 }
 
-async fn put(ask: Ask, body: Body, directory: String) -> Result<Call, Refusal> {
+async fn put(request: JsonRequest, body: Body, directory: String) -> Result<Call, Refusal> {
     // As the engine does, this tells a compressed archive by how it starts.
     let mut rest = chunks(body);
     let start = rest.try_next().await?.unwrap_or_default();
@@ -36,17 +39,17 @@ async fn put(ask: Ask, body: Body, directory: String) -> Result<Call, Refusal> {
     let body = streamed(stream::iter([Ok(start)]).chain(rest));
     let (archive, operation) = Archive::open(body, is_gzip, Some(directory)).await?;
     Ok(Call::new(operation, async move |link| {
-        Ok(relay(archive.send(&*link, ask.upload(&*link, "application/x-tar", empty())?).await?, &[]))
+        Ok(relay(archive.send(&*link, request.upload(&*link, "application/x-tar", empty())?).await?, &[]))
     }))
 }
 
-async fn fetch(link: &dyn Link, ask: &Ask) -> Result<Response, Refusal> {
-    Ok(relay(link.send(ask.request(link)?).await?, &[STAT]))
+async fn fetch(link: &dyn Link, request: &JsonRequest) -> Result<Response, Refusal> {
+    Ok(relay(link.send(request.to_upstream(link)?).await?, &[STAT]))
 }
 
 /// A single file streams. A directory is held until all that is in it has been decided.
-async fn get(link: Arc<dyn Link>, ask: Ask, path: String) -> Result<Response, Refusal> {
-    let reply = fetch(&*link, &ask).await?;
+async fn get(link: Arc<dyn Link>, request: JsonRequest, path: String) -> Result<Response, Refusal> {
+    let reply = fetch(&*link, &request).await?;
     let stat = BASE64_STANDARD.decode(header(reply.headers(), STAT)?.unwrap_or_default()).unwrap_or_default();
     let stat: Value = serde_json::from_slice(&stat).unwrap_or_default();
     let is_file = stat.get("mode").and_then(Value::as_u64).is_some_and(|mode| mode & DIRECTORY_BIT == 0);

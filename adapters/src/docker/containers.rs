@@ -7,17 +7,21 @@ use http::StatusCode;
 use sandgate_policies::Operation;
 use serde_json::{Value, json};
 
-use super::{aim, archive, exec, network, stream};
-use crate::wire::ask::{Ask, keep_visible, text, text_at};
+use super::{aim, archive, execs, network, stream};
+use crate::drivers::exec::Execution;
+use crate::drivers::firewall;
+use crate::listing::retain_visible;
+use crate::wire::json::{text, text_at};
+use crate::wire::rest::JsonRequest;
 use crate::wire::{Body, Response, chunks, streamed};
-use crate::{Call, Caller, Link, Refusal, Restate, manage, names};
+use crate::{Call, Caller, Link, Refusal, manage, names};
 
 const ID_LENGTH: usize = 64;
 /// What tells of the engine's host, and not of the container.
 const HOST_PATHS: [&str; 5] = ["GraphDriver", "HostnamePath", "HostsPath", "LogPath", "ResolvConfPath"];
 
 pub async fn decode(
-    mut ask: Ask,
+    mut request: JsonRequest,
     body: Body,
     name: &str,
     route: &[&str],
@@ -25,20 +29,20 @@ pub async fn decode(
 ) -> Result<Call, Refusal> {
     let sandbox =
         if name.len() == ID_LENGTH { caller.select(name).await? } else { names::select(caller, name).await? };
-    aim(&mut ask, &sandbox.id, route.len());
-    let (query, operation): (&[&str], _) = match (ask.head.method.clone().as_str(), route) {
-        ("POST", ["exec"]) => return exec::create(ask, body, sandbox, caller).await,
-        ("GET" | "HEAD" | "PUT", ["archive"]) => return archive::decode(ask, body).await,
-        ("POST", ["attach"]) => return stream::attach(ask),
+    aim(&mut request, &sandbox.id, route.len());
+    let (query, operation): (&[&str], _) = match (request.head.method.clone().as_str(), route) {
+        ("POST", ["exec"]) => return execs::create(request, body, sandbox, caller).await,
+        ("GET" | "HEAD" | "PUT", ["archive"]) => return archive::decode(request, body).await,
+        ("POST", ["attach"]) => return stream::attach(request),
         ("POST", ["wait"]) => {
-            let ask = ask.with_query(&["condition"])?;
-            return Ok(Call::new(Operation::Inspect, async move |link| wait(link, ask).await));
+            let request = request.with_query(&["condition"])?;
+            return Ok(Call::new(Operation::Inspect, async move |link| wait(link, request).await));
         }
-        ("POST", ["network"]) if ask.head.extensions.get::<Restate>().is_some() => {
+        ("POST", ["network"]) if firewall::is_restated(&request.head) => {
             return network::restate(caller).await;
         }
-        ("GET", ["json"]) => return Ok(inspect(ask.with_query(&["size"])?)),
-        ("DELETE", []) => return Ok(delete(ask.with_query(&["v", "force", "link"])?)),
+        ("GET", ["json"]) => return Ok(inspect(request.with_query(&["size"])?)),
+        ("DELETE", []) => return Ok(delete(request.with_query(&["v", "force", "link"])?)),
         ("GET", ["logs"]) => {
             (&["follow", "stdout", "stderr", "since", "until", "timestamps", "tail", "details"], Operation::Inspect)
         }
@@ -50,20 +54,20 @@ pub async fn decode(
         ("POST", [verb @ ("stop" | "restart")]) => (&["t", "signal"], manage(verb)),
         ("POST", ["kill"]) => (&["signal"], manage("signal")),
         ("POST", ["resize"]) => (&["h", "w"], manage("resize")),
-        _ => return Err(ask.unknown()),
+        _ => return Err(request.unknown_route()),
     };
-    Ok(ask.with_query(query)?.relayed(operation))
+    Ok(request.with_query(query)?.relayed(operation))
 }
 
-pub fn list(ask: Ask) -> Result<Call, Refusal> {
-    let mut ask = ask.with_query(&["all", "limit", "size", "filters", "trunc_cmd"])?;
+pub fn list(request: JsonRequest) -> Result<Call, Refusal> {
+    let mut request = request.with_query(&["all", "limit", "size", "filters", "trunc_cmd"])?;
     // The engine would count other agents' containers. A limit takes in stopped ones too.
-    let limit = ask.query.0.remove("limit").and_then(|limit| limit.parse().ok()).filter(|limit| *limit > 0);
-    ask.query.0.extend(limit.map(|_| ("all".into(), "1".into())));
+    let limit = request.query.0.remove("limit").and_then(|limit| limit.parse().ok()).filter(|limit| *limit > 0);
+    request.query.0.extend(limit.map(|_| ("all".into(), "1".into())));
     Ok(Call::new(Operation::Inspect, async move |link| {
-        let mut reply = ask.open(&*link).await?;
+        let mut reply = request.open(&*link).await?;
         if let Some(value) = &mut reply.value {
-            keep_visible(&*link, Some(value), |one| text(one, "/Id")).await;
+            retain_visible(&*link, Some(value), |one| text(one, "/Id")).await;
             let all = value.as_array_mut().ok_or_else(|| Refusal::failed("the engine's list is not a list"))?;
             all.truncate(limit.unwrap_or(usize::MAX));
             all.iter_mut().for_each(disguise);
@@ -72,22 +76,21 @@ pub fn list(ask: Ask) -> Result<Call, Refusal> {
     }))
 }
 
-fn inspect(ask: Ask) -> Call {
+fn inspect(request: JsonRequest) -> Call {
     Call::new(Operation::Inspect, async move |link| {
-        let mut reply = ask.open(&*link).await?;
+        let reply = request.open(&*link).await?;
         if reply.response.status() == StatusCode::NOT_FOUND {
             link.sandboxes().ended().await;
         }
-        reply.value.iter_mut().for_each(disguise);
-        Ok(reply.close())
+        Ok(reply.edited(disguise))
     })
 }
 
-fn delete(mut ask: Ask) -> Call {
+fn delete(mut request: JsonRequest) -> Call {
     // With it, the call would succeed and the container live on.
-    ask.query.0.remove("link");
+    request.query.0.remove("link");
     Call::new(Operation::DeleteSandbox, async move |link| {
-        let reply = ask.relay(&*link).await?;
+        let reply = request.send(&*link).await?;
         if reply.status().is_success() || reply.status() == StatusCode::NOT_FOUND {
             link.sandboxes().ended().await;
         }
@@ -96,14 +99,14 @@ fn delete(mut ask: Ask) -> Call {
 }
 
 /// The reply's head comes at once, and clients wait for it before they start the container.
-async fn wait(link: Arc<dyn Link>, ask: Ask) -> Result<Response, Refusal> {
-    let until_removed = ask.query.get("condition") == Some("removed");
-    Ok(ask.relay(&*link).await?.map(|body| {
+async fn wait(link: Arc<dyn Link>, request: JsonRequest) -> Result<Response, Refusal> {
+    let until_removed = request.query.get("condition") == Some("removed");
+    Ok(request.send(&*link).await?.map(|body| {
         streamed(chunks(body).and_then(move |chunk| {
             let (link, end) = (link.clone(), serde_json::from_slice::<Value>(&chunk).unwrap_or_default());
             async move {
                 if let Some(code) = end.get("StatusCode").and_then(Value::as_i64) {
-                    link.exec().exited(code as i32);
+                    Execution::of(&*link).exited(code);
                     if until_removed && text_at(&end, "/Error/Message").is_empty() {
                         link.sandboxes().ended().await;
                     }
@@ -122,6 +125,8 @@ fn disguise(container: &mut Value) {
         *network = json!({"Ports": network.get("Ports"), "Networks": {}});
     }
     let restore = |name: &mut Value| *name = names::shown(text_at(name, "")).into();
-    container.get_mut("Name").into_iter().for_each(restore);
+    if let Some(name) = container.get_mut("Name") {
+        restore(name);
+    }
     container.get_mut("Names").and_then(Value::as_array_mut).into_iter().flatten().for_each(restore);
 }

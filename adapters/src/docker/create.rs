@@ -1,18 +1,19 @@
 //! Making a container.
 
-use std::sync::Arc;
-
+use async_trait::async_trait;
 use http::Method;
 use sandgate_policies::{Command, CreateSandbox, Exec, Operation};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::exec::{DIRECTORY, USER, user_name, words};
-use super::host::{self, is_given};
-use super::network::Mode;
-use crate::wire::ask::{Ask, text_at};
-use crate::wire::json::{Object, field};
+use super::execs::{DIRECTORY, USER, user_name, words};
+use super::host::{self, is_nonzero};
+use super::network::{DockerFirewall, Mode};
+use crate::drivers::firewall::{Firewall, Rules};
+use crate::drivers::provision::{self, Created, Provision};
+use crate::wire::json::{Object, Reply, field, text_at};
+use crate::wire::rest::JsonRequest;
 use crate::wire::{Body, Response, variables};
-use crate::{Account, Call, Caller, Intent, Link, NetworkRequest, NewSandbox, Refusal, names};
+use crate::{Account, Call, Caller, Intent, Link, NewSandbox, Refusal, names};
 
 const KNOWN: [&str; 25] = [
     "ArgsEscaped",
@@ -42,28 +43,31 @@ const KNOWN: [&str; 25] = [
     "WorkingDir",
 ];
 
-pub async fn decode(ask: Ask, body: Body, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let (account, mut ask) = (caller.account()?, ask.with_query(&["name", "platform"])?);
-    ask.read(body).await?;
-    ask.body.retain(|name, value| KNOWN.contains(&name.as_str()) || is_given(value));
-    ask.body.keys().filter(|name| !KNOWN.contains(&name.as_str())).try_for_each(|name| account.unknown_field(name))?;
-    if let Some(name) = ask.query.0.get_mut("name").filter(|name| !name.is_empty()) {
+pub async fn decode(request: JsonRequest, body: Body, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let (account, mut request) = (caller.account()?, request.with_query(&["name", "platform"])?);
+    request.read(body).await?;
+    request.body.retain(|name, value| KNOWN.contains(&name.as_str()) || is_nonzero(value));
+    request
+        .body
+        .keys()
+        .filter(|name| !KNOWN.contains(&name.as_str()))
+        .try_for_each(|name| account.unknown_field(name))?;
+    if let Some(name) = request.query.0.get_mut("name").filter(|name| !name.is_empty()) {
         *name = names::fresh(Some(name.trim_start_matches('/').to_owned()))?;
     }
 
-    let mut host: Object = ask.value("HostConfig")?;
+    let mut host: Object = request.get_or_default("HostConfig")?;
     let needs = host::needs(&mut host, &account)?;
     let asked = field::<String>(&host, "NetworkMode")?.unwrap_or_default();
-    drop_endpoints(&mut ask, &asked, &account)?;
-    let is_off = asked == "none" || ask.value("NetworkDisabled")?;
-    let network = caller.new_network(Some(if is_off { NetworkRequest::off() } else { NetworkRequest::default() }))?;
-    let mode = Mode::choose(&asked, &network, &account)?;
+    drop_endpoints(&mut request, &asked, &account)?;
+    let Rules { network, rendered: mode, .. } =
+        Rules::for_new(DockerFirewall(asked), Some(request.get_or_default("NetworkDisabled")?), caller)?;
     host.insert("NetworkMode".into(), mode.name().into());
 
     let sandbox = NewSandbox {
-        template: ask.text("Image")?.ok_or_else(|| Refusal::invalid("the container has no image"))?,
-        tags: ask.value("Labels")?,
-        env: variables::parse(ask.value::<Vec<String>>("Env")?),
+        template: request.text("Image")?.ok_or_else(|| Refusal::invalid("the container has no image"))?,
+        tags: request.get_or_default("Labels")?,
+        env: variables::parse(request.get_or_default::<Vec<String>>("Env")?),
         secrets: mode.secrets(),
         network,
         ..NewSandbox::default()
@@ -76,60 +80,66 @@ pub async fn decode(ask: Ask, body: Body, caller: &mut dyn Caller) -> Result<Cal
         env_names: sandbox.env.keys().cloned().collect(),
         ..CreateSandbox::default()
     };
-    let commands = commands(&ask.body, &sandbox)?;
+    let commands = commands(&request.body, &sandbox)?;
     let proxy = sandbox.network.proxy.iter().flat_map(|proxy| proxy.env());
-    ask.set("Env", variables::list(sandbox.env.clone().into_iter().chain(proxy).collect()));
-    ask.set("HostConfig", host);
+    request.set("Env", variables::list(sandbox.env.clone().into_iter().chain(proxy).collect()));
+    request.set("HostConfig", host);
 
     let operations = [Operation::CreateSandbox(create)].into_iter().chain(needs).chain(commands.clone()).collect();
-    let intent = Intent { operations, network: Some(json!({"NetworkMode": mode.name()})), input: None };
-    Ok(Call::new(intent, async move |link| {
-        mode.check(&*link).await?;
-        if let Some(name) = ask.query.get("name") {
-            names::check_free(&*link, name, "/containers", "/json").await?;
-        }
-        make(link, ask, sandbox, commands).await
-    }))
+    let intent = Intent { operations, network: Some(DockerFirewall::record(&mode)), input: None };
+    Ok(provision::call(intent, sandbox, Create { request, mode, decided: commands, name: String::new() }))
 }
 
-async fn make(
-    link: Arc<dyn Link>,
-    ask: Ask,
-    sandbox: NewSandbox,
+struct Create {
+    request: JsonRequest,
+    mode: Mode,
+    /// The commands that the request names.
     decided: Vec<Operation>,
-) -> Result<Response, Refusal> {
-    let reply = ask.open(&*link).await?;
-    let Some(id) = reply.value.as_ref().map(|made| text_at(made, "/Id").to_owned()) else { return Ok(reply.close()) };
-    if let Err(refusal) = settle(&*link, NewSandbox { id: id.clone(), ..sandbox }, decided).await {
-        let mut delete = Ask::own(Method::DELETE, &["containers", &id]);
-        delete.query.0.insert("v".into(), "1".into());
-        if delete.fetch(&*link).await.is_ok() {
-            link.sandboxes().ended().await;
-        }
-        return Err(refusal);
-    }
-    Ok(reply.close())
+    /// The container's, once the engine has said it.
+    name: String,
 }
 
-/// The image adds a user, a directory and an entrypoint, which only the engine knows.
-async fn settle(link: &dyn Link, mut sandbox: NewSandbox, decided: Vec<Operation>) -> Result<(), Refusal> {
-    let id = sandbox.id.clone();
-    let container = Ask::own(Method::GET, &["containers", &id, "json"]).fetch(link).await?;
-    let config = container.get("Config").and_then(Value::as_object);
-    let config = config.ok_or_else(|| Refusal::failed("the engine did not describe the container"))?;
-    let user = user_name(text_at(&container, "/Config/User"));
-    sandbox.home = if user == "root" { "/root".into() } else { format!("/home/{user}") };
-    let directory = format!("/{}", text_at(&container, "/Config/WorkingDir").trim_start_matches('/'));
-    sandbox.secrets.extend([(USER.to_owned(), user), (DIRECTORY.to_owned(), directory)]);
-    // What the image runs by itself is part of the template. With words of the agent's, it is the agent's command.
-    let actual = if decided.is_empty() { Vec::new() } else { commands(config, &sandbox)? };
-    if actual != decided {
-        link.admit(actual.into()).await?;
+#[async_trait]
+impl Provision for Create {
+    type Reply = Reply;
+
+    async fn create(&mut self, link: &dyn Link) -> Result<Created<Reply>, Refusal> {
+        self.mode.check(link).await?;
+        if let Some(name) = self.request.query.get("name") {
+            names::check_free(link, name, "/containers", "/json").await?;
+        }
+        Created::from_json(self.request.open(link).await?, "/Id", None)
     }
-    link.sandboxes().adopt(sandbox).await?;
-    let name = text_at(&container, "/Name").trim_start_matches('/');
-    names::alias(link, names::shown(name), &id).await?;
-    names::alias(link, &format!("{id:.12}"), &id).await
+
+    /// The image adds a user, a directory and an entrypoint, which only the engine knows.
+    async fn prepare(&mut self, link: &dyn Link, _: &mut Reply, sandbox: &mut NewSandbox) -> Result<(), Refusal> {
+        let container = JsonRequest::internal(Method::GET, &["containers", &sandbox.id, "json"]).fetch(link).await?;
+        let config = container.get("Config").and_then(Value::as_object);
+        let config = config.ok_or_else(|| Refusal::failed("the engine did not describe the container"))?;
+        let user = user_name(text_at(&container, "/Config/User"));
+        sandbox.home = if user == "root" { "/root".into() } else { format!("/home/{user}") };
+        let directory = format!("/{}", text_at(&container, "/Config/WorkingDir").trim_start_matches('/'));
+        sandbox.secrets.extend([(USER.to_owned(), user), (DIRECTORY.to_owned(), directory)]);
+        self.name = text_at(&container, "/Name").trim_start_matches('/').to_owned();
+        // What the image runs by itself is part of the template. With words of the agent's, it is the agent's command.
+        let actual = if self.decided.is_empty() { Vec::new() } else { commands(config, sandbox)? };
+        if actual != self.decided {
+            link.admit(actual.into()).await?;
+        }
+        Ok(())
+    }
+
+    async fn answer(&self, link: &dyn Link, reply: Reply, id: &str) -> Result<Response, Refusal> {
+        names::alias(link, names::shown(&self.name), id).await?;
+        names::alias(link, &format!("{id:.12}"), id).await?;
+        Ok(reply.close())
+    }
+
+    async fn delete(&self, link: &dyn Link, id: &str) -> Result<(), Refusal> {
+        let mut delete = JsonRequest::internal(Method::DELETE, &["containers", id]);
+        delete.query.0.insert("v".into(), "1".into());
+        provision::deleted(delete.send(link).await?).await
+    }
 }
 
 /// The container's own command, and its health check.
@@ -163,18 +173,18 @@ fn commands(config: &Object, sandbox: &NewSandbox) -> Result<Vec<Operation>, Ref
 }
 
 /// Clients repeat the network's name here. Anything more could join the container to a second one.
-fn drop_endpoints(ask: &mut Ask, mode: &str, account: &Account) -> Result<(), Refusal> {
-    let mut config: Object = ask.value("NetworkingConfig")?;
+fn drop_endpoints(request: &mut JsonRequest, mode: &str, account: &Account) -> Result<(), Refusal> {
+    let mut config: Object = request.get_or_default("NetworkingConfig")?;
     let endpoints = field::<Object>(&config, "EndpointsConfig")?.unwrap_or_default();
     config.remove("EndpointsConfig");
     let is_bare = |(name, settings): (&String, &Value)| {
         (name == mode || name == "default")
-            && settings.as_object().is_none_or(|settings| !settings.values().any(is_given))
+            && settings.as_object().is_none_or(|settings| !settings.values().any(is_nonzero))
     };
     if !endpoints.iter().chain(&config).all(is_bare) {
         return account.unknown_field("NetworkingConfig");
     }
-    ask.body.remove("NetworkingConfig");
+    request.body.remove("NetworkingConfig");
     Ok(())
 }
 

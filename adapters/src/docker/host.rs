@@ -3,8 +3,7 @@
 use sandgate_policies::Operation;
 use serde_json::Value;
 
-use crate::wire::ask::text_at;
-use crate::wire::json::{Object, field, is_set};
+use crate::wire::json::{Object, field, is_truthy, text_at};
 use crate::{Account, Refusal, publish};
 
 /// These can only limit a container, or matter only inside it.
@@ -84,8 +83,9 @@ pub fn needs(config: &mut Object, account: &Account) -> Result<Vec<Operation>, R
     // An empty list of these lifts the engine's own.
     let lifts = |name: &str| matches!(name, "MaskedPaths" | "ReadonlyPaths");
     // Clients send every field that they know. The engine reads names in any letter case, so no zero may pass unread.
-    config
-        .retain(|name, value| HARMLESS.contains(&name.as_str()) || is_given(value) || lifts(name) && !value.is_null());
+    config.retain(|name, value| {
+        HARMLESS.contains(&name.as_str()) || is_nonzero(value) || lifts(name) && !value.is_null()
+    });
     let (mut wanted, mut ports) = (Vec::new(), Vec::new());
     for (name, value) in config.iter().filter(|(name, _)| !HARMLESS.contains(&name.as_str())) {
         match (name.as_str(), GUARDED.iter().find(|(guarded, _)| guarded == name)) {
@@ -106,7 +106,7 @@ pub fn needs(config: &mut Object, account: &Account) -> Result<Vec<Operation>, R
                 only(&log, "LogConfig.", &["Type", "Config"], account)?;
                 let driver = field::<String>(&log, "Type")?.unwrap_or_default();
                 // Other drivers send a container's output to an address, as the engine's default may with options.
-                let is_default = driver.is_empty() && !log.get("Config").is_some_and(is_given);
+                let is_default = driver.is_empty() && !log.get("Config").is_some_and(is_nonzero);
                 if !is_default && !["json-file", "local", "none"].contains(&driver.as_str()) {
                     wanted.push(format!("LogConfig {driver}").trim_end().to_owned());
                 }
@@ -127,8 +127,8 @@ pub fn needs(config: &mut Object, account: &Account) -> Result<Vec<Operation>, R
 }
 
 /// Whether a field holds anything but Go's zero.
-pub fn is_given(value: &Value) -> bool {
-    is_set(value) && *value != 0
+pub fn is_nonzero(value: &Value) -> bool {
+    is_truthy(value) && *value != 0
 }
 
 /// The field's name, followed by each of its values that is text.

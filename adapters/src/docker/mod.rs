@@ -3,7 +3,7 @@
 mod archive;
 mod containers;
 mod create;
-mod exec;
+mod execs;
 mod host;
 mod network;
 mod stream;
@@ -14,9 +14,10 @@ use http::request::Parts;
 use sandgate_policies::Operation;
 use serde_json::json;
 
-use crate::wire::ask::{self, Ask, done_or_gone};
+use crate::internal_calls::done_or_gone;
+use crate::wire::rest::{self, JsonRequest};
 use crate::wire::{Request, Response, empty, encode, json, outbound, relay};
-use crate::{Adapter, Call, Caller, Client, Description, InternalCalls, Recognised, Refusal, Restate, Site};
+use crate::{Adapter, Call, Caller, Client, Description, InternalCalls, Recognised, Refusal, Site};
 
 const KIND: &str = "docker";
 
@@ -38,13 +39,13 @@ impl Adapter for Docker {
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
-        ask::recognise(KIND, head, site, refuse)
+        rest::recognise(KIND, head, site, refuse)
     }
 
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         let (head, body) = request.into_parts();
-        let ask = Ask::new(KIND, head)?;
-        let (method, path) = (ask.head.method.clone(), ask.path.clone());
+        let request = JsonRequest::new(KIND, head)?;
+        let (method, path) = (request.head.method.clone(), request.path.clone());
         let path: Vec<&str> = path.iter().map(String::as_str).collect();
         let unversioned = match path.as_slice() {
             [first, others @ ..] if is_version(first) => others,
@@ -52,27 +53,27 @@ impl Adapter for Docker {
         };
         match (method.as_str(), unversioned) {
             ("GET" | "HEAD", ["_ping"]) => Ok(Call::new(Operation::Inspect, async move |link| {
-                Ok(relay(link.send(ask.request(&*link)?).await?, &["api-version", "ostype"]))
+                Ok(relay(link.send(request.to_upstream(&*link)?).await?, &["api-version", "ostype"]))
             })),
-            ("GET", ["version"] | ["images", _, .., "json"]) => Ok(ask.with_query(&[])?.relayed(Operation::Inspect)),
-            ("POST", ["images", "create"]) => pull(ask.with_query(&["fromImage", "tag", "platform"])?),
-            ("GET", ["containers", "json"]) => containers::list(ask),
-            ("POST", ["containers", "create"]) => create::decode(ask, body, caller).await,
-            (_, ["containers", name, route @ ..]) if *name != "prune" => {
-                containers::decode(ask, body, name, route, caller).await
+            ("GET", ["version"] | ["images", _, .., "json"]) => {
+                Ok(request.with_query(&[])?.relayed(Operation::Inspect))
             }
-            (_, ["exec", name, verb]) => exec::decode(ask, body, name, verb, caller).await,
-            _ => Err(ask.unknown()),
+            ("POST", ["images", "create"]) => pull(request.with_query(&["fromImage", "tag", "platform"])?),
+            ("GET", ["containers", "json"]) => containers::list(request),
+            ("POST", ["containers", "create"]) => create::decode(request, body, caller).await,
+            (_, ["containers", name, route @ ..]) if *name != "prune" => {
+                containers::decode(request, body, name, route, caller).await
+            }
+            (_, ["exec", name, verb]) => execs::decode(request, body, name, verb, caller).await,
+            _ => Err(request.unknown_route()),
         }
     }
 }
 
 #[async_trait]
 impl InternalCalls for Docker {
-    async fn restate_network(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        let mut request = outbound(Method::POST, route(sandbox), "/network", empty())?;
-        request.extensions_mut().insert(Restate);
-        json::succeeded(client.call(request).await?).await.map(drop)
+    async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
+        outbound(Method::POST, route(sandbox), "/network", empty())
     }
 
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
@@ -93,16 +94,18 @@ fn is_version(part: &str) -> bool {
 }
 
 /// The engine fetches from whatever host the name has, outside any network rule, so a pull needs policy's leave.
-fn pull(ask: Ask) -> Result<Call, Refusal> {
-    let image = ask.query.get("fromImage").ok_or_else(|| Refusal::invalid("the pull names no image"))?;
-    let tag = ask.query.get("tag").map(|tag| format!("{}{tag}", if tag.contains(':') { '@' } else { ':' }));
+fn pull(request: JsonRequest) -> Result<Call, Refusal> {
+    let image = request.query.get("fromImage").ok_or_else(|| Refusal::invalid("the pull names no image"))?;
+    let tag = request.query.get("tag").map(|tag| format!("{}{tag}", if tag.contains(':') { '@' } else { ':' }));
     let route = format!("pull {image}{}", tag.unwrap_or_default());
-    Ok(ask.relayed(Operation::ManageProvider { route }))
+    Ok(request.relayed(Operation::ManageProvider { route }))
 }
 
 /// Puts the id that was decided on in place of the name that the agent gave, `after` parts from the path's end.
-fn aim(ask: &mut Ask, id: &str, after: usize) {
-    ask.path.iter_mut().rev().skip(after).take(1).for_each(|part| id.clone_into(part));
+fn aim(request: &mut JsonRequest, id: &str, after: usize) {
+    if let Some(part) = request.path.iter_mut().nth_back(after) {
+        id.clone_into(part);
+    }
 }
 
 fn refuse(refusal: &Refusal) -> Response {

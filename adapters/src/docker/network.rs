@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use crate::wire::ask::Ask;
+use crate::drivers::firewall::Firewall;
 use crate::wire::json;
-use crate::{Account, Call, Caller, Link, Network, Refusal, manage};
+use crate::wire::rest::JsonRequest;
+use crate::{Account, Call, Caller, Link, Network, NetworkRequest, Refusal, manage};
 
 /// Kept with a container that was given the engine's open network.
 const OPEN: &str = "open-network";
@@ -22,18 +23,35 @@ pub enum Mode {
     Named(String),
 }
 
-impl Mode {
-    pub fn choose(asked: &str, network: &Network, account: &Account) -> Result<Self, Refusal> {
-        if !["", "bridge", "default", "none"].contains(&asked) {
-            return Ok(Self::Named(asked.to_owned()));
+/// With the `NetworkMode` that the agent gave.
+pub struct DockerFirewall(pub String);
+
+impl Firewall for DockerFirewall {
+    /// `NetworkDisabled`.
+    type Settings = bool;
+    type Rendered = Mode;
+
+    fn parse(&self, is_disabled: bool, _: &Account) -> Result<NetworkRequest, Refusal> {
+        Ok(if is_disabled || self.0 == "none" { NetworkRequest::off() } else { NetworkRequest::default() })
+    }
+
+    fn render(&self, network: &Network, account: &Account) -> Result<Mode, Refusal> {
+        if !["", "bridge", "default", "none"].contains(&self.0.as_str()) {
+            return Ok(Mode::Named(self.0.clone()));
         }
         match (&network.hosts, account.options.get("network").filter(|_| network.proxy.is_some())) {
-            (_, Some(internal)) => Ok(Self::Proxied(internal.clone())),
-            (Some(hosts), None) if hosts.is_empty() => Ok(Self::Off),
-            _ => allow_open(network, account).map(|()| Self::Open),
+            (_, Some(internal)) => Ok(Mode::Proxied(internal.clone())),
+            (Some(hosts), None) if hosts.is_empty() => Ok(Mode::Off),
+            _ => allow_open(network, account).map(|()| Mode::Open),
         }
     }
 
+    fn record(mode: &Mode) -> Value {
+        json!({"NetworkMode": mode.name()})
+    }
+}
+
+impl Mode {
     pub fn name(&self) -> &str {
         match self {
             Self::Off => "none",
@@ -45,7 +63,7 @@ impl Mode {
     /// On any other network, a program could ignore the proxy.
     pub async fn check(&self, link: &dyn Link) -> Result<(), Refusal> {
         let Self::Proxied(name) = self else { return Ok(()) };
-        match Ask::own(Method::GET, &["networks", name]).fetch(link).await?.get("Internal") {
+        match JsonRequest::internal(Method::GET, &["networks", name]).fetch(link).await?.get("Internal") {
             Some(Value::Bool(true)) => Ok(()),
             _ => Err(Refusal::forbidden(format!(
                 "the Docker network {name} is not internal, so it would lead around the egress proxy"

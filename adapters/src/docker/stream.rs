@@ -14,8 +14,9 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio::sync::Mutex;
 
-use super::exec::ExecId;
-use crate::wire::ask::Ask;
+use super::execs::ExecId;
+use crate::drivers::exec::Execution;
+use crate::wire::rest::JsonRequest;
 use crate::wire::socket::{Unsent, broke_off};
 use crate::wire::{CONTROL_LIMIT, Response, chunks, empty, header, raw_upgrade, relay, streamed};
 use crate::{Call, Input, Link, Refusal};
@@ -47,20 +48,21 @@ struct Hijack {
 }
 
 /// A container's own process starts afresh whenever the container does, so its input could not be followed.
-pub fn attach(ask: Ask) -> Result<Call, Refusal> {
-    let mut ask = ask.with_query(&["logs", "stream", "stdin", "stdout", "stderr", "detachKeys"])?;
-    ask.query.0.remove("detachKeys");
-    if ask.query.0.remove("stdin").is_some_and(|stdin| !["", "0", "false"].contains(&stdin.to_lowercase().as_str())) {
+pub fn attach(request: JsonRequest) -> Result<Call, Refusal> {
+    let mut request = request.with_query(&["logs", "stream", "stdin", "stdout", "stderr", "detachKeys"])?;
+    request.query.0.remove("detachKeys");
+    if request.query.0.remove("stdin").is_some_and(|stdin| !["", "0", "false"].contains(&stdin.to_lowercase().as_str()))
+    {
         return Err(Refusal::forbidden(
             "input to a container's own process is not governed; start it detached, and use exec",
         ));
     }
-    let hijack = Hijack::of(&ask.head)?;
-    Ok(Call::new(Operation::Inspect, async move |link| open(link, ask, hijack, Process::default()).await))
+    let hijack = Hijack::of(&request.head)?;
+    Ok(Call::new(Operation::Inspect, async move |link| open(link, request, hijack, Process::default()).await))
 }
 
-pub fn start(ask: Ask, id: ExecId) -> Result<Call, Refusal> {
-    let (hijack, is_framed) = (Hijack::of(&ask.head)?, !ask.value::<bool>("Tty")?);
+pub fn start(request: JsonRequest, id: ExecId) -> Result<Call, Refusal> {
+    let (hijack, is_framed) = (Hijack::of(&request.head)?, !request.get_or_default::<bool>("Tty")?);
     Ok(Call::new(Operation::Inspect, async move |link| {
         let exec = id.look(&*link).await?;
         let is = |pointer| exec.pointer(pointer) == Some(&Value::Bool(true));
@@ -70,7 +72,7 @@ pub fn start(ask: Ask, id: ExecId) -> Result<Call, Refusal> {
             has_terminal: is("/ProcessConfig/tty"),
             is_framed,
         };
-        open(link, ask, hijack, process).await
+        open(link, request, hijack, process).await
     }))
 }
 
@@ -87,13 +89,20 @@ impl Hijack {
     }
 }
 
-async fn open(link: Arc<dyn Link>, ask: Ask, hijack: Option<Hijack>, process: Process) -> Result<Response, Refusal> {
-    let mut request = ask.request(&*link)?;
-    request.headers_mut().extend(hijack.iter().flat_map(|_| raw_upgrade()));
-    let mut reply = link.send(request).await?;
+async fn open(
+    link: Arc<dyn Link>,
+    request: JsonRequest,
+    hijack: Option<Hijack>,
+    process: Process,
+) -> Result<Response, Refusal> {
+    let mut upstream = request.to_upstream(&*link)?;
+    if hijack.is_some() {
+        upstream.headers_mut().extend(raw_upgrade());
+    }
+    let mut reply = link.send(upstream).await?;
     let Some(hijack) = hijack.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS) else {
         // With no upgrade there is only output, as an ordinary body.
-        let end = stream::once(async move { process.note_end(&*link).await }).filter_map(async |()| None);
+        let end = stream::once(async move { process.report_end(&*link).await }).filter_map(async |()| None);
         return Ok(relay(reply, &[]).map(|body| streamed(chunks(body).chain(end))));
     };
     let engine = hyper::upgrade::on(&mut reply);
@@ -126,7 +135,7 @@ async fn join(link: Arc<dyn Link>, agent: Io, engine: Io, process: Process, paus
     };
     let Joined { link, process, to_agent } = joined;
     match ending {
-        Ok(()) => process.note_end(&*link).await,
+        Ok(()) => process.report_end(&*link).await,
         Err(refusal) => link.failed(&refusal),
     }
     drop(link);
@@ -138,7 +147,7 @@ async fn join(link: Arc<dyn Link>, agent: Io, engine: Io, process: Process, paus
 }
 
 impl Process {
-    async fn note_end(&self, link: &dyn Link) {
+    async fn report_end(&self, link: &dyn Link) {
         if let Some(id) = &self.exec {
             let _ = id.look(link).await;
         }
@@ -185,13 +194,13 @@ impl Joined {
     }
 
     async fn outward(&self, mut from_engine: BufReader<ReadHalf<Io>>) -> Result<(), Refusal> {
-        let exec = self.process.exec.as_ref().and_then(|id| self.link.sandboxes().pending_exec(&id.exec));
+        let exec = self.process.exec.as_ref().and_then(|id| Execution::pending(&*self.link, &id.exec));
         loop {
             let output = self.next(&mut from_engine).await.map_err(|_| broke_off())?;
             if let Some(exec) = &exec {
                 let start = if self.process.is_framed { HEADER } else { 0 };
-                exec.printed(&mut || output.get(start..).unwrap_or_default().to_vec());
-                self.say(&exec.notices().concat()).await?;
+                exec.output(|| output.get(start..).unwrap_or_default().to_vec());
+                self.say(&exec.notices().unwrap_or_default()).await?;
             }
             if output.is_empty() {
                 return Ok(());

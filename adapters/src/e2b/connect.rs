@@ -63,15 +63,11 @@ pub async fn unary(link: &dyn Link, port: &Port, head: &Parts, message: Body) ->
 /// Looks at each frame of a stream before the agent gets it.
 pub trait Observer: Send + 'static {
     /// Returns any frame to put ahead of this one.
-    fn observe(
-        &mut self,
-        link: &dyn Link,
-        frame: &Frame,
-    ) -> impl Future<Output = Result<Option<Bytes>, Refusal>> + Send;
+    fn observe(&mut self, frame: &Frame) -> impl Future<Output = Result<Option<Bytes>, Refusal>> + Send;
 }
 
 impl Observer for () {
-    async fn observe(&mut self, _: &dyn Link, _: &Frame) -> Result<Option<Bytes>, Refusal> {
+    async fn observe(&mut self, _: &Frame) -> Result<Option<Bytes>, Refusal> {
         Ok(None)
     }
 }
@@ -105,7 +101,7 @@ pub async fn stream(
                 // Reading to the end returns the connection to the pool.
                 let _ = frames.next().await;
             }
-            Ok(match observer.observe(&*link, &frame).await? {
+            Ok(match observer.observe(&frame).await? {
                 Some(ahead) => ([ahead, frame.into_bytes()].concat().into(), last),
                 None => (frame.into_bytes(), last),
             })

@@ -8,28 +8,21 @@ use http::{Method, StatusCode};
 use sandgate_policies::Operation;
 use serde_json::Value;
 
+use super::api::{ControlApi, ControlRequest, NEXT_PAGE};
 use super::{ENVD_TOKEN, TRAFFIC_TOKEN, create, network, snapshots};
-use crate::wire::json::{self, Object, Reply};
-use crate::wire::{
-    Body, Query, Response, copy_headers, empty, header, outbound, read, relay, scoped, secret_header, segments,
-};
-use crate::{Call, Caller, Link, Refusal};
+use crate::wire::json::{Object, Reply};
+use crate::wire::{Body, Response, header};
+use crate::{Call, Caller, Link, Refusal, manage};
 
 /// The SDK keeps a sandbox's first tokens for as long as it holds the sandbox.
-const STAND_IN_LIFE: Duration = Duration::from_secs(366 * 86_400);
-const NEXT_PAGE: &str = "x-next-token";
+const TOKEN_LIFE: Duration = Duration::from_secs(366 * 86_400);
 /// The most pages of the team's list that are read to fill one page of the agent's.
 const PAGES: usize = 20;
 
-/// A control request, read whole.
-pub struct Control {
-    pub head: Parts,
-    pub query: Query,
-    pub body: Object,
-}
-
 pub async fn decode(head: Parts, body: Body, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let path = segments(head.uri.path())?;
+    let route = head.uri.path().to_owned();
+    let mut request = ControlRequest::parse(ControlApi, head, &route)?;
+    let path = request.path.clone();
     let path: Vec<&str> = path.iter().map(String::as_str).collect();
     match path.as_slice() {
         ["volumecontent", ..] | ["templates", _, "files", _] => {
@@ -44,50 +37,55 @@ pub async fn decode(head: Parts, body: Body, caller: &mut dyn Caller) -> Result<
         }
         _ => {}
     }
-    let (query, body) = (Query::parse(&head.uri)?, json::object(&read(&head.headers, body).await?)?);
-    let (method, control) = (head.method.clone(), Control { head, query, body });
+    request.read(body).await?;
+    let method = request.head.method.clone();
     match (method.as_str(), path.strip_prefix(&["v2"]).unwrap_or(&path)) {
-        ("POST", ["sandboxes"]) => create::create(control, caller).await,
-        ("GET", ["sandboxes"]) => Ok(Call::new(Operation::Inspect, async move |link| list(&*link, control).await)),
+        ("POST", ["sandboxes"]) => create::create(request, caller).await,
+        ("GET", ["sandboxes"]) => Ok(Call::new(Operation::Inspect, async move |link| list(&*link, request).await)),
         ("GET", ["sandboxes", "metrics"]) => {
-            Ok(Call::new(Operation::Inspect, async move |link| metrics(&*link, control).await))
+            Ok(Call::new(Operation::Inspect, async move |link| metrics(&*link, request).await))
         }
-        (_, ["sandboxes", id, rest @ ..]) => about_sandbox(control, id, rest, caller).await,
+        (_, ["sandboxes", id, rest @ ..]) => about_sandbox(request, id, rest, caller).await,
         ("GET", ["unstable", "sandboxes", _, "record"]) => {
             Err(Refusal::forbidden("E2B's unstable routes are not governed"))
         }
-        ("GET", ["snapshots"]) => Ok(snapshots::list(control)),
-        ("DELETE", ["templates", id]) => snapshots::delete(control, id, caller).await,
+        ("GET", ["snapshots"]) => Ok(snapshots::list(request)),
+        ("DELETE", ["templates", id]) => snapshots::delete(request, id, caller).await,
         (_, ["templates" | "default-templates" | "volumes" | "secrets", ..] | ["v3", "templates"]) => {
-            Ok(control.manage_provider())
+            Ok(manage_provider(request))
         }
-        _ => Err(Refusal::unknown_route(&method, control.head.uri.path())),
+        _ => Err(request.unknown_route()),
     }
 }
 
-async fn about_sandbox(control: Control, id: &str, rest: &[&str], caller: &mut dyn Caller) -> Result<Call, Refusal> {
+async fn about_sandbox(
+    request: ControlRequest,
+    id: &str,
+    rest: &[&str],
+    caller: &mut dyn Caller,
+) -> Result<Call, Refusal> {
     let sandbox = caller.select(id).await?;
-    let manage = |verb: &str| Operation::ManageSandbox { verb: verb.to_owned() };
-    let operation = match (control.head.method.as_str(), rest) {
-        ("POST", ["fork"]) => return create::fork(control, sandbox, caller),
-        ("POST", ["connect" | "resume"]) => return create::resume(control, sandbox, caller),
-        ("POST", ["snapshots"]) => return snapshots::take(control, sandbox),
-        ("PUT", ["network"]) => return network::update(control, sandbox, caller).await,
+
+    let operation = match (request.head.method.as_str(), rest) {
+        ("POST", ["fork"]) => return create::fork(request, sandbox, caller),
+        ("POST", ["connect" | "resume"]) => return create::resume(request, sandbox, caller),
+        ("POST", ["snapshots"]) => return snapshots::take(request, sandbox),
+        ("PUT", ["network"]) => return network::update(request, sandbox, caller).await,
         ("GET", [] | ["logs" | "metrics"]) => Operation::Inspect,
         ("DELETE", []) => Operation::DeleteSandbox,
         ("POST", ["pause"]) => manage("pause"),
         ("POST", ["timeout" | "refreshes"]) | ("PUT", ["paused-retention"]) => manage("extend"),
-        _ => return Err(Refusal::unknown_route(&control.head.method, control.head.uri.path())),
+        _ => return Err(request.unknown_route()),
     };
     let itself = rest.is_empty();
     Ok(Call::new(operation, async move |link| {
-        let reply = control.send(&*link).await?;
-        let deleted = control.head.method == Method::DELETE && reply.status().is_success();
+        let reply = request.send(&*link).await?;
+        let deleted = request.head.method == Method::DELETE && reply.status().is_success();
         if itself && (deleted || reply.status() == StatusCode::NOT_FOUND) {
             link.sandboxes().ended().await;
         }
         if !itself {
-            return Ok(relay(reply, &[]));
+            return Ok(reply);
         }
         let mut reply = Reply::open(reply, &[]).await?;
         for detail in reply.objects() {
@@ -97,49 +95,16 @@ async fn about_sandbox(control: Control, id: &str, rest: &[&str], caller: &mut d
     }))
 }
 
-impl Control {
-    pub async fn send(&self, link: &dyn Link) -> Result<Response, Refusal> {
-        let Self { head, query, body } = self;
-        let body = (!body.is_empty() || ![Method::GET, Method::DELETE].contains(&head.method)).then_some(body);
-        let mut request = api_request(link, head.method.clone(), &format!("{}{query}", head.uri.path()), body)?;
-        copy_headers(&head.headers, request.headers_mut(), &["user-agent"]);
-        if let Some(key) = header(&head.headers, "idempotency-key")? {
-            secret_header(request.headers_mut(), "idempotency-key", &scoped(link.agent(), key))?;
+pub fn manage_provider(request: ControlRequest) -> Call {
+    let route = format!("{} {}", request.head.method, request.head.uri.path());
+    Call::new(Operation::ManageProvider { route }, async move |link| {
+        let mut reply = request.open(&*link).await?;
+        for volume in reply.objects().into_iter().filter(|object| object.contains_key("token")) {
+            volume.insert("token".into(), "withheld".into());
+            volume.insert("domain".into(), link.site().sandbox_domain.as_str().into());
         }
-        link.send(request).await
-    }
-
-    pub fn manage_provider(self) -> Call {
-        let route = format!("{} {}", self.head.method, self.head.uri.path());
-        Call::new(Operation::ManageProvider { route }, async move |link| {
-            let mut reply = self.open(&*link).await?;
-            for volume in reply.objects().into_iter().filter(|object| object.contains_key("token")) {
-                volume.extend([
-                    ("token".into(), "withheld".into()),
-                    ("domain".into(), link.site().sandbox_domain.as_str().into()),
-                ]);
-            }
-            Ok(reply.close())
-        })
-    }
-
-    pub async fn open(&self, link: &dyn Link) -> Result<Reply, Refusal> {
-        Reply::open(self.send(link).await?, &[NEXT_PAGE]).await
-    }
-}
-
-pub fn api_request(
-    link: &dyn Link,
-    method: Method,
-    path: &str,
-    body: Option<&Object>,
-) -> Result<crate::wire::Request, Refusal> {
-    let mut request = outbound(method, &link.account().api_url, path, body.map_or_else(empty, json::body))?;
-    secret_header(request.headers_mut(), "x-api-key", &link.api_key().secret)?;
-    if body.is_some() {
-        request.headers_mut().insert("content-type", json::CONTENT_TYPE);
-    }
-    Ok(request)
+        Ok(reply.close())
+    })
 }
 
 /// Swaps a sandbox's tokens and domain for the gateway's own, and returns the real ones.
@@ -149,7 +114,7 @@ pub fn disguise(link: &dyn Link, id: &str, sandbox: &mut Object) -> Result<BTree
         let ours = if name == "domain" {
             link.site().sandbox_domain.clone()
         } else {
-            link.issue_token(Some(id), name, STAND_IN_LIFE)?
+            link.issue_token(Some(id), name, TOKEN_LIFE)?
         };
         if let Some(Value::String(theirs)) = sandbox.insert(name.into(), ours.into()) {
             real.insert(name.to_owned(), theirs);
@@ -162,11 +127,11 @@ pub fn disguise(link: &dyn Link, id: &str, sandbox: &mut Object) -> Result<BTree
 }
 
 /// The provider lists the whole team's sandboxes.
-async fn list(link: &dyn Link, mut control: Control) -> Result<Response, Refusal> {
-    let wanted = control.query.get("limit").and_then(|limit| limit.parse().ok()).unwrap_or(100);
+async fn list(link: &dyn Link, mut request: ControlRequest) -> Result<Response, Refusal> {
+    let wanted = request.query.get("limit").and_then(|limit| limit.parse().ok()).unwrap_or(100);
     let (mut found, mut pages) = (Vec::new(), 1..PAGES);
     loop {
-        let mut page = control.open(link).await?;
+        let mut page = request.open(link).await?;
         if page.value.is_none() {
             return Ok(page.close());
         }
@@ -179,7 +144,7 @@ async fn list(link: &dyn Link, mut control: Control) -> Result<Response, Refusal
         }
         match header(page.response.headers(), NEXT_PAGE)? {
             Some(next) if found.len() < wanted && pages.next().is_some() => {
-                control.query.0.extend([
+                request.query.0.extend([
                     ("nextToken".into(), next.to_owned()),
                     ("limit".into(), (wanted - found.len()).to_string()),
                 ]);
@@ -189,8 +154,8 @@ async fn list(link: &dyn Link, mut control: Control) -> Result<Response, Refusal
     }
 }
 
-async fn metrics(link: &dyn Link, control: Control) -> Result<Response, Refusal> {
-    let mut reply = control.open(link).await?;
+async fn metrics(link: &dyn Link, request: ControlRequest) -> Result<Response, Refusal> {
+    let mut reply = request.open(link).await?;
     if let Some(value) = &mut reply.value {
         let mut all = value.get("sandboxes").and_then(Value::as_object).cloned().unwrap_or_default();
         let visible = link.sandboxes().visible(all.keys().cloned().collect()).await;

@@ -44,11 +44,8 @@ async fn service(port: Port, head: Parts, body: Body) -> Result<Call, Refusal> {
     };
     let streams = method == "WatchDir";
     let message: Object = if streams { stream_message(&head, body).await? } else { unary_message(&head, body).await? };
-    if let Some(name) =
-        message.keys().find(|name| !others.contains(&name.as_str()) && !paths.iter().any(|(_, known)| known == name))
-    {
-        return Err(Refusal::invalid(format!("the field {name:.50} is unknown to this gateway")));
-    }
+    let known: Vec<_> = paths.iter().map(|(_, name)| *name).chain(others.iter().copied()).collect();
+    json::only(&message, &known)?;
     let user = user(&head)?;
     let mut operations = Vec::new();
     for (access, name) in paths {

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::connect::unary;
 use super::port::Port;
+use crate::drivers::exec::{self, AsIs, Launch};
 use crate::wire::json::{self, Object, Reply};
 use crate::wire::{Body, empty, read, relay, segments};
-use crate::{Call, Caller, Refusal};
+use crate::{Call, Caller, Refusal, manage};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,7 +33,7 @@ struct Context {
 pub async fn decode(port: Port, mut head: Parts, body: Body, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let bytes = read(&head.headers, body).await?;
     head.headers.insert("content-type", json::CONTENT_TYPE);
-    let manage = |verb: &str| Operation::ManageSandbox { verb: verb.to_owned() };
+
     let path = segments(head.uri.path())?;
     let (operation, body) = match (head.method.as_str(), path.iter().map(String::as_str).collect::<Vec<_>>().as_slice())
     {
@@ -83,8 +84,9 @@ async fn execute(port: Port, head: Parts, mut run: Execute, caller: &mut dyn Cal
     });
     let operations = [Operation::RunCode { language, code: run.code.clone() }].into_iter().chain(shell);
     Ok(Call::new(operations.collect::<Vec<_>>(), async move |link| {
-        for (name, value) in link.exec().env() {
-            run.env_vars.get_or_insert_default().insert(name, value);
+        let Launch { env, .. } = exec::launch(&*link, AsIs, run.env_vars.clone().unwrap_or_default());
+        if !env.is_empty() {
+            run.env_vars = Some(env);
         }
         Ok(relay(link.send(port.request(&*link, &head, "/execute", json::body(&run))?).await?, &[]))
     }))

@@ -1,10 +1,11 @@
 //! E2B: a REST control plane, and in each sandbox a daemon (envd) and a code interpreter.
 
+mod api;
 mod connect;
 mod control;
 mod create;
-mod errands;
 mod files;
+mod internal_calls;
 mod interpreter;
 mod network;
 mod pooled;
@@ -21,7 +22,8 @@ use self::port::{ENVD, INTERPRETER, Port};
 use crate::wire::{Request, Response, header, json};
 use crate::{Adapter, Call, Caller, Credential, Description, Recognised, Refusal, Site};
 
-/// The names of a sandbox's two tokens in E2B's replies. They also name the stored secrets and the stand-ins' purposes.
+/// The names of a sandbox's two tokens in E2B's replies. They also name the stored secrets and the purposes of the
+/// tokens that the gateway issues in their place.
 const ENVD_TOKEN: &str = "envdAccessToken";
 const TRAFFIC_TOKEN: &str = "trafficAccessToken";
 
@@ -53,8 +55,8 @@ impl Adapter for E2b {
             (Some(ENVD), _) | (Some(INTERPRETER), "/execute") => ("x-access-token", ENVD_TOKEN),
             _ => ("e2b-traffic-access-token", TRAFFIC_TOKEN),
         };
-        let stand_in = text(name).filter(|_| port.is_some()).map(|token| Credential::Issued { token, purpose });
-        let credential = stand_in.or_else(|| text("x-api-key").map(|key| Credential::Identity(unwrap_key(key))));
+        let issued = text(name).filter(|_| port.is_some()).map(|token| Credential::Issued { token, purpose });
+        let credential = issued.or_else(|| text("x-api-key").map(|key| Credential::Identity(unwrap_key(key))));
         let render = match connect::kind(head) {
             Some(connect::Kind::Stream) => connect::refuse_stream,
             Some(connect::Kind::Unary) => connect::refuse_unary,

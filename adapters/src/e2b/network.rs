@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use http::Method;
-use sandgate_policies::{Operation, Sandbox};
+use sandgate_policies::Sandbox;
 use serde_json::{Value, json};
 
-use super::control::{Control, api_request};
-use crate::wire::ask::is_set;
-use crate::wire::json::{Object, field, succeeded};
-use crate::wire::{encode, relay};
-use crate::{Account, Call, Caller, Intent, Link, Network, NetworkRequest, Refusal, Restate};
+use super::api::{self, ControlRequest};
+use crate::drivers::firewall::{self, Applied, Firewall, Rules};
+use crate::wire::json::{self, Object, field, is_present};
+use crate::{Account, Call, Caller, Link, Network, NetworkRequest, Refusal, account_wide};
 
 const EVERYWHERE: &str = "0.0.0.0/0";
 /// The fields that the gateway writes itself.
@@ -19,58 +18,54 @@ pub const FILTERS: [&str; 5] = ["allowOut", "denyOut", "dnsServers", "egressProx
 /// Where the agent's header-injection rules are kept, since every update replaces them too.
 pub const HEADER_RULES: &str = "rules";
 
-pub struct Rules {
-    pub network: Network,
-    pub fields: Object,
-}
+pub struct E2bFirewall;
 
-/// What the agent's own network settings ask for.
-pub fn wish(asked: &Object, internet: Option<bool>, account: &Account) -> Result<NetworkRequest, Refusal> {
-    const OTHERS: [&str; 5] =
-        ["allowPublicTraffic", "exposeLocalhostPorts", "maskRequestHost", "httpsPorts", HEADER_RULES];
-    let mut unknown = asked.keys().filter(|name| !FILTERS.contains(&name.as_str()) && !OTHERS.contains(&name.as_str()));
-    unknown.try_for_each(|name| account.unknown_field(&format!("network.{name}")))?;
-    if let Some(name) = ["dnsServers", "egressProxy"].into_iter().find(|name| asked.get(*name).is_some_and(is_set)) {
-        return Err(Refusal::forbidden(format!("network.{name} would open a way around the allowlist; leave it out")));
+impl Firewall for E2bFirewall {
+    type Settings = Object;
+    type Rendered = Object;
+
+    fn parse(&self, settings: Object, account: &Account) -> Result<NetworkRequest, Refusal> {
+        const OTHERS: [&str; 5] =
+            ["allowPublicTraffic", "exposeLocalhostPorts", "maskRequestHost", "httpsPorts", HEADER_RULES];
+        for name in settings.keys().filter(|name| !FILTERS.contains(&name.as_str()) && !OTHERS.contains(&name.as_str()))
+        {
+            account.unknown_field(&format!("network.{name}"))?;
+        }
+        if let Some(name) =
+            ["dnsServers", "egressProxy"].into_iter().find(|name| settings.get(*name).is_some_and(is_present))
+        {
+            return Err(Refusal::forbidden(format!(
+                "network.{name} would open a way around the allowlist; leave it out"
+            )));
+        }
+        let list = |name| field::<Vec<String>>(&settings, name).map(Option::unwrap_or_default);
+        let (allow, deny) = (list("allowOut")?, list("denyOut")?);
+        let closed =
+            field(&settings, "allow_internet_access")? == Some(false) || deny.iter().any(|rule| rule == EVERYWHERE);
+        Ok(match closed || (deny.is_empty() && !allow.is_empty()) {
+            true if allow.iter().any(|rule| rule == EVERYWHERE) => NetworkRequest::default(),
+            true => NetworkRequest { only: Some(NetworkRequest::patterns(&allow)?), except: Vec::new() },
+            false => NetworkRequest { only: None, except: NetworkRequest::patterns(&deny)? },
+        })
     }
-    let list = |name| field::<Vec<String>>(asked, name).map(Option::unwrap_or_default);
-    let (allow, deny) = (list("allowOut")?, list("denyOut")?);
-    let closed = internet == Some(false)
-        || field(asked, "allow_internet_access")? == Some(false)
-        || deny.iter().any(|rule| rule == EVERYWHERE);
-    Ok(match closed || (deny.is_empty() && !allow.is_empty()) {
-        true if allow.iter().any(|rule| rule == EVERYWHERE) => NetworkRequest::default(),
-        true => NetworkRequest { only: Some(NetworkRequest::patterns(&allow)?), except: Vec::new() },
-        false => NetworkRequest { only: None, except: NetworkRequest::patterns(&deny)? },
-    })
-}
 
-pub fn header_rules(asked: &Object) -> Option<String> {
-    asked.get(HEADER_RULES).filter(|rules| is_set(rules)).map(Value::to_string)
-}
-
-impl Rules {
-    pub fn new(network: Network, account: &Account) -> Result<Self, Refusal> {
+    fn render(&self, network: &Network, account: &Account) -> Result<Object, Refusal> {
         let mut fields = Object::new();
         if let Some(hosts) = &network.hosts {
-            let names = hosts.iter().any(|host| host.network().is_none());
-            match &network.proxy {
+            let has_names = hosts.iter().any(|host| host.network().is_none());
+            if network.proxy.is_none() {
+                if hosts.iter().any(|host| host.port().is_some()) {
+                    account.gap("ports", "E2B's firewall cannot limit a host to a port")?;
+                }
+                if has_names {
+                    account.gap(
+                        "dns",
+                        "allowing a name at E2B also opens its name server, through which data can leave",
+                    )?;
+                }
+            } else if has_names && !account.accept_gaps.contains("dns") {
                 // The proxy checks ports and looks names up, so the sandbox needs no name server.
-                Some(_) if names && !account.accept_gaps.contains("dns") => {
-                    drop(fields.insert("dnsServers".into(), json!([])))
-                }
-                Some(_) => {}
-                None => {
-                    if hosts.iter().any(|host| host.port().is_some()) {
-                        account.gap("ports", "E2B's firewall cannot limit a host to a port")?;
-                    }
-                    if names {
-                        account.gap(
-                            "dns",
-                            "allowing a name at E2B also opens its name server, through which data can leave",
-                        )?;
-                    }
-                }
+                fields.insert("dnsServers".into(), json!([]));
             }
             let proxy = network.proxy.iter().flat_map(|proxy| &proxy.ips).map(ToString::to_string);
             let allowed: BTreeSet<_> = hosts.iter().map(|host| host.without_port().to_string()).chain(proxy).collect();
@@ -79,57 +74,45 @@ impl Rules {
             fields.insert("denyOut".into(), json!(network.wish.except));
         }
         if let Some(proxy) = &network.proxy {
-            fields.insert(
-                "egressProxy".into(),
-                json!({"address": proxy.address, "username": proxy.username, "password": proxy.password}),
-            );
+            let proxy = json!({"address": proxy.address, "username": proxy.username, "password": proxy.password});
+            fields.insert("egressProxy".into(), proxy);
         }
-        Ok(Self { network, fields })
+        Ok(fields)
     }
 
-    pub fn record(&self) -> Value {
-        let mut fields = self.fields.clone();
-        fields
-            .extend(self.network.proxy.as_ref().map(|proxy| ("egressProxy".into(), json!({"address": proxy.address}))));
-        fields.into()
-    }
-
-    pub async fn enforce(&self, link: &dyn Link, sandbox: &str) -> Result<(), Refusal> {
-        succeeded(self.send(link, sandbox, link.sandboxes().secret(HEADER_RULES)).await?).await.map(drop)
-    }
-
-    async fn send(
-        &self,
-        link: &dyn Link,
-        sandbox: &str,
-        header_rules: Option<String>,
-    ) -> Result<crate::wire::Response, Refusal> {
-        let mut fields = self.fields.clone();
-        fields
-            .extend(header_rules.and_then(|rules| Some((HEADER_RULES.to_owned(), serde_json::from_str(&rules).ok()?))));
-        link.send(api_request(link, Method::PUT, &format!("/sandboxes/{}/network", encode(sandbox)), Some(&fields))?)
-            .await
+    fn record(fields: &Object) -> Value {
+        let mut record = Value::from(fields.clone());
+        json::hide(&mut record, &["username", "password"]);
+        record
     }
 }
 
-pub async fn update(control: Control, sandbox: Arc<Sandbox>, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let account = caller.account()?;
-    let asked = header_rules(&control.body);
-    let mut operations = vec![Operation::ManageSandbox { verb: "set-network".into() }];
-    operations.extend(asked.as_ref().map(|_| Operation::ManageProvider { route: "update with network.rules".into() }));
-    let (wish, header_rules) = match control.head.extensions.get::<Restate>() {
-        Some(Restate) => (None, caller.secret(HEADER_RULES).await?),
-        None => (Some(wish(&control.body, None, &account)?), asked),
-    };
-    let rules = Rules::new(caller.network(wish)?, &account)?;
-    Ok(Call::new(Intent { operations, network: Some(rules.record()), input: None }, async move |link| {
-        let reply = rules.send(&*link, &sandbox.id, header_rules.clone()).await?;
-        if reply.status().is_success() {
-            link.sandboxes().network_applied(&rules.network).await?;
-            link.sandboxes()
-                .store_secrets([(HEADER_RULES.to_owned(), header_rules.unwrap_or_default())].into())
-                .await?;
-        }
-        Ok(relay(reply, &[]))
+pub fn header_rules(settings: &Object) -> Option<String> {
+    settings.get(HEADER_RULES).filter(|rules| is_present(rules)).map(Value::to_string)
+}
+
+pub async fn update(request: ControlRequest, sandbox: Arc<Sandbox>, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let asked = header_rules(&request.body);
+    let also = asked.iter().map(|_| account_wide("update with network.rules")).collect();
+    let header_rules = if firewall::is_restated(&request.head) { caller.secret(HEADER_RULES).await? } else { asked };
+    let rules = Rules::for_update(E2bFirewall, request.body, &request.head, caller)?;
+    Ok(rules.update(also, async move |link, fields| {
+        let reply = put(&sandbox.id, &fields, header_rules.as_deref()).send(&*link).await?;
+        let secrets = [(HEADER_RULES.to_owned(), header_rules.unwrap_or_default())].into();
+        Ok(Applied { secrets, ..Applied::from_http(reply) })
     }))
+}
+
+/// Gives a sandbox these rules on the way to something else.
+pub async fn enforce(link: &dyn Link, sandbox: &str, fields: &Object) -> Result<(), Refusal> {
+    put(sandbox, fields, link.sandboxes().secret(HEADER_RULES).as_deref()).fetch(link).await.map(drop)
+}
+
+fn put(sandbox: &str, fields: &Object, header_rules: Option<&str>) -> ControlRequest {
+    let mut request = api::internal(Method::PUT, &["sandboxes", sandbox, "network"]);
+    request.body.clone_from(fields);
+    if let Some(rules) = header_rules.and_then(|rules| serde_json::from_str::<Value>(rules).ok()) {
+        request.set(HEADER_RULES, rules);
+    }
+    request
 }

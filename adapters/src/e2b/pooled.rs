@@ -3,10 +3,9 @@
 use http::{Method, StatusCode};
 use serde_json::json;
 
-use super::control::api_request;
-use super::network::{FILTERS, Rules};
-use crate::wire::encode;
-use crate::wire::json::{Object, Reply, succeeded};
+use super::api::{self, ControlRequest};
+use super::network::{self, FILTERS};
+use crate::wire::json::{Object, Reply};
 use crate::{Link, Refusal, pool};
 
 pub fn shape(mut body: Object) -> String {
@@ -22,14 +21,12 @@ pub fn shape(mut body: Object) -> String {
 }
 
 /// `connect` answers as a create does, but it can only lengthen the timeout.
-pub async fn prepare(link: &dyn Link, id: String, rules: &Rules, ttl_seconds: Option<u64>) -> Result<Reply, Refusal> {
+pub async fn prepare(link: &dyn Link, id: String, rules: &Object, ttl_seconds: Option<u64>) -> Result<Reply, Refusal> {
     let body = Object::from_iter([("timeout".into(), ttl_seconds.into())]);
-    let post = |route| api_request(link, Method::POST, &format!("/sandboxes/{}/{route}", encode(&id)), Some(&body));
-    let (_, _, mut reply) = futures_util::try_join!(
-        rules.enforce(link, &id),
-        async { succeeded(link.send(post("timeout")?).await?).await },
-        async { Reply::open(link.send(post("connect")?).await?, &[]).await },
-    )?;
+    let post = |route| ControlRequest { body: body.clone(), ..api::internal(Method::POST, &["sandboxes", &id, route]) };
+    let (timeout, connect) = (post("timeout"), post("connect"));
+    let (_, _, mut reply) =
+        futures_util::try_join!(network::enforce(link, &id, rules), timeout.fetch(link), connect.open(link))?;
     if reply.value.is_none() {
         return Err(Refusal::failed(format!("the provider answered {}", reply.response.status())));
     }

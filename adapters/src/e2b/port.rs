@@ -34,9 +34,8 @@ impl Port {
     }
 
     fn in_host(head: &Parts, site: &Site) -> Option<Self> {
-        let host = head.headers.get("host").and_then(|host| host.to_str().ok()).or(head.uri.host())?;
-        let (number, sandbox) = site.sandbox_label(host)?.split_once('-')?;
-        Some(Self { sandbox: sandbox.to_lowercase(), number: number.parse().ok()? })
+        let (number, sandbox) = site.port_in_host(&head.uri, &head.headers)?;
+        Some(Self { sandbox: sandbox.to_lowercase(), number })
     }
 
     /// A request to envd or the interpreter, with the real tokens and those of the agent's headers that are harmless.

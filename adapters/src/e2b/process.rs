@@ -14,10 +14,11 @@ use serde_json::{Value, json};
 
 use super::connect::{self, Observer, frame, stream_message, unary, unary_message};
 use super::port::{Port, user};
+use crate::drivers::exec::{self, Execution, Launch};
 use crate::wire::frames::{Frame, Frames};
 use crate::wire::json::{self, Object, Reply};
 use crate::wire::{Body, CONTROL_LIMIT, relay, streamed};
-use crate::{Call, Input, Link, Refusal};
+use crate::{Call, Input, Refusal};
 
 pub async fn decode(port: Port, head: Parts, body: Body) -> Result<Call, Refusal> {
     match head.uri.path().trim_start_matches("/process.Process/") {
@@ -25,8 +26,8 @@ pub async fn decode(port: Port, head: Parts, body: Body) -> Result<Call, Refusal
         "StreamInput" => stream_input(port, head, body).await,
         "Connect" => {
             let message = frame(0, &stream_message::<Object>(&head, body).await?);
-            let events = Events { terminal: None };
             Ok(Call::new(Operation::Inspect, async move |link| {
+                let events = Events { exec: Execution::of(&*link), terminal: None };
                 connect::stream(link, &port, &head, message, events).await
             }))
         }
@@ -97,37 +98,41 @@ fn start(port: Port, mut start: Start, head: Parts) -> Result<Call, Refusal> {
         interactive,
     };
     Ok(Call::new(Operation::Exec(exec), async move |link| {
-        start.process.envs.extend(link.exec().env());
-        connect::stream(link, &port, &head, frame(0, &start), Events { terminal: Some(start.pty.is_some()) }).await
+        let Process { cmd, args, envs, cwd } = start.process;
+        let Launch { command: argv, env: envs, exec } = exec::launch(&*link, [vec![cmd], args].concat(), envs);
+        let mut argv = argv.into_iter();
+        start.process = Process { cmd: argv.next().unwrap_or_default(), args: argv.collect(), envs, cwd };
+        let events = Events { exec, terminal: Some(start.pty.is_some()) };
+        connect::stream(link, &port, &head, frame(0, &start), events).await
     }))
 }
 
 /// Watches a process's events for its id and its exit.
 struct Events {
+    exec: Execution,
     /// `None` for a process that an earlier call started.
     terminal: Option<bool>,
 }
 
 impl Observer for Events {
-    async fn observe(&mut self, link: &dyn Link, event: &Frame) -> Result<Option<Bytes>, Refusal> {
+    async fn observe(&mut self, event: &Frame) -> Result<Option<Bytes>, Refusal> {
         let message = event.message();
         let parsed = || serde_json::from_slice::<Value>(&message).unwrap_or_default();
         let opens_with = |key: &[u8]| message.windows(key.len()).take(32).any(|window| window == key);
         // Output is the bulk of a stream, and is passed on unparsed.
         if opens_with(b"\"data\"") {
-            link.exec().printed(&mut || output(&parsed()).map(|(_, bytes)| bytes).unwrap_or_default());
+            self.exec.output(|| output(&parsed()).map(|(_, bytes)| bytes).unwrap_or_default());
         } else if let Some(event) = parsed().get("event") {
             if let Some((pid, terminal)) = event.pointer("/start/pid").zip(self.terminal) {
-                link.exec().started(&pid.to_string(), terminal).await?;
+                self.exec.started(&pid.to_string(), terminal).await?;
                 return Ok(None);
             }
             if let Some(end) = event.get("end") {
-                link.exec().exited(end.get("exitCode").and_then(Value::as_i64).unwrap_or(0) as i32);
+                self.exec.exited(end.get("exitCode").and_then(Value::as_i64).unwrap_or(0));
             }
         }
-        let notices = link.exec().notices().concat();
-        Ok((!notices.is_empty())
-            .then(|| frame(0, &json!({"event": {"data": {"stderr": BASE64_STANDARD.encode(notices)}}}))))
+        let stderr = self.exec.notices().map(|notices| BASE64_STANDARD.encode(notices));
+        Ok(stderr.map(|stderr| frame(0, &json!({"event": {"data": {"stderr": stderr}}}))))
     }
 }
 
@@ -142,7 +147,7 @@ fn without_proxy_credentials(mut reply: Reply) -> crate::wire::Response {
     let processes =
         reply.value.as_mut().and_then(|list| list.get_mut("processes")?.as_array_mut()).into_iter().flatten();
     for envs in processes.filter_map(|process| process.pointer_mut("/config/envs")?.as_object_mut()) {
-        envs.retain(|name, _| !name.to_lowercase().ends_with("_proxy"));
+        envs.retain(|name, _| !exec::is_proxy_variable(name));
     }
     reply.close()
 }
@@ -201,8 +206,8 @@ async fn stream_input(port: Port, head: Parts, body: Body) -> Result<Call, Refus
             }
             Ok(Some((frame(0, &event), (link, frames))))
         });
-        let noted = refused.clone();
-        let rest = rest.inspect(move |next| *noted.lock() = next.as_ref().err().cloned());
+        let slot = refused.clone();
+        let rest = rest.inspect(move |next| *slot.lock() = next.as_ref().err().cloned());
         let body = streamed(stream::iter([Ok(frame(0, &first))]).chain(rest));
         let reply = link.send(port.request(&*link, &head, head.uri.path(), body)?).await;
         let refused = refused.lock().take();

@@ -1,4 +1,4 @@
-//! Snapshots. E2B keeps them among the team's templates, so the gateway notes whose each one is.
+//! Snapshots. E2B keeps them among the team's templates, so the gateway stores whose each one is.
 
 use std::sync::Arc;
 
@@ -6,9 +6,9 @@ use http::{Method, StatusCode};
 use sandgate_policies::{Operation, Sandbox};
 use serde_json::Value;
 
-use super::control::{Control, api_request};
+use super::api::{self, ControlRequest};
+use super::control::manage_provider;
 use crate::wire::json::field;
-use crate::wire::{encode, relay};
 use crate::{Call, Caller, Link, Refusal};
 
 /// `team/name:tag` and `name` are the same template.
@@ -22,19 +22,19 @@ fn key(template: &str) -> String {
 }
 
 pub async fn owner(template: &str, caller: &dyn Caller) -> Result<Option<String>, Refusal> {
-    Ok(caller.lookup_name(&key(template)).await?.map(|note| note.owner))
+    Ok(caller.lookup_name(&key(template)).await?.map(|claimed| claimed.owner))
 }
 
-pub fn take(control: Control, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
-    let name: Option<String> = field(&control.body, "name")?;
-    if control.body.keys().any(|name| name != "name" && name != "memory") {
+pub fn take(request: ControlRequest, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
+    let name: Option<String> = field(&request.body, "name")?;
+    if request.body.keys().any(|name| name != "name" && name != "memory") {
         return Err(Refusal::invalid("a snapshot takes only name and memory"));
     }
     Ok(Call::new(Operation::Snapshot, async move |link| {
         if let Some(name) = &name {
             claim(&*link, name, &sandbox.id).await?;
         }
-        let reply = control.open(&*link).await?;
+        let reply = request.open(&*link).await?;
         if let Some(snapshot) = &reply.value {
             let names = snapshot.get("names").and_then(Value::as_array).into_iter().flatten();
             let names: Vec<_> =
@@ -50,23 +50,25 @@ pub fn take(control: Control, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
 /// A snapshot under an existing name replaces that template for everyone who starts from it.
 async fn claim(link: &dyn Link, name: &str, sandbox: &str) -> Result<(), Refusal> {
     if link.sandboxes().lookup_name(&key(name)).await?.is_none() {
-        let lookup = api_request(link, Method::GET, &format!("/templates/aliases/{}", encode(&bare(name))), None)?;
-        let by_id = api_request(link, Method::GET, &format!("/templates/{}", encode(&bare(name))), None)?;
-        if link.send(lookup).await?.status() != StatusCode::NOT_FOUND || link.send(by_id).await?.status().is_success() {
+        let name = bare(name);
+        let by_alias = api::internal(Method::GET, &["templates", "aliases", &name]);
+        let by_id = api::internal(Method::GET, &["templates", &name]);
+        if by_alias.send(link).await?.status() != StatusCode::NOT_FOUND || by_id.send(link).await?.status().is_success()
+        {
             return Err(Refusal::forbidden("a template already has that name; choose another"));
         }
     }
     link.sandboxes().claim_name(&key(name), sandbox).await
 }
 
-pub fn list(control: Control) -> Call {
+pub fn list(request: ControlRequest) -> Call {
     Call::new(Operation::Inspect, async move |link| {
-        let mut reply = control.open(&*link).await?;
+        let mut reply = request.open(&*link).await?;
         if let Some(all) = &mut reply.value {
             let mut own = Vec::new();
             for snapshot in all.as_array_mut().map(std::mem::take).unwrap_or_default() {
                 let id = snapshot.get("snapshotID").and_then(Value::as_str).unwrap_or_default();
-                if link.sandboxes().lookup_name(&key(id)).await?.is_some_and(|note| note.owner == link.agent()) {
+                if link.sandboxes().lookup_name(&key(id)).await?.is_some_and(|claimed| claimed.owner == link.agent()) {
                     own.push(snapshot);
                 }
             }
@@ -77,9 +79,9 @@ pub fn list(control: Control) -> Call {
 }
 
 /// Deleting a snapshot is decided on the sandbox that it was taken of. Any other template is the account's.
-pub async fn delete(control: Control, template: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let Some(note) = caller.lookup_name(&key(template)).await? else { return Ok(control.manage_provider()) };
-    caller.select(&note.value).await?;
+pub async fn delete(request: ControlRequest, template: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let Some(claimed) = caller.lookup_name(&key(template)).await? else { return Ok(manage_provider(request)) };
+    caller.select(&claimed.value).await?;
     let operation = Operation::ManageSandbox { verb: "delete-snapshot".into() };
-    Ok(Call::new(operation, async move |link| Ok(relay(control.send(&*link).await?, &[]))))
+    Ok(request.relayed(operation))
 }

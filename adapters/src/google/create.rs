@@ -1,14 +1,16 @@
 //! Making sandboxes. One for code has no network. Any other has its template's, which is all or nothing.
 
+use async_trait::async_trait;
 use http::{Method, StatusCode};
 use sandgate_policies::{CreateSandbox, Operation};
 use serde_json::{Value, json};
 
 use super::execute::LANGUAGE;
 use super::{SANDBOXES, disguised, finish, id_of, runtime};
-use crate::wire::ask::{Ask, answer, api, is_set, text};
-use crate::wire::json::{self, Object, Reply};
-use crate::wire::{encode, scoped};
+use crate::drivers::provision::{self, Created, Provision};
+use crate::wire::json::{self, Object, Reply, answer, is_present, text};
+use crate::wire::rest::{JsonRequest, api_request};
+use crate::wire::{Response, encode, scoped};
 use crate::{Call, Caller, Intent, Link, Network, NewSandbox, Refusal};
 
 pub const TEMPLATES: &str = "sandboxEnvironmentTemplates";
@@ -18,10 +20,10 @@ const SHELL_CATEGORY: &str = "DEFAULT_CONTAINER_CATEGORY_SHELL_SANDBOX";
 const TEMPLATE: &str = "sandboxEnvironmentTemplate";
 
 /// The SDK makes a template for each shell sandbox. It is given one that exists only here, and the create makes the real one.
-pub fn shell_template(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal> {
-    let (account, is_create) = (caller.account()?, ask.head.method == Method::POST);
-    ask.only(&account, &[], &["displayName", "defaultContainerEnvironment"])?;
-    let asked = camel_case(ask.get("defaultContainerEnvironment")?.unwrap_or_default())?;
+pub fn shell_template(request: JsonRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
+    let (account, is_create) = (caller.account()?, request.head.method == Method::POST);
+    request.only_or_accepted(&account, &[], &["displayName", "defaultContainerEnvironment"])?;
+    let asked = camel_case(request.get_or_default("defaultContainerEnvironment")?)?;
     if is_create && asked != json!({"defaultContainerCategory": SHELL_CATEGORY}) {
         return Err(Refusal::forbidden("only the default shell's template can be made through the gateway"));
     }
@@ -30,11 +32,11 @@ pub fn shell_template(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal
     Ok(Call::new(Operation::Inspect, async move |_| Ok(json::response(StatusCode::OK, &reply))))
 }
 
-pub fn sandbox(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal> {
+pub fn sandbox(mut request: JsonRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
     let account = caller.account()?;
-    ask.only(&account, &[], &["spec", "displayName", "description", "ttl", TEMPLATE])?;
-    let spec = camel_case(ask.get("spec")?.unwrap_or(json!({})))?;
-    let template = ask.get::<String>(TEMPLATE)?.and_then(|name| name.rsplit('/').next().map(str::to_owned));
+    request.only_or_accepted(&account, &[], &["spec", "displayName", "description", "ttl", TEMPLATE])?;
+    let spec = camel_case(request.get("spec")?.unwrap_or(json!({})))?;
+    let template = request.get::<String>(TEMPLATE)?.and_then(|name| name.rsplit('/').next().map(str::to_owned));
     let kinds: Vec<_> = spec.as_object().into_iter().flat_map(Object::keys).map(String::as_str).collect();
     let language = match (kinds.as_slice(), &template, text(&spec, "/codeExecutionEnvironment/codeLanguage")) {
         (["codeExecutionEnvironment"], None, None | Some("LANGUAGE_UNSPECIFIED" | "LANGUAGE_PYTHON")) => "python",
@@ -44,7 +46,7 @@ pub fn sandbox(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal> {
     };
     let seconds =
         |ttl: String| ttl.strip_suffix('s')?.parse::<f64>().ok().filter(|it| *it >= 0.0).map(|it| it.ceil() as u64);
-    let ttl = ask.get("ttl")?.map(|ttl| seconds(ttl).ok_or_else(|| Refusal::invalid("ttl must be like 3600s")));
+    let ttl = request.get("ttl")?.map(|ttl| seconds(ttl).ok_or_else(|| Refusal::invalid("ttl must be like 3600s")));
     let is_large = text(&spec, "/codeExecutionEnvironment/machineConfig") == Some("MACHINE_CONFIG_VCPU4_RAM4GIB");
     let create = CreateSandbox {
         template: template.clone().unwrap_or(language.into()),
@@ -62,36 +64,52 @@ pub fn sandbox(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal> {
         ..NewSandbox::default()
     };
     let network = (template.as_deref() == Some(SHELL)).then(|| json!({"internetAccess": is_open}));
-    ask.body.extend((!kinds.is_empty()).then(|| ("spec".into(), spec.clone())));
+    request.body.extend((!kinds.is_empty()).then(|| ("spec".into(), spec.clone())));
     let intent = Intent { operations: vec![Operation::CreateSandbox(create)], network, input: None };
-    Ok(Call::new(intent, async move |link| {
-        if let Some(template) = template {
+    Ok(provision::call(intent, new, Create { body: request.body, template, is_open }))
+}
+
+struct Create {
+    body: Object,
+    template: Option<String>,
+    is_open: bool,
+}
+
+#[async_trait]
+impl Provision for Create {
+    type Reply = Reply;
+
+    async fn create(&mut self, link: &dyn Link) -> Result<Created<Reply>, Refusal> {
+        if let Some(template) = &self.template {
             let name = match template.as_str() {
-                SHELL => own_template(&*link, is_open).await?,
-                _ => checked_template(&*link, &template, is_open).await?,
+                SHELL => own_template(link, self.is_open).await?,
+                _ => checked_template(link, template, self.is_open).await?,
             };
-            ask.body.insert(TEMPLATE.into(), name.into());
+            self.body.insert(TEMPLATE.into(), name.into());
         }
         let path = format!("{}/{SANDBOXES}", runtime(link.account())?);
-        let mut reply =
-            Reply::open(link.send(api(&*link, Method::POST, &path, Some(ask.body.into()))?).await?, &[]).await?;
-        let Some(operation) = &mut reply.value else { return Ok(reply.close()) };
-        finish(&*link, operation).await?;
-        let id =
-            operation.get("response").and_then(id_of).ok_or_else(|| Refusal::failed("the provider made no sandbox"))?;
-        if let Err(refusal) = link.sandboxes().adopt(NewSandbox { id: id.to_owned(), ..new }).await {
-            let _ = link.send(api(&*link, Method::DELETE, &format!("{path}/{}", encode(id)), None)?).await;
-            return Err(refusal);
-        }
+        let create = api_request(link, Method::POST, &path, Some(self.body.clone().into()))?;
+        let mut reply = Reply::open(link.send(create).await?, &[]).await?;
+        let Some(operation) = &mut reply.value else { return Ok(Created::Declined(reply.close())) };
+        finish(link, operation).await?;
+        Created::one(operation.get("response").and_then(id_of).map(str::to_owned), reply)
+    }
+
+    async fn answer(&self, _: &dyn Link, reply: Reply, _: &str) -> Result<Response, Refusal> {
         Ok(disguised(reply))
-    }))
+    }
+
+    async fn delete(&self, link: &dyn Link, id: &str) -> Result<(), Refusal> {
+        let path = format!("{}/{SANDBOXES}/{}", runtime(link.account())?, encode(id));
+        provision::deleted(link.send(api_request(link, Method::DELETE, &path, None)?).await?).await
+    }
 }
 
 /// The name of this agent's template for a shell, which is made once.
 async fn own_template(link: &dyn Link, is_open: bool) -> Result<String, Refusal> {
     let (runtime, key) = (runtime(link.account())?, format!("template:{}", scoped(link.agent(), [u8::from(is_open)])));
-    if let Some(note) = link.sandboxes().lookup_name(&key).await?
-        && let Some(template) = fetch(link, &note.value).await?
+    if let Some(claim) = link.sandboxes().lookup_name(&key).await?
+        && let Some(template) = fetch(link, &claim.value).await?
         && (is_open || is_closed(&template))
     {
         return name_of(&template);
@@ -101,8 +119,8 @@ async fn own_template(link: &dyn Link, is_open: bool) -> Result<String, Refusal>
         "defaultContainerEnvironment": {"defaultContainerCategory": SHELL_CATEGORY},
         "egressControlConfig": {"internetAccess": is_open},
     });
-    let request = api(link, Method::POST, &format!("{runtime}/{TEMPLATES}"), Some(template))?;
-    let mut operation = answer(link.send(request).await?).await?;
+    let create = api_request(link, Method::POST, &format!("{runtime}/{TEMPLATES}"), Some(template))?;
+    let mut operation = answer(link.send(create).await?).await?;
     finish(link, &mut operation).await?;
     let made = operation.get("response").unwrap_or(&Value::Null);
     link.sandboxes().claim_name(&key, id_of(made).unwrap_or_default()).await?;
@@ -122,15 +140,16 @@ async fn fetch(link: &dyn Link, id: &str) -> Result<Option<Value>, Refusal> {
     if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
         return Ok(None);
     }
-    let reply =
-        link.send(api(link, Method::GET, &format!("{}/{TEMPLATES}/{id}", runtime(link.account())?), None)?).await?;
+    let reply = link
+        .send(api_request(link, Method::GET, &format!("{}/{TEMPLATES}/{id}", runtime(link.account())?), None)?)
+        .await?;
     if reply.status() == StatusCode::NOT_FOUND { Ok(None) } else { answer(reply).await.map(Some) }
 }
 
 /// It says what egress it has, and has none. JSON from protobuf leaves a false out.
 fn is_closed(template: &Value) -> bool {
     let egress = template.get("egressControlConfig").and_then(Value::as_object);
-    egress.is_some_and(|egress| egress.values().all(|value| !is_set(value) || *value == false))
+    egress.is_some_and(|egress| egress.values().all(|value| !is_present(value) || *value == false))
 }
 
 fn name_of(template: &Value) -> Result<String, Refusal> {

@@ -7,9 +7,10 @@ use sandgate_policies::{Access, Exec, Operation};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::wire::ask::{Ask, api, text};
-use crate::wire::json::{self, Reply};
-use crate::{Call, Caller, Link, Refusal};
+use crate::drivers::exec::Execution;
+use crate::wire::json::{self, Reply, text};
+use crate::wire::rest::{JsonRequest, api_request};
+use crate::{Call, Caller, Refusal};
 
 /// Where a code sandbox's language is kept.
 pub const LANGUAGE: &str = "language";
@@ -55,17 +56,19 @@ struct Bash {
     timeout: Option<u64>,
 }
 
-pub async fn decode(mut ask: Ask, path: String, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    ask.only(&*caller.account()?, &[], &["inputs"])?;
-    let chunks: Vec<Chunk> = ask.required("inputs")?;
+pub async fn decode(request: JsonRequest, path: String, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    request.only_or_accepted(&*caller.account()?, &[], &["inputs"])?;
+    let chunks: Vec<Chunk> = request.required("inputs")?;
     let (operations, inputs) = match caller.secret(LANGUAGE).await?.filter(|language| !language.is_empty()) {
         Some(language) => code(chunks, &language)?,
         None => bash(&chunks)?,
     };
     Ok(Call::new(operations, async move |link| {
-        let request = api(&*link, Method::POST, &format!("{path}:execute"), Some(json!({"inputs": inputs})))?;
-        let reply = Reply::open(link.send(request).await?, &[]).await?;
-        reply.value.iter().for_each(|reply| observe(&*link, reply));
+        let execute = api_request(&*link, Method::POST, &format!("{path}:execute"), Some(json!({"inputs": inputs})))?;
+        let reply = Reply::open(link.send(execute).await?, &[]).await?;
+        if let Some(reply) = &reply.value {
+            observe(&Execution::of(&*link), reply);
+        }
         Ok(reply.close())
     }))
 }
@@ -109,15 +112,17 @@ fn bash(chunks: &[Chunk]) -> Result<(Vec<Operation>, Vec<Value>), Refusal> {
 }
 
 /// The result is the one output that is not a file.
-fn observe(link: &dyn Link, reply: &Value) {
+fn observe(exec: &Execution, reply: &Value) {
     let mut outputs = reply.get("outputs").and_then(Value::as_array).into_iter().flatten();
     let result = outputs.find(|output| output.pointer("/metadata/attributes/file_name").is_none());
     let result = result.and_then(|result| serde_json::from_slice(&bytes(text(result, "/data")?).ok()?).ok());
     let result: Value = result.unwrap_or_default();
     let printed = ["/msg_out", "/msg_err", "/stdout", "/stderr"].into_iter().filter_map(|name| text(&result, name));
-    printed.for_each(|output| link.exec().printed(&mut || output.into()));
+    for output in printed {
+        exec.output(|| output);
+    }
     if let Some(code) = ["exit_status_int", "returncode"].into_iter().find_map(|name| result.get(name)?.as_i64()) {
-        link.exec().exited(code as i32);
+        exec.exited(code);
     }
 }
 

@@ -12,8 +12,10 @@ use http::{Method, StatusCode};
 use sandgate_policies::Operation;
 use serde_json::{Value, json};
 
-use crate::wire::ask::{self, Ask, answer, api, done_or_gone, keep_visible, text};
-use crate::wire::json::{self, Reply};
+use crate::internal_calls::done_or_gone;
+use crate::listing::retain_visible;
+use crate::wire::json::{self, Reply, answer, text};
+use crate::wire::rest::{self, JsonRequest, api_request};
 use crate::wire::{Request, Response, encode};
 use crate::{
     Account, Adapter, Call, Caller, Client, Description, InternalCalls, Kind, Link, Recognised, Refusal, Site, manage,
@@ -23,7 +25,7 @@ const KIND: &str = "google";
 const VERSION: &str = "v1beta1";
 const SANDBOXES: &str = "sandboxEnvironments";
 /// How long a long-running operation is waited for. A create can take minutes.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 pub struct Google;
 
@@ -38,43 +40,43 @@ impl Adapter for Google {
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
-        ask::recognise(KIND, head, site, refuse)
+        rest::recognise(KIND, head, site, refuse)
     }
 
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         let (head, body) = request.into_parts();
-        let mut ask = Ask::new(KIND, head)?;
-        ask.read(body).await?;
+        let mut request = JsonRequest::new(KIND, head)?;
+        request.read(body).await?;
         // Google's clients write both `ID:verb` and `ID/:verb`.
-        let path = ask.path.join("/").replace("/:", ":");
+        let path = request.path.join("/").replace("/:", ":");
         let (path, verb) = path.split_once(':').unwrap_or((&path, ""));
         let path: Vec<_> = path.split('/').collect();
         let rest = match path.as_slice() {
             ["v1" | VERSION, "projects", _, "locations", _, "reasoningEngines", _, rest @ ..] => rest,
             ["v1" | VERSION, "reasoningEngines", _, rest @ ..] => rest,
-            _ => return Err(ask.unknown()),
+            _ => return Err(request.unknown_route()),
         };
-        match (ask.head.method.clone().as_str(), rest, verb) {
-            ("POST", [SANDBOXES], "") => create::sandbox(ask, caller),
+        match (request.head.method.clone().as_str(), rest, verb) {
+            ("POST", [SANDBOXES], "") => create::sandbox(request, caller),
             ("POST", [create::TEMPLATES], "") | ("GET", [create::TEMPLATES, create::SHELL], "") => {
-                create::shell_template(ask, caller)
+                create::shell_template(request, caller)
             }
-            ("GET", [SANDBOXES], "") => list(ask, caller),
+            ("GET", [SANDBOXES], "") => list(request, caller),
             (method, [SANDBOXES, id], verb) => {
                 caller.select(id).await?;
                 let path = format!("{}/{SANDBOXES}/{}", runtime(&*caller.account()?)?, encode(id));
                 let operation = match (method, verb) {
-                    ("POST", "execute") => return execute::decode(ask, path, caller).await,
+                    ("POST", "execute") => return execute::decode(request, path, caller).await,
                     ("POST", "pause" | "resume") => manage(verb),
                     ("GET", "") => Operation::Inspect,
                     ("DELETE", "") => Operation::DeleteSandbox,
-                    _ => return Err(ask.unknown()),
+                    _ => return Err(request.unknown_route()),
                 };
-                ask.only(&*caller.account()?, &[], &[])?;
+                request.only_or_accepted(&*caller.account()?, &[], &[])?;
                 let path = if verb.is_empty() { path } else { format!("{path}:{verb}") };
-                Ok(Call::new(operation, async move |link| about(&*link, ask.head.method, &path).await))
+                Ok(Call::new(operation, async move |link| about(&*link, request.head.method, &path).await))
             }
-            _ => Err(ask.unknown()),
+            _ => Err(request.unknown_route()),
         }
     }
 }
@@ -82,27 +84,27 @@ impl Adapter for Google {
 #[async_trait]
 impl InternalCalls for Google {
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::GET, &errand_path(sandbox)).await
+        done_or_gone(client, Method::GET, &internal_path(sandbox)).await
     }
 
     async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::DELETE, &errand_path(sandbox)).await
+        done_or_gone(client, Method::DELETE, &internal_path(sandbox)).await
     }
 }
 
-fn errand_path(sandbox: &str) -> String {
+fn internal_path(sandbox: &str) -> String {
     format!("/providers/{KIND}/{VERSION}/reasoningEngines/any/{SANDBOXES}/{}", encode(sandbox))
 }
 
-fn list(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal> {
-    ask.only(&*caller.account()?, &["pageSize", "pageToken", "filter"], &[])?;
+fn list(request: JsonRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
+    request.only_or_accepted(&*caller.account()?, &["pageSize", "pageToken", "filter"], &[])?;
     Ok(Call::new(Operation::Inspect, async move |link| {
-        let mut query = ask.query;
+        let mut query = request.query;
         loop {
             let path = format!("{}/{SANDBOXES}{query}", runtime(link.account())?);
-            let mut reply = Reply::open(link.send(api(&*link, Method::GET, &path, None)?).await?, &[]).await?;
+            let mut reply = Reply::open(link.send(api_request(&*link, Method::GET, &path, None)?).await?, &[]).await?;
             let Some(page) = &mut reply.value else { return Ok(reply.close()) };
-            let count = keep_visible(&*link, page.get_mut(SANDBOXES), id_of).await;
+            let count = retain_visible(&*link, page.get_mut(SANDBOXES), id_of).await;
             // The SDK fails on an empty page that is not the last.
             match text(page, "/nextPageToken")
                 .filter(|next| count == 0 && !next.is_empty() && query.get("pageToken") != Some(next))
@@ -116,7 +118,7 @@ fn list(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal> {
 
 async fn about(link: &dyn Link, method: Method, path: &str) -> Result<Response, Refusal> {
     let body = (method == Method::POST).then(|| json!({}));
-    let mut reply = Reply::open(link.send(api(link, method.clone(), path, body)?).await?, &[]).await?;
+    let mut reply = Reply::open(link.send(api_request(link, method.clone(), path, body)?).await?, &[]).await?;
     if let Some(operation) = reply.value.as_mut().filter(|_| method != Method::GET) {
         finish(link, operation).await?;
     }
@@ -134,11 +136,11 @@ async fn finish(link: &dyn Link, operation: &mut Value) -> Result<(), Refusal> {
     while operation.get("done") != Some(&Value::Bool(true)) {
         let name =
             text(operation, "/name").ok_or_else(|| Refusal::failed("the provider's reply names no operation"))?;
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > OPERATION_TIMEOUT {
             return Err(Refusal::failed("the provider's operation did not end within 15 minutes"));
         }
         tokio::time::sleep((began.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_secs(2))).await;
-        match link.send(api(link, Method::GET, &format!("/{VERSION}/{name}"), None)?).await {
+        match link.send(api_request(link, Method::GET, &format!("/{VERSION}/{name}"), None)?).await {
             Ok(reply) if reply.status().is_server_error() || reply.status() == StatusCode::TOO_MANY_REQUESTS => {}
             Ok(reply) => *operation = answer(reply).await?,
             Err(refusal) if refusal.kind == Kind::Unavailable => {}
@@ -152,9 +154,8 @@ async fn finish(link: &dyn Link, operation: &mut Value) -> Result<(), Refusal> {
 }
 
 /// Without the address and token that reach a sandbox directly.
-fn disguised(mut reply: Reply) -> Response {
-    reply.value.iter_mut().for_each(|value| json::hide(value, &["connectionInfo"]));
-    reply.close()
+fn disguised(reply: Reply) -> Response {
+    reply.edited(|value| json::hide(value, &["connectionInfo"]))
 }
 
 /// The path of the account's runtime.

@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::frame::{self, FIRST, Frame, LAST};
-use crate::wire::ask::text;
-use crate::wire::json::convert;
+use crate::drivers::exec::{self, Execution, Launch};
+use crate::wire::json::{convert, text};
 use crate::wire::socket::{Message, Script, Verdict, Watcher};
 use crate::wire::variables;
 use crate::{Input, Link, Refusal, manage};
@@ -128,16 +128,19 @@ impl Guest {
             Ok(start) => start,
             Err(refusal) => return Err(link.refuse(&frame.kind, refusal).await),
         };
-        let mut env = variables::parse(env);
+        let argv = [vec![cmd], args].concat();
+        let env = variables::parse(env);
         // The request does not say whether input will follow.
-        let exec =
-            Exec { command: Command::Argv([vec![cmd], args].concat()), user, cwd, env: env.clone(), interactive: true };
-        let exec = link.admit(Operation::Exec(exec).into()).await?;
-        exec.exec().started(&exec.audit_id(), tty).await.inspect_err(|refusal| exec.failed(refusal))?;
-        env.extend(exec.exec().env());
+        let exec = Exec { command: Command::Argv(argv.clone()), user, cwd, env: env.clone(), interactive: true };
+        let part = link.admit(Operation::Exec(exec).into()).await?;
+        let Launch { command: argv, env, exec } = exec::launch(&*part, argv, env);
+        exec.started(&part.audit_id(), tty).await.inspect_err(|refusal| part.failed(refusal))?;
+        let mut argv = argv.into_iter().map(Cbor::Text);
+        frame.set("cmd", argv.next().unwrap_or(Cbor::Null));
+        frame.set("args", Cbor::Array(argv.collect()));
         frame.set("env", Cbor::Array(variables::list(env).into_iter().map(Cbor::Text).collect()));
-        self.0.lock().requests.insert(frame.number, Open::Exec { link: exec.clone(), has_had_input: false });
-        Ok(Verdict::Send(Some(exec), frame.write(FIRST)))
+        self.0.lock().requests.insert(frame.number, Open::Exec { link: part.clone(), has_had_input: false });
+        Ok(Verdict::Send(Some(part), frame.write(FIRST)))
     }
 
     async fn file(&self, link: &dyn Link, frame: &mut Frame, payload: &Value) -> Result<Verdict, Refusal> {
@@ -226,21 +229,22 @@ impl Watcher for Guest {
         let failure = ["/message", "/error"].into_iter().find_map(|name| text(&payload, name)).filter(|_| is_last);
         match open {
             Some(Open::Exec { link, .. }) => {
-                link.exec().printed(&mut || frame.data().unwrap_or_default().into());
-                let notices = link.exec().notices().concat();
-                payload
-                    .get("code")
-                    .and_then(Value::as_i64)
-                    .into_iter()
-                    .for_each(|code| link.exec().exited(code as i32));
-                failure.into_iter().for_each(|cause| link.failed(&Refusal::failed(format!("{cause:.500}"))));
-                return Ok((!notices.is_empty()).then(|| stderr(frame.number, notices)));
+                let exec = Execution::of(&*link);
+                exec.output(|| frame.data().unwrap_or_default());
+                let notices = match payload.get("code").and_then(Value::as_i64) {
+                    Some(code) => exec.finish(code),
+                    None => exec.notices(),
+                };
+                if let Some(cause) = failure {
+                    link.failed(&Refusal::failed(format!("{cause:.500}")));
+                }
+                return Ok(notices.map(|notices| stderr(frame.number, notices)));
             }
             Some(Open::File { link, path }) => {
                 state.files.extend(payload.pointer("/data/Handle").and_then(Value::as_u64).zip(path));
-                link.zip(failure)
-                    .into_iter()
-                    .for_each(|(link, cause)| link.failed(&Refusal::failed(format!("{cause:.500}"))));
+                if let Some((link, cause)) = link.zip(failure) {
+                    link.failed(&Refusal::failed(format!("{cause:.500}")));
+                }
             }
             None => {}
         }

@@ -12,10 +12,12 @@ use sandgate_policies::Operation;
 use serde_json::{Value, json};
 
 use self::guest::Guest;
-use crate::wire::ask::{self, Ask, done_or_gone, keep_visible, text};
-use crate::wire::json::{self, Reply};
+use crate::internal_calls::done_or_gone;
+use crate::listing::retain_visible;
+use crate::wire::json::{self, text};
+use crate::wire::rest::{self, JsonRequest};
 use crate::wire::socket::Handshake;
-use crate::wire::{Request, Response, encode, relay};
+use crate::wire::{Request, Response, encode};
 use crate::{Adapter, Call, Caller, Client, Description, InternalCalls, Recognised, Refusal, Site, manage, names};
 
 const KIND: &str = "microsandbox";
@@ -32,70 +34,72 @@ impl Adapter for Microsandbox {
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
-        ask::recognise(KIND, head, site, refuse)
+        rest::recognise(KIND, head, site, refuse)
     }
 
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         let (head, body) = request.into_parts();
-        let mut ask = Ask::new(KIND, head)?;
-        ask.read(body).await?;
-        let (method, path) = (ask.head.method.clone(), ask.path.clone());
+        let mut request = JsonRequest::new(KIND, head)?;
+        request.read(body).await?;
+        let (method, path) = (request.head.method.clone(), request.path.clone());
         let path: Vec<_> = path.iter().map(String::as_str).collect();
         match (method.as_str(), path.as_slice()) {
-            ("POST", ["v1", "sandboxes"]) => create::decode(ask, caller),
-            ("GET", ["v1", "sandboxes"]) => list(ask, caller),
+            ("POST", ["v1", "sandboxes"]) => create::decode(request, caller),
+            ("GET", ["v1", "sandboxes"]) => list(request, caller),
             (_, ["v1", "sandboxes", "by-name", name, rest @ ..]) => {
-                ask.put(3, &names::select(caller, name).await?.id);
-                about(ask, rest, caller)
+                request.set_path_part(3, &names::select(caller, name).await?.id);
+                about(request, rest, caller)
             }
             (_, ["v1", "sandboxes", id, rest @ ..]) => {
                 caller.select(id).await?;
-                ask.put(2, &caller.secret(CLOUD_ID).await?.ok_or_else(|| Refusal::failed("the sandbox's id is lost"))?);
-                about(ask, rest, caller)
+                request.set_path_part(
+                    2,
+                    &caller.secret(CLOUD_ID).await?.ok_or_else(|| Refusal::failed("the sandbox's id is lost"))?,
+                );
+                about(request, rest, caller)
             }
-            _ => Err(ask.unknown()),
+            _ => Err(request.unknown_route()),
         }
     }
 }
 
-fn about(mut ask: Ask, rest: &[&str], caller: &dyn Caller) -> Result<Call, Refusal> {
-    ask.only(&*caller.account()?, &[WAITING.as_slice(), &["sources"]].concat(), &[])?;
-    let operation = match (ask.head.method.as_str(), rest) {
+fn about(request: JsonRequest, rest: &[&str], caller: &dyn Caller) -> Result<Call, Refusal> {
+    request.only_or_accepted(&*caller.account()?, &[WAITING.as_slice(), &["sources"]].concat(), &[])?;
+    let operation = match (request.head.method.as_str(), rest) {
         ("GET", ["agent"]) => {
-            let (handshake, guest) = (Handshake::of(&ask.head)?, Guest::default());
+            let (handshake, guest) = (Handshake::of(&request.head)?, Guest::default());
             return Ok(Call::new(Operation::Inspect, async move |link| {
-                let request = ask.request(&*link)?;
-                handshake.relay(link, request, guest.clone(), guest).await
+                let upstream = request.to_upstream(&*link)?;
+                handshake.relay(link, upstream, guest.clone(), guest).await
             }));
         }
         ("GET", ["logs"]) => {
-            return Ok(Call::new(Operation::Inspect, async move |link| Ok(relay(ask.send(&*link).await?, &[]))));
+            return Ok(request.relayed(Operation::Inspect));
         }
         ("GET", []) => Operation::Inspect,
         ("DELETE", []) => Operation::DeleteSandbox,
         ("POST", ["start"]) => manage("resume"),
         ("POST", ["stop"]) => manage("pause"),
-        _ => return Err(ask.unknown()),
+        _ => return Err(request.unknown_route()),
     };
     Ok(Call::new(operation, async move |link| {
-        let mut reply = Reply::open(ask.send(&*link).await?, &[]).await?;
-        let (status, method) = (reply.response.status(), ask.head.method);
+        let reply = request.open(&*link).await?;
+        let (status, method) = (reply.response.status(), request.head.method);
         if (status == StatusCode::NOT_FOUND && method != Method::POST)
             || (status.is_success() && method == Method::DELETE)
         {
             link.sandboxes().ended().await;
         }
-        reply.value.iter_mut().for_each(show);
-        Ok(reply.close())
+        Ok(reply.edited(show))
     }))
 }
 
-fn list(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal> {
-    ask.only(&*caller.account()?, &["cursor", "limit", "labels"], &[])?;
+fn list(request: JsonRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
+    request.only_or_accepted(&*caller.account()?, &["cursor", "limit", "labels"], &[])?;
     Ok(Call::new(Operation::Inspect, async move |link| {
-        let mut reply = Reply::open(ask.send(&*link).await?, &[]).await?;
+        let mut reply = request.open(&*link).await?;
         if let Some(page) = &mut reply.value {
-            keep_visible(&*link, page.get_mut("data"), |sandbox| text(sandbox, "/name")).await;
+            retain_visible(&*link, page.get_mut("data"), |sandbox| text(sandbox, "/name")).await;
             page.get_mut("data").and_then(Value::as_array_mut).into_iter().flatten().for_each(show);
         }
         Ok(reply.close())
@@ -113,12 +117,12 @@ fn show(sandbox: &mut Value) {
 #[async_trait]
 impl InternalCalls for Microsandbox {
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::GET, &errand_path(sandbox)).await
+        done_or_gone(client, Method::GET, &internal_path(sandbox)).await
     }
 
     /// The provider may refuse to delete one that runs. Then it is stopped, and the next try deletes it.
     async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        let path = errand_path(sandbox);
+        let path = internal_path(sandbox);
         if done_or_gone(client, Method::DELETE, &path).await.is_ok() {
             return Ok(());
         }
@@ -127,7 +131,7 @@ impl InternalCalls for Microsandbox {
     }
 }
 
-fn errand_path(sandbox: &str) -> String {
+fn internal_path(sandbox: &str) -> String {
     format!("/providers/{KIND}/v1/sandboxes/by-name/{}", encode(sandbox))
 }
 

@@ -4,8 +4,8 @@ use sandgate_policies::HostPattern;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::wire::ask::is_set;
-use crate::wire::json::{Object, field};
+use crate::drivers::firewall::Firewall;
+use crate::wire::json::{Object, field, is_present};
 use crate::{Account, Network, NetworkRequest, Refusal};
 
 #[derive(Deserialize)]
@@ -38,58 +38,77 @@ struct Ports {
     end: u16,
 }
 
-/// What the agent's own settings ask for. A deny wins over an allow, in whichever order they come.
-pub fn wish(asked: &Object, account: &Account) -> Result<NetworkRequest, Refusal> {
-    // A secret can name one that is stored in the account.
-    if asked.get("secrets").and_then(|secrets| secrets.get("entries")).is_some_and(is_set) {
-        account.unknown_field("network.secrets")?;
-    }
-    if field(asked, "enabled")? == Some(false) {
-        return Ok(NetworkRequest::off());
-    }
-    let Some(policy) = field::<Policy>(asked, "policy")? else { return Ok(NetworkRequest::default()) };
-    let (mut is_open, mut only, mut except) = (policy.default_egress == "allow", Vec::new(), Vec::new());
-    for Rule { destination, ports, action, .. } in policy.rules.into_iter().filter(|rule| rule.direction != "ingress") {
-        let is_allow = action == "allow";
-        let host = match destination {
-            Destination::Cidr(host) | Destination::Domain(host) => host,
-            Destination::DomainSuffix(domain) => format!("*.{}", domain.trim_start_matches('.')),
-            // Such as the host's name server. Only policy can grant these.
-            Destination::Group(group) if is_allow && group != "public" => continue,
-            Destination::Group(_) | Destination::Any if is_allow && ports.is_empty() => {
-                is_open = true;
-                continue;
-            }
-            _ => {
-                return Err(Refusal::invalid(
-                    "a network rule that denies, or that has ports, must name a host or range",
-                ));
-            }
-        };
-        if ports.iter().any(|ports| ports.start != ports.end) {
-            return Err(Refusal::invalid("a network rule takes single ports, not ranges"));
-        }
-        let with_ports: Vec<_> = ports.iter().map(|ports| format!("{host}:{}", ports.start)).collect();
-        if is_allow { &mut only } else { &mut except }.extend(if ports.is_empty() { vec![host] } else { with_ports });
-    }
-    Ok(NetworkRequest {
-        only: (!is_open).then(|| NetworkRequest::patterns(&only)).transpose()?,
-        except: NetworkRequest::patterns(&except)?,
-    })
-}
+pub struct MicrosandboxFirewall;
 
-pub fn policy(network: &Network) -> Value {
-    let rules = match (&network.hosts, &network.proxy) {
-        (None, _) => {
-            let denied = network.wish.except.iter().map(|host| rule("deny", destination(host), host.port()));
-            let open =
-                [rule("allow", json!({"group": "public"}), None), rule("allow", json!({"group": "host"}), Some(53))];
-            denied.chain(open).chain(network.proxy.iter().flat_map(to_proxy)).collect()
+impl Firewall for MicrosandboxFirewall {
+    type Settings = Object;
+    type Rendered = Value;
+
+    /// A deny wins over an allow, in whichever order they come.
+    fn parse(&self, asked: Object, account: &Account) -> Result<NetworkRequest, Refusal> {
+        // A secret can name one that is stored in the account.
+        if asked.get("secrets").and_then(|secrets| secrets.get("entries")).is_some_and(is_present) {
+            account.unknown_field("network.secrets")?;
         }
-        (Some(_), Some(proxy)) => to_proxy(proxy),
-        (Some(hosts), None) => allowing(hosts),
-    };
-    json!({"default_egress": "deny", "default_ingress": "deny", "rules": rules})
+        if field(&asked, "enabled")? == Some(false) {
+            return Ok(NetworkRequest::off());
+        }
+        let Some(policy) = field::<Policy>(&asked, "policy")? else { return Ok(NetworkRequest::default()) };
+        let (mut is_open, mut only, mut except) = (policy.default_egress == "allow", Vec::new(), Vec::new());
+        for Rule { destination, ports, action, .. } in
+            policy.rules.into_iter().filter(|rule| rule.direction != "ingress")
+        {
+            let is_allow = action == "allow";
+            let host = match destination {
+                Destination::Cidr(host) | Destination::Domain(host) => host,
+                Destination::DomainSuffix(domain) => format!("*.{}", domain.trim_start_matches('.')),
+                // Such as the host's name server. Only policy can grant these.
+                Destination::Group(group) if is_allow && group != "public" => continue,
+                Destination::Group(_) | Destination::Any if is_allow && ports.is_empty() => {
+                    is_open = true;
+                    continue;
+                }
+                _ => {
+                    return Err(Refusal::invalid(
+                        "a network rule that denies, or that has ports, must name a host or range",
+                    ));
+                }
+            };
+            if ports.iter().any(|ports| ports.start != ports.end) {
+                return Err(Refusal::invalid("a network rule takes single ports, not ranges"));
+            }
+            let with_ports: Vec<_> = ports.iter().map(|ports| format!("{host}:{}", ports.start)).collect();
+            if is_allow { &mut only } else { &mut except }.extend(if ports.is_empty() {
+                vec![host]
+            } else {
+                with_ports
+            });
+        }
+        Ok(NetworkRequest {
+            only: (!is_open).then(|| NetworkRequest::patterns(&only)).transpose()?,
+            except: NetworkRequest::patterns(&except)?,
+        })
+    }
+
+    fn render(&self, network: &Network, _: &Account) -> Result<Value, Refusal> {
+        let rules = match (&network.hosts, &network.proxy) {
+            (None, _) => {
+                let denied = network.wish.except.iter().map(|host| rule("deny", destination(host), host.port()));
+                let open = [
+                    rule("allow", json!({"group": "public"}), None),
+                    rule("allow", json!({"group": "host"}), Some(53)),
+                ];
+                denied.chain(open).chain(network.proxy.iter().flat_map(to_proxy)).collect()
+            }
+            (Some(_), Some(proxy)) => to_proxy(proxy),
+            (Some(hosts), None) => allowing(hosts),
+        };
+        Ok(json!({"default_egress": "deny", "default_ingress": "deny", "rules": rules}))
+    }
+
+    fn record(policy: &Value) -> Value {
+        policy.clone()
+    }
 }
 
 fn to_proxy(proxy: &crate::Proxy) -> Vec<Value> {

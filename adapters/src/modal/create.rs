@@ -2,100 +2,86 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use sandgate_policies::{Command, CreateSandbox, Exec, Operation};
 
+use super::api::{ModalRequest, SANDBOX_TOKEN, learn_task};
 use super::input::ENTRYPOINT;
-use super::network::{self, Rules, only_known};
-use super::rpc::{Rpc, SANDBOX_TOKEN, learn_task};
-use super::secrets::Variables;
-use super::{images, pooled, router};
-use crate::wire::grpc;
-use crate::wire::proto::Message;
-use crate::{
-    Call, Caller, Intent, Kind, Link, NetworkRequest, NewSandbox, Refusal, SHAPE, account_wide, pool, publish,
+use super::network::{self, ModalFirewall, Settings, only_known};
+use super::proto::{
+    AnySandboxRequest, ExecCommand, GpuConfig, PortSpec, PortSpecs, Probe, Resources, Sandbox, SandboxCreateV2Request,
+    SandboxCreateV2Response, SchedulerPlacement, SecretSource, StringMap,
 };
+use super::secrets::Variables;
+use super::{CONTROL, images, pooled, router};
+use crate::drivers::exec::{Env, Execution};
+use crate::drivers::firewall::Rules;
+use crate::drivers::provision::{self, Created, Provision};
+use crate::wire::proto::Message;
+use crate::wire::{Response, grpc};
+use crate::{Account, Call, Caller, Link, NewSandbox, Refusal, SHAPE, account_wide, pool, publish};
 
 /// Where a sandbox's open ports are kept.
 pub const PORTS: &str = "ports";
 
-// Fields of the request.
-pub const DEFINITION: u32 = 2;
-const EPHEMERAL_SECRETS: u32 = 3;
-pub const TAGS: u32 = 4;
-const SECRET_SOURCES: u32 = 6;
-
-// Fields of its definition, a `Sandbox`.
-const ARGUMENTS: u32 = 1;
-pub const IMAGE: u32 = 3;
-const SECRET_IDS: u32 = 4;
-pub const RESOURCES: u32 = 5;
-pub const TIMEOUT: u32 = 7;
-const WORKDIR: u32 = 8;
-pub const BLOCK_NETWORK: u32 = 11;
-const TERMINAL: u32 = 15;
-pub const PLACEMENT: u32 = 17;
-pub const OPEN_PORTS: u32 = 20;
-pub const NETWORK_ACCESS: u32 = 22;
-const READINESS_PROBE: u32 = 38;
-const VARIABLES: u32 = 40;
-const OUTBOUND_POLICY: u32 = 44;
-const RANKED_GPUS: u32 = 47;
-const LAST_KNOWN: u32 = 49;
+/// Numbers below the last known field's that are not in use.
+const RETIRED: [u32; 2] = [16, 18];
 /// These give a sandbox something of the whole account's, or a way in or out that the gateway does not see.
 const ACCOUNT_WIDE: [(u32, &str); 14] = [
-    (2, "mount_ids"),
-    (9, "nfs_mounts"),
-    (12, "s3_mounts"),
-    (13, "volume_mounts"),
-    (14, "cloud_bucket_mounts"),
-    (19, "worker_id"),
-    (21, "i6pn_enabled"),
-    (23, "proxy_id"),
-    (31, "experimental_options"),
-    (36, "custom_domain"),
-    (37, "include_oidc_identity_token"),
-    (41, "experimental_options"),
-    (42, "experimental_outbound_policy"),
-    (43, "include_x509_svid"),
+    (Sandbox::MOUNT_IDS, "mount_ids"),
+    (Sandbox::NFS_MOUNTS, "nfs_mounts"),
+    (Sandbox::S3_MOUNTS, "s3_mounts"),
+    (Sandbox::VOLUME_MOUNTS, "volume_mounts"),
+    (Sandbox::CLOUD_BUCKET_MOUNTS, "cloud_bucket_mounts"),
+    (Sandbox::WORKER_ID, "worker_id"),
+    (Sandbox::I6PN_ENABLED, "i6pn_enabled"),
+    (Sandbox::PROXY_ID, "proxy_id"),
+    (Sandbox::EXPERIMENTAL_OPTIONS, "experimental_options"),
+    (Sandbox::CUSTOM_DOMAIN, "custom_domain"),
+    (Sandbox::INCLUDE_OIDC_IDENTITY_TOKEN, "include_oidc_identity_token"),
+    (Sandbox::EXPERIMENTAL_OPTIONS_V2, "experimental_options"),
+    (Sandbox::EXPERIMENTAL_OUTBOUND_POLICY, "experimental_outbound_policy"),
+    (Sandbox::INCLUDE_X509_SVID, "include_x509_svid"),
 ];
 
-pub async fn create(mut rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let (account, is_v2, definition) =
-        (caller.account()?, rpc.method.ends_with("V2"), rpc.message.message(DEFINITION)?);
-    only_known(&rpc.message, &format!("{}Request", rpc.method), |tag| tag <= if is_v2 { 7 } else { TAGS }, &account)?;
-    only_known(&definition, "Sandbox", |tag| tag <= LAST_KNOWN && ![16, 18].contains(&tag), &account)?;
-    if definition.one(OUTBOUND_POLICY)?.is_some() {
-        return Err(network::outbound_policy());
-    }
-    let mut variables =
-        Variables::gather(definition.texts(SECRET_IDS)?, rpc.message.messages(SECRET_SOURCES)?, caller).await?;
-    variables.add(definition.message(VARIABLES)?.map(1)?);
+pub async fn create(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let is_v2 = rpc.method.ends_with("V2");
+    let definition = rpc.message.message(SandboxCreateV2Request::DEFINITION)?;
+    check_fields(&rpc, &definition, &*caller.account()?)?;
+    let mut variables = Variables::gather(
+        definition.texts(Sandbox::SECRET_IDS)?,
+        rpc.message.messages(SandboxCreateV2Request::SECRET_SOURCES)?,
+        caller,
+    )
+    .await?;
+    variables.add(definition.message(Sandbox::ENVIRONMENT_VARIABLES)?.map(StringMap::CONTENTS)?);
     if is_v2 {
-        variables.add(rpc.message.message(EPHEMERAL_SECRETS)?.map(1)?);
+        variables.add(rpc.message.message(SandboxCreateV2Request::EPHEMERAL_SECRETS)?.map(StringMap::CONTENTS)?);
     }
-    let asked = definition.message(NETWORK_ACCESS)?;
-    let wish = network::wish(&asked, &account)
-        .map(|wish| if definition.is_set(BLOCK_NETWORK) { NetworkRequest::off() } else { wish })?;
-    let origin = images::origin(&definition.text(IMAGE)?, caller).await?;
+    let asked = definition.message(Sandbox::NETWORK_ACCESS)?;
+    let origin = images::origin(&definition.text(Sandbox::IMAGE_ID)?, caller).await?;
+    let settings = Settings { access: asked.clone(), block_network: definition.is_set(Sandbox::BLOCK_NETWORK) };
+    let rules = Rules::for_new(ModalFirewall, Some(settings), caller)?;
     let create = CreateSandbox {
         template: origin.template.clone(),
-        template_owner: origin.snapshot_of.map(|note| note.owner),
+        template_owner: origin.snapshot_of.map(|claim| claim.owner),
         env_names: variables.env.keys().chain(&variables.names).cloned().collect(),
-        wants_internet: wish.only.as_ref().is_some_and(|hosts| !hosts.is_empty()),
+        wants_internet: rules.wants_internet(),
         ..resources(&definition)?
     };
 
-    let home = Some(definition.text(WORKDIR)?).filter(|workdir| !workdir.is_empty());
+    let home = definition.optional_text(Sandbox::WORKDIR)?;
     let exec = |command, interactive| {
         Operation::Exec(Exec { cwd: home.clone(), env: variables.known(), interactive, ..Exec::new(command) })
     };
-    let (arguments, probe) = (definition.texts(ARGUMENTS)?, definition.message(READINESS_PROBE)?.message(2)?.texts(1)?);
+    let arguments = definition.texts(Sandbox::ENTRYPOINT_ARGS)?;
+    let probe = definition.message(Sandbox::READINESS_PROBE)?.message(Probe::EXEC_COMMAND)?.texts(ExecCommand::ARGV)?;
     let has_entrypoint = !arguments.is_empty();
     let ports = definition
-        .message(OPEN_PORTS)?
-        .messages(1)?
+        .message(Sandbox::OPEN_PORTS)?
+        .messages(PortSpecs::PORTS)?
         .iter()
-        .map(|spec| port(spec.small(1)?))
+        .map(|spec| port(spec.small(PortSpec::PORT)?))
         .collect::<Result<Vec<_>, _>>()?;
     let (shape, ttl) = (pooled::shape(&rpc)?, create.ttl_seconds.unwrap_or(pooled::DEFAULT_TIMEOUT));
     let mut operations = vec![Operation::CreateSandbox(create)];
@@ -109,77 +95,119 @@ pub async fn create(mut rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refus
             .map(|(_, name)| account_wide(&format!("create with {name}"))),
     );
 
-    let Rules { network, access, record } = Rules::new(caller.new_network(Some(wish))?, asked, &account)?;
-    let has_terminal = definition.one(TERMINAL)?.is_some();
-    let mut definition = definition.without(&[BLOCK_NETWORK]).with(NETWORK_ACCESS, access);
+    let terminal = definition.one(Sandbox::PTY_INFO)?.is_some();
+    let definition =
+        definition.without(&[Sandbox::BLOCK_NETWORK]).with(Sandbox::NETWORK_ACCESS, rules.rendered.write(asked));
+    rpc.message = rpc.message.with(SandboxCreateV2Request::DEFINITION, definition);
     // The entrypoint starts before it could get a proxy credential of its own, so it has the sandbox's.
-    if let Some(env) = network.proxy.as_ref().filter(|_| has_entrypoint).map(|proxy| proxy.env()) {
-        if is_v2 {
-            let sources = rpc
-                .message
-                .messages(SECRET_SOURCES)?
-                .into_iter()
-                .chain([Message::of(2, Message::default().with_map(1, env))]);
-            rpc.message = rpc.message.with_all(SECRET_SOURCES, sources);
-        } else {
-            let env = definition.message(VARIABLES)?.map(1)?.into_iter().chain(env).collect();
-            definition = definition.with(VARIABLES, Message::default().with_map(1, env));
-        }
+    if let Some(proxy) = rules.network.proxy.as_ref().filter(|_| has_entrypoint) {
+        rpc.message = with_variables(rpc.message, is_v2, proxy.env())?;
     }
-    rpc.message = rpc.message.with(DEFINITION, definition);
 
     let ports = serde_json::json!(ports).to_string();
-    let (tags, env, home) = (rpc.message.map(TAGS)?, variables.known(), home.unwrap_or("/root".into()));
+    let (tags, env, home) =
+        (rpc.message.map(SandboxCreateV2Request::TAGS)?, variables.known(), home.unwrap_or("/root".into()));
     let new = NewSandbox {
         template: origin.template,
         tags,
         home,
         env,
-        network,
+        network: rules.network.clone(),
         secrets: shape.iter().map(|shape| (SHAPE.into(), shape.clone())).chain([(PORTS.into(), ports)]).collect(),
         ..NewSandbox::default()
     };
-    Ok(Call::new(Intent { operations, network: Some(record), input: None }, async move |link| {
-        if let Some(shape) = shape
-            && let Some(reply) = pool::take(&*link, &shape, Some(ttl), |id| pooled::prepare(&*link, id, &rpc)).await
-        {
-            let new = NewSandbox { ends_after: Some(Duration::from_secs(ttl)), ..new };
-            return adopt(&*link, &rpc, reply, new, None).await.map(grpc::reply);
-        }
-        rpc.rewrite(&*link, async |reply| adopt(&*link, &rpc, reply, new, has_entrypoint.then_some(has_terminal)).await)
-            .await
-    }))
+    let create = Create { rpc, shape, ttl, entrypoint_terminal: has_entrypoint.then_some(terminal), is_warm: false };
+    Ok(provision::call(rules.intent(operations), new, create))
 }
 
-/// A sandbox that cannot be governed is terminated. A V2 reply has its task (3), router access (5) and token (6).
-async fn adopt(
-    link: &dyn Link,
-    rpc: &Rpc,
-    reply: Message,
-    mut new: NewSandbox,
-    terminal: Option<bool>,
-) -> Result<Message, Refusal> {
-    let id = Some(reply.text(1)?)
-        .filter(|id| !id.is_empty())
-        .ok_or_else(|| Refusal::failed("the provider's reply names no sandbox"))?;
-    new.secrets.extend(reply.texts(6)?.pop().map(|token| (SANDBOX_TOKEN.to_owned(), token)));
-    if let Err(refusal) = link.sandboxes().adopt(NewSandbox { id: id.clone(), ..new }).await {
-        if refusal.kind != Kind::Forbidden {
-            let _ = rpc.aside(link, &rpc.method.replace("Create", "Terminate"), &Message::of(1, &id)).await;
-        }
-        return Err(refusal);
-    }
-    if let Some(terminal) = terminal {
-        link.exec().started(ENTRYPOINT, terminal).await?;
-    }
-    learn_task(link, &id, &reply.text(3)?).await?;
-    let access = match reply.is_set(5) {
-        true => Some(rpc.disguise_access(link, &id, &reply.message(5)?).await?),
-        false => None,
+fn check_fields(rpc: &ModalRequest, definition: &Message, account: &Account) -> Result<(), Refusal> {
+    let last = if rpc.method.ends_with("V2") {
+        SandboxCreateV2Request::OUTBOUND_POLICY_EPHEMERAL_SECRETS
+    } else {
+        SandboxCreateV2Request::TAGS
     };
-    // Whatever Modal adds to this reply could be another token.
-    let unknown: Vec<_> = reply.tags().filter(|tag| *tag > 4).collect();
-    Ok(reply.without(&unknown).with_all(5, access))
+    only_known(&rpc.message, &format!("{}Request", rpc.method), |tag| tag <= last, account)?;
+    only_known(
+        definition,
+        "Sandbox",
+        |tag| tag <= Sandbox::OIDC_IDENTITY_TOKEN_TTL_SECS && !RETIRED.contains(&tag),
+        account,
+    )?;
+    if definition.one(Sandbox::OUTBOUND_POLICY)?.is_some() { Err(network::outbound_policy()) } else { Ok(()) }
+}
+
+fn with_variables(request: Message, is_v2: bool, env: Env) -> Result<Message, Refusal> {
+    let string_map = |env| Message::default().with_map(StringMap::CONTENTS, env);
+    if is_v2 {
+        let mut sources = request.messages(SandboxCreateV2Request::SECRET_SOURCES)?;
+        sources.push(Message::of(SecretSource::ENV, string_map(env)));
+        return Ok(request.with_all(SandboxCreateV2Request::SECRET_SOURCES, sources));
+    }
+    let definition = request.message(SandboxCreateV2Request::DEFINITION)?;
+    let env =
+        definition.message(Sandbox::ENVIRONMENT_VARIABLES)?.map(StringMap::CONTENTS)?.into_iter().chain(env).collect();
+    Ok(request
+        .with(SandboxCreateV2Request::DEFINITION, definition.with(Sandbox::ENVIRONMENT_VARIABLES, string_map(env))))
+}
+
+struct Create {
+    rpc: ModalRequest,
+    shape: Option<String>,
+    ttl: u64,
+    /// Whether its entrypoint has a terminal. `None` if it has no entrypoint.
+    entrypoint_terminal: Option<bool>,
+    is_warm: bool,
+}
+
+#[async_trait]
+impl Provision for Create {
+    type Reply = Message;
+
+    async fn create(&mut self, link: &dyn Link) -> Result<Created<Message>, Refusal> {
+        let warm = match &self.shape {
+            Some(shape) => pool::take(link, shape, Some(self.ttl), |id| pooled::prepare(link, id, &self.rpc)).await,
+            None => None,
+        };
+        self.is_warm = warm.is_some();
+        let reply = match warm {
+            Some(reply) => reply,
+            None => {
+                let mut answer = self.rpc.call(link).await?;
+                let Some(reply) = answer.message.take() else { return Ok(Created::Declined(answer.into_response())) };
+                reply
+            }
+        };
+        Created::one(reply.optional_text(SandboxCreateV2Response::SANDBOX_ID)?, reply)
+    }
+
+    async fn prepare(&mut self, _: &dyn Link, reply: &mut Message, sandbox: &mut NewSandbox) -> Result<(), Refusal> {
+        if let Some(token) = reply.texts(SandboxCreateV2Response::SANDBOX_TOKEN)?.pop() {
+            sandbox.secrets.insert(SANDBOX_TOKEN.into(), token);
+        }
+        sandbox.ends_after = self.is_warm.then(|| Duration::from_secs(self.ttl));
+        Ok(())
+    }
+
+    async fn answer(&self, link: &dyn Link, reply: Message, id: &str) -> Result<Response, Refusal> {
+        if let Some(has_terminal) = self.entrypoint_terminal {
+            Execution::of(link).started(ENTRYPOINT, has_terminal).await?;
+        }
+        learn_task(link, id, &reply.text(SandboxCreateV2Response::TASK_ID)?).await?;
+        let field = SandboxCreateV2Response::COMMAND_ROUTER_ACCESS;
+        let access = match reply.is_set(field) {
+            true => Some(self.rpc.disguise_access(link, id, &reply.message(field)?).await?),
+            false => None,
+        };
+        // Whatever Modal adds to this reply could be another token.
+        let unknown: Vec<_> = reply.tags().filter(|tag| *tag > SandboxCreateV2Response::METADATA).collect();
+        Ok(grpc::reply(reply.without(&unknown).with_all(field, access)))
+    }
+
+    async fn delete(&self, link: &dyn Link, id: &str) -> Result<(), Refusal> {
+        let method = self.rpc.method.replace("Create", "Terminate");
+        let terminate = self.rpc.beside(CONTROL, &method, Message::of(AnySandboxRequest::SANDBOX_ID, id));
+        terminate.call(link).await?.done_or_gone()
+    }
 }
 
 pub fn port(number: u32) -> Result<u16, Refusal> {
@@ -187,31 +215,31 @@ pub fn port(number: u32) -> Result<u16, Refusal> {
 }
 
 fn resources(definition: &Message) -> Result<CreateSandbox, Refusal> {
-    let resources = definition.message(RESOURCES)?;
+    let resources = definition.message(Sandbox::RESOURCES)?;
     // Each has a request and a limit.
     let larger = |one, other| {
         Ok::<_, Refusal>(Some(u64::from(resources.small(one)?.max(resources.small(other)?))).filter(|it| *it > 0))
     };
     let (mut gpus, mut gpu_count) = (Vec::new(), None);
     for gpu in definition
-        .messages(RANKED_GPUS)?
+        .messages(Sandbox::RANKED_GPUS)?
         .into_iter()
-        .chain([resources.message(4)?])
-        .filter(|gpu| [1, 2, 4].iter().any(|tag| gpu.is_set(*tag)))
+        .chain([resources.message(Resources::GPU_CONFIG)?])
+        .filter(|gpu| [GpuConfig::TYPE, GpuConfig::COUNT, GpuConfig::GPU_TYPE].iter().any(|tag| gpu.is_set(*tag)))
     {
-        gpu_count = gpu_count.max(Some(u64::from(gpu.small(2)?.max(1))));
-        gpus.push(Some(gpu.text(4)?).filter(|name| !name.is_empty()).unwrap_or("any".into()));
+        gpu_count = gpu_count.max(Some(u64::from(gpu.small(GpuConfig::COUNT)?.max(1))));
+        gpus.push(gpu.optional_text(GpuConfig::GPU_TYPE)?.unwrap_or("any".into()));
     }
     let joined = |names: Vec<String>| (!names.is_empty()).then(|| names.join(","));
     gpus.sort();
     gpus.dedup();
     Ok(CreateSandbox {
-        ttl_seconds: Some(definition.small(TIMEOUT)?.into()).filter(|seconds| *seconds > 0),
-        cpus: larger(3, 7)?.map(|thousandths| thousandths.div_ceil(1000)),
-        memory_mib: larger(2, 5)?,
+        ttl_seconds: Some(definition.small(Sandbox::TIMEOUT_SECS)?.into()).filter(|seconds| *seconds > 0),
+        cpus: larger(Resources::MILLI_CPU, Resources::MILLI_CPU_MAX)?.map(|thousandths| thousandths.div_ceil(1000)),
+        memory_mib: larger(Resources::MEMORY_MB, Resources::MEMORY_MB_MAX)?,
         gpu: joined(gpus),
         gpu_count,
-        region: joined(definition.message(PLACEMENT)?.texts(4)?),
+        region: joined(definition.message(Sandbox::SCHEDULER_PLACEMENT)?.texts(SchedulerPlacement::REGIONS)?),
         ..CreateSandbox::default()
     })
 }

@@ -33,7 +33,7 @@ pub fn operation(arguments: &[String], cwd: &Option<String>) -> Result<Option<Op
     Ok(Some(Operation::File { access, path, user: None, base: cwd.clone(), bytes: None }))
 }
 
-pub async fn keep_refusal(link: &dyn Link, process: &str, refusal: &Refusal) -> Result<(), Refusal> {
+pub async fn store_refusal(link: &dyn Link, process: &str, refusal: &Refusal) -> Result<(), Refusal> {
     let stderr = json!({"error_kind": "PermissionDenied", "message": refusal.for_agent()});
     link.sandboxes().store_secrets([(slot(process), format!("{}{stderr}", scoped("", process)))].into()).await
 }

@@ -2,7 +2,10 @@
 
 use sandgate_policies::{Command, Exec, Operation};
 
-use super::rpc::Rpc;
+use super::api::ModalRequest;
+use super::proto::{
+    AnyImageMessage, BaseImage, Image, ImageGetOrCreateRequest, ImageRegistryConfig, SandboxGetExitSnapshotResponse,
+};
 use super::secrets::Variables;
 use crate::{Call, Caller, Kind, NameClaim, Refusal, account_wide, manage};
 
@@ -16,7 +19,12 @@ const STANDARD_STEPS: [&str; 4] = [
 /// Instructions that run nothing.
 const INERT: [&str; 10] = ["FROM", "COPY", "ENV", "ARG", "WORKDIR", "USER", "LABEL", "EXPOSE", "STOPSIGNAL", "VOLUME"];
 /// Fields of an `Image` that run the account's functions or reach its data.
-const ACCOUNT_WIDE: [(u32, &str); 4] = [(14, "a function"), (18, "a function"), (21, "a function"), (23, "volumes")];
+const ACCOUNT_WIDE: [(u32, &str); 4] = [
+    (Image::BUILD_FUNCTION_DEF, "a function"),
+    (Image::BUILD_FUNCTION_GLOBALS, "a function"),
+    (Image::BUILD_FUNCTION, "a function"),
+    (Image::VOLUME_MOUNTS, "volumes"),
+];
 
 /// What an image is, as far as the gateway has seen.
 pub struct Origin {
@@ -27,27 +35,26 @@ pub struct Origin {
 }
 
 pub async fn origin(id: &str, caller: &dyn Caller) -> Result<Origin, Refusal> {
-    let template = caller.lookup_name(&image_key(id)).await?.map_or_else(|| id.to_owned(), |note| note.value);
+    let template = caller.lookup_name(&image_key(id)).await?.map_or_else(|| id.to_owned(), |claim| claim.value);
     Ok(Origin { template, snapshot_of: caller.lookup_name(&snapshot_key(id)).await? })
 }
 
 /// Refuses another agent's snapshot, for a call in which policy could not see whose it is.
 pub async fn usable(id: &str, caller: &dyn Caller) -> Result<Origin, Refusal> {
     let origin = origin(id, caller).await?;
-    if origin.snapshot_of.as_ref().is_some_and(|note| note.owner != caller.agent()) {
+    if origin.snapshot_of.as_ref().is_some_and(|claim| claim.owner != caller.agent()) {
         return Err(Refusal::forbidden("that image is a snapshot of another agent's sandbox"));
     }
     Ok(origin)
 }
 
-pub async fn build(rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let image = rpc.message.message(2)?;
-    // Field 5 is `existing_image_id`, and 6 is `build_function_id`.
-    let mut bases = vec![(String::new(), rpc.message.text(5)?)];
-    for base in image.messages(5)? {
-        bases.push((base.text(2)?, base.text(1)?));
+pub async fn build(rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let image = rpc.message.message(ImageGetOrCreateRequest::IMAGE)?;
+    let mut bases = vec![(String::new(), rpc.message.text(ImageGetOrCreateRequest::EXISTING_IMAGE_ID)?)];
+    for base in image.messages(Image::BASE_IMAGES)? {
+        bases.push((base.text(BaseImage::DOCKER_TAG)?, base.text(BaseImage::IMAGE_ID)?));
     }
-    let steps = instructions(&image.texts(6)?.join("\n"));
+    let steps = instructions(&image.texts(Image::DOCKERFILE_COMMANDS)?.join("\n"));
     let from = steps
         .iter()
         .rev()
@@ -67,12 +74,20 @@ pub async fn build(rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     if own.iter().any(|(_, runs_now)| *runs_now) && caller.new_network(None)?.hosts.is_some() {
         caller.account()?.gap("builds", "Modal runs an image's build steps with an open network")?;
     }
-    let registry_secret = image.message(17)?.texts(2)?.into_iter().filter(|id| !id.is_empty());
-    let variables =
-        Variables::gather(image.texts(12)?.into_iter().chain(registry_secret).collect(), Vec::new(), caller).await?;
+    let registry_secret = image
+        .message(Image::IMAGE_REGISTRY_CONFIG)?
+        .texts(ImageRegistryConfig::SECRET_ID)?
+        .into_iter()
+        .filter(|id| !id.is_empty());
+    let variables = Variables::gather(
+        image.texts(Image::SECRET_IDS)?.into_iter().chain(registry_secret).collect(),
+        Vec::new(),
+        caller,
+    )
+    .await?;
     let used = ACCOUNT_WIDE.iter().filter(|(tag, _)| image.is_set(*tag)).map(|(_, name)| *name);
     let used = used
-        .chain(rpc.message.is_set(6).then_some("a function"))
+        .chain(rpc.message.is_set(ImageGetOrCreateRequest::BUILD_FUNCTION_ID).then_some("a function"))
         .map(|name| account_wide(&format!("build with {name}")));
     let execs =
         own.into_iter().map(|(command, _)| Operation::Exec(Exec { cwd: Some("/".into()), ..Exec::new(command) }));
@@ -81,7 +96,7 @@ pub async fn build(rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
 
     Ok(Call::new(operations, async move |link| {
         rpc.rewrite(&*link, async |reply| {
-            let id = reply.text(1)?;
+            let id = reply.text(AnyImageMessage::IMAGE_ID)?;
             if let Some(source) = source {
                 link.sandboxes().claim_name(&snapshot_key(&id), &source.value).await?;
             }
@@ -96,8 +111,8 @@ pub async fn build(rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
 }
 
 /// A snapshot is decided on the sandbox that it was taken of. Any other image is the account's.
-pub async fn one(rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let source = caller.lookup_name(&snapshot_key(&rpc.message.text(1)?)).await?;
+pub async fn one(rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let source = caller.lookup_name(&snapshot_key(&rpc.message.text(AnyImageMessage::IMAGE_ID)?)).await?;
     if let Some(source) = &source {
         caller.select(&source.value).await?;
     }
@@ -108,16 +123,16 @@ pub async fn one(rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     })
 }
 
-pub fn snapshot(rpc: Rpc, also: Vec<Operation>) -> Call {
+pub fn snapshot(rpc: ModalRequest, also: Vec<Operation>) -> Call {
     Call::new([Operation::Snapshot].into_iter().chain(also).collect::<Vec<_>>(), async move |link| {
         rpc.rewrite(&*link, async |reply| {
             let id = if rpc.method.starts_with("SandboxGetExitSnapshot") {
-                reply.message(1)?.text(1)?
+                reply.message(SandboxGetExitSnapshotResponse::SUCCESS)?.text(AnyImageMessage::IMAGE_ID)?
             } else {
-                reply.text(1)?
+                reply.text(AnyImageMessage::IMAGE_ID)?
             };
             if !id.is_empty() {
-                link.sandboxes().claim_name(&snapshot_key(&id), &rpc.sandbox).await?;
+                link.sandboxes().claim_name(&snapshot_key(&id), &rpc.api.sandbox).await?;
             }
             Ok(reply)
         })

@@ -8,8 +8,12 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use sandgate_policies::Operation;
 
+use super::api::ModalRequest;
 use super::files;
-use super::rpc::Rpc;
+use super::proto::{
+    AnyTaskRequest, SandboxStdinWriteRequest, SandboxStdinWriteV2Request, TaskExecStdinWriteRequest,
+    TaskExecStdinWriteStreamRequest, TaskExecStdinWriteStreamStart,
+};
 use crate::wire::frames::{Frame, Frames};
 use crate::wire::grpc::{self, Answer};
 use crate::wire::proto::Message;
@@ -29,10 +33,12 @@ pub async fn expect(link: &dyn Link, process: &str, write: Option<Operation>) ->
     link.sandboxes().store_secrets([(file_key(process), write), (position_key(process), String::new())].into()).await
 }
 
-/// `TaskExecStdinWrite`: the exec (2), `offset` (3), `data` (4) and `eof` (5).
-pub async fn write(rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let (request, process) = (&rpc.message, process(&rpc.message.text(2)?));
-    let (start, data, eof) = (request.number(3)?.unwrap_or(0), request.bytes(4)?, request.is_set(5));
+/// `TaskExecStdinWrite`.
+pub async fn write(rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let process = process(&rpc.message.text(AnyTaskRequest::EXEC_ID)?);
+    let start = rpc.message.number(TaskExecStdinWriteRequest::OFFSET)?.unwrap_or(0);
+    let data = rpc.message.bytes(TaskExecStdinWriteRequest::DATA)?;
+    let eof = rpc.message.is_set(TaskExecStdinWriteRequest::EOF);
     let end = start.saturating_add(data.len() as u64);
     if files::is_refused(&process, caller).await? {
         return Ok(discard(Frames::new(Body::default(), 0)));
@@ -44,20 +50,24 @@ pub async fn write(rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     Ok(piece(rpc, intent, process, start..end))
 }
 
-/// `SandboxStdinWriteV2`: `offset` (2), `data` (3) and `eof` (4).
-pub fn entrypoint_v2(rpc: Rpc) -> Result<Call, Refusal> {
-    let (start, data, eof) = (rpc.message.number(2)?.unwrap_or(0), rpc.message.bytes(3)?, rpc.message.is_set(4));
+/// `SandboxStdinWriteV2`.
+pub fn entrypoint_v2(rpc: ModalRequest) -> Result<Call, Refusal> {
+    let start = rpc.message.number(SandboxStdinWriteV2Request::OFFSET)?.unwrap_or(0);
+    let data = rpc.message.bytes(SandboxStdinWriteV2Request::DATA)?;
+    let eof = rpc.message.is_set(SandboxStdinWriteV2Request::EOF);
     let end = start.saturating_add(data.len() as u64);
     Ok(piece(rpc, Input { process: ENTRYPOINT.into(), data, eof }.into(), ENTRYPOINT.into(), start..end))
 }
 
-/// `SandboxStdinWrite`: `input` (2), `index` (3) and `eof` (4). It counts pieces and not bytes.
-pub fn entrypoint_v1(rpc: Rpc) -> Result<Call, Refusal> {
-    let (data, index, eof) = (rpc.message.bytes(2)?, u64::from(rpc.message.small(3)?), rpc.message.is_set(4));
+/// `SandboxStdinWrite`, which counts pieces and not bytes.
+pub fn entrypoint_v1(rpc: ModalRequest) -> Result<Call, Refusal> {
+    let data = rpc.message.bytes(SandboxStdinWriteRequest::INPUT)?;
+    let index = u64::from(rpc.message.small(SandboxStdinWriteRequest::INDEX)?);
+    let eof = rpc.message.is_set(SandboxStdinWriteRequest::EOF);
     Ok(piece(rpc, Input { process: ENTRYPOINT.into(), data, eof }.into(), ENTRYPOINT.into(), index..index + 1))
 }
 
-fn piece(rpc: Rpc, intent: Intent, process: String, span: std::ops::Range<u64>) -> Call {
+fn piece(rpc: ModalRequest, intent: Intent, process: String, span: std::ops::Range<u64>) -> Call {
     Call::new(intent, async move |link| {
         let reached = position(&*link, &process);
         if span.start < reached {
@@ -75,13 +85,14 @@ fn piece(rpc: Rpc, intent: Intent, process: String, span: std::ops::Range<u64>) 
     })
 }
 
-/// A first message with `start` (1), then messages with `data` (2) or `end` (3). Each is decided by itself unless they
+/// A first message with `start`, then messages with `data` or `end`. Each is decided by itself unless they
 /// are a file's contents, and a refused one ends the stream.
-pub async fn stream(mut rpc: Rpc, body: Body, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+pub async fn stream(mut rpc: ModalRequest, body: Body, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let mut frames = Frames::new(body, CONTROL_LIMIT);
-    let start = next(&mut frames).await?.unwrap_or_default().message(1)?;
-    rpc.select_task(&start.text(1)?, caller).await?;
-    let (process, offset) = (process(&start.text(2)?), start.number(3)?.unwrap_or(0));
+    let start = next(&mut frames).await?.unwrap_or_default().message(TaskExecStdinWriteStreamRequest::START)?;
+    rpc.select_task(&start.text(TaskExecStdinWriteStreamStart::TASK_ID)?, caller).await?;
+    let process = process(&start.text(TaskExecStdinWriteStreamStart::EXEC_ID)?);
+    let offset = start.number(TaskExecStdinWriteStreamStart::OFFSET)?.unwrap_or(0);
     if files::is_refused(&process, caller).await? {
         return Ok(discard(frames));
     }
@@ -91,11 +102,11 @@ pub async fn stream(mut rpc: Rpc, body: Body, caller: &mut dyn Caller) -> Result
         if !is_file && offset < position(&*link, &process) {
             return Err(overlap());
         }
-        let first = stream::iter([Ok(framed(&Message::of(1, start)))]);
+        let first = stream::iter([Ok(framed(&Message::of(TaskExecStdinWriteStreamRequest::START, start)))]);
         let rest = stream::try_unfold(Pieces { link: link.clone(), frames, process, offset, is_file }, Pieces::next);
         let refused = Arc::new(Mutex::new(None));
-        let noted = refused.clone();
-        let rest = rest.inspect(move |next| *noted.lock() = next.as_ref().err().cloned());
+        let slot = refused.clone();
+        let rest = rest.inspect(move |next| *slot.lock() = next.as_ref().err().cloned());
         let answer = async { Answer::read(rpc.send(&*link, streamed(first.chain(rest))).await?).await }.await;
         let refused = refused.lock().take();
         refused.map_or(answer, Err).map(Answer::into_response)
@@ -122,8 +133,8 @@ impl Pieces {
     async fn next(mut self) -> Result<Option<(Bytes, Self)>, Refusal> {
         let Some(message) = next(&mut self.frames).await? else { return Ok(None) };
         let (data, eof) = match message.tags().collect::<Vec<_>>().as_slice() {
-            [2] => (message.bytes(2)?, false),
-            [3] => (Bytes::new(), true),
+            [TaskExecStdinWriteStreamRequest::DATA] => (message.bytes(TaskExecStdinWriteStreamRequest::DATA)?, false),
+            [TaskExecStdinWriteStreamRequest::END] => (Bytes::new(), true),
             _ => return Err(Refusal::invalid("after its start, each message of the stream must be data or its end")),
         };
         if !self.is_file {

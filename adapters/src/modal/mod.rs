@@ -1,18 +1,17 @@
 //! Modal: a gRPC control plane, and for each sandbox's task a command router.
-//!
-//! Field numbers are those of `modal_proto` in Modal's SDK. Each is named where it is used.
 
+mod api;
 mod control;
 mod create;
-mod errands;
 mod files;
 mod images;
 mod input;
+mod internal_calls;
 mod listing;
 mod network;
 mod pooled;
+mod proto;
 mod router;
-mod rpc;
 mod secrets;
 
 use std::sync::Arc;
@@ -23,15 +22,17 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use http::HeaderValue;
 use http::request::Parts;
 
-use self::rpc::{AuthTokens, Rpc};
+use self::api::AuthTokens;
+use self::proto::{Any, RpcRetryPolicy, RpcStatus};
 use crate::wire::proto::Message;
 use crate::wire::{Request, Response, grpc, header};
 use crate::{Adapter, Call, Caller, Credential, Description, Kind, Recognised, Refusal, Site};
 
-const CONTROL: &str = "/modal.client.ModalClient/";
-const ROUTER: &str = "/modal.task_command_router.TaskCommandRouter/";
-/// Names the stored router access, and the purpose of its stand-in.
+const CONTROL: &str = "modal.client.ModalClient";
+const ROUTER: &str = "modal.task_command_router.TaskCommandRouter";
+/// Names the stored router access, and the purpose of the token that the gateway issues in its place.
 const ROUTER_ACCESS: &str = "router";
+const RESOURCE_EXHAUSTED: u64 = 8;
 const RETRY_POLICY: &str = "type.modal.com/modal.client.RPCRetryPolicy";
 /// The SDKs sleep for as long as they are told, so a longer wait is left to their caller.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -58,13 +59,14 @@ impl Adapter for Modal {
         variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
     }
 
-    fn recognise(&self, head: &Parts, _: &Site) -> Option<Recognised> {
+    fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
+        if site.names_a_port(&head.uri, &head.headers) {
+            return None;
+        }
         let text = |name| header(&head.headers, name).ok().flatten();
-        let credential = match head.uri.path() {
-            path if path.starts_with(CONTROL) => {
-                text("x-modal-token-secret").map(|token| Credential::Identity(token.to_owned()))
-            }
-            path if path.starts_with(ROUTER) => {
+        let credential = match head.uri.path().strip_prefix('/')?.split_once('/')?.0 {
+            CONTROL => text("x-modal-token-secret").map(|token| Credential::Identity(token.to_owned())),
+            ROUTER => {
                 let token = text("authorization").and_then(|value| value.strip_prefix("Bearer "));
                 token.map(|token| Credential::Issued { token: token.to_owned(), purpose: ROUTER_ACCESS })
             }
@@ -75,8 +77,8 @@ impl Adapter for Modal {
 
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         let (head, body) = request.into_parts();
-        let rpc = Rpc::new(self.tokens.clone(), head)?;
-        match (rpc.is_for_router, rpc.method.as_str()) {
+        let rpc = api::parse(self.tokens.clone(), head)?;
+        match (rpc.is_for_router(), rpc.method.as_str()) {
             (true, input::STREAM) => input::stream(rpc, body, caller).await,
             (true, _) => router::decode(rpc.read(body).await?, caller).await,
             (false, _) => control::decode(rpc.read(body).await?, caller).await,
@@ -88,9 +90,10 @@ impl Adapter for Modal {
 fn refuse(refusal: &Refusal) -> Response {
     let mut response = grpc::refuse(refusal);
     if let Some(wait) = refusal.retry_after.filter(|wait| refusal.kind == Kind::Limited && *wait <= LONGEST_WAIT) {
-        // A `google.rpc.Status` for `RESOURCE_EXHAUSTED` (8), whose details (3) hold an `Any`.
-        let policy = Message::of(1, RETRY_POLICY).with(2, Message::of(1, wait.as_secs_f32()));
-        let details = Message::of(1, 8).with(2, &refusal.for_agent()).with(3, policy);
+        let policy = Message::of(RpcRetryPolicy::RETRY_AFTER_SECS, wait.as_secs_f32());
+        let details = Message::of(RpcStatus::CODE, RESOURCE_EXHAUSTED)
+            .with(RpcStatus::MESSAGE, &refusal.for_agent())
+            .with(RpcStatus::DETAILS, Message::of(Any::TYPE_URL, RETRY_POLICY).with(Any::VALUE, policy));
         if let Ok(details) = HeaderValue::try_from(BASE64_STANDARD_NO_PAD.encode(details.encode())) {
             response.headers_mut().insert("grpc-status-details-bin", details);
         }

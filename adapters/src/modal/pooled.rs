@@ -1,46 +1,62 @@
 //! A create that a warm pool answers. Modal can change a sandbox's network and its tags, but not its timeout.
 
-use super::create::{
-    BLOCK_NETWORK, DEFINITION, IMAGE, NETWORK_ACCESS, OPEN_PORTS, PLACEMENT, RESOURCES, TAGS, TIMEOUT,
+use super::api::{ModalRequest, TASK};
+use super::proto::{
+    AnyTaskRequest, Sandbox, SandboxCreateV2Request, SandboxCreateV2Response, SandboxHandleMetadata,
+    SandboxTagsSetRequest, TaskSetNetworkAccessRequest,
 };
-use super::rpc::{Rpc, TASK};
+use super::{CONTROL, ROUTER};
 use crate::wire::proto::Message;
 use crate::wire::scoped;
 use crate::{Link, Refusal, SHAPE};
 
 /// Modal's, for a create that names none.
 pub const DEFAULT_TIMEOUT: u64 = 300;
-const APP: u32 = 1;
-/// Means nothing unless the sandbox asks for an identity token, which no pooled one does.
-const OIDC_SUBJECT_VERSION: u32 = 45;
 
 /// Only a create that asks for nothing but an image in an app has a shape.
-pub fn shape(rpc: &Rpc) -> Result<Option<String>, Refusal> {
-    let (request, definition) = (&rpc.message, rpc.message.message(DEFINITION)?);
-    let free = [IMAGE, TIMEOUT, BLOCK_NETWORK, NETWORK_ACCESS, OIDC_SUBJECT_VERSION];
+pub fn shape(rpc: &ModalRequest) -> Result<Option<String>, Refusal> {
+    let (request, definition) = (&rpc.message, rpc.message.message(SandboxCreateV2Request::DEFINITION)?);
+    // The subject version means nothing unless the sandbox asks for an identity token, which no pooled one does.
+    let free = [
+        Sandbox::IMAGE_ID,
+        Sandbox::TIMEOUT_SECS,
+        Sandbox::BLOCK_NETWORK,
+        Sandbox::NETWORK_ACCESS,
+        Sandbox::OIDC_SUBJECT_VERSION,
+    ];
     let is_blank = |tag| match tag {
-        RESOURCES | PLACEMENT | OPEN_PORTS => definition.message(tag).is_ok_and(|inner| only(&inner, |_| false)),
+        Sandbox::RESOURCES | Sandbox::SCHEDULER_PLACEMENT | Sandbox::OPEN_PORTS => {
+            definition.message(tag).is_ok_and(|inner| only(&inner, |_| false))
+        }
         tag => free.contains(&tag),
     };
     let plain = rpc.method.ends_with("V2")
-        && only(request, |tag| [APP, DEFINITION, TAGS].contains(&tag))
+        && only(request, |tag| {
+            [SandboxCreateV2Request::APP_ID, SandboxCreateV2Request::DEFINITION, SandboxCreateV2Request::TAGS]
+                .contains(&tag)
+        })
         && only(&definition, is_blank);
-    let (app, image) = (request.text(APP)?, definition.text(IMAGE)?);
+    let (app, image) = (request.text(SandboxCreateV2Request::APP_ID)?, definition.text(Sandbox::IMAGE_ID)?);
     Ok(plain.then(|| scoped(SHAPE, format!("{app} {image}"))))
 }
 
-/// Gives the create's reply: the sandbox (1), its task (3), and its metadata (4), which names its app (2).
-pub async fn prepare(link: &dyn Link, id: String, create: &Rpc) -> Result<Message, Refusal> {
+/// Gives the reply that a create would have had.
+pub async fn prepare(link: &dyn Link, id: String, create: &ModalRequest) -> Result<Message, Refusal> {
     let (task, request) = (link.sandboxes().secret(TASK).unwrap_or_default(), &create.message);
-    let mut rpc = create.clone();
-    rpc.head.headers.remove("x-idempotency-key");
-    (rpc.is_for_router, rpc.method, rpc.sandbox) = (true, "TaskSetNetworkAccess".into(), id.clone());
-    rpc.message = Message::of(1, &task).with(2, request.message(DEFINITION)?.message(NETWORK_ACCESS)?);
-    rpc.call(link).await?.succeeded()?;
-    if request.is_set(TAGS) {
-        rpc.aside(link, "SandboxTagsSetV2", &Message::of(2, &id).with_all(3, request.messages(TAGS)?)).await?;
+    let access = request.message(SandboxCreateV2Request::DEFINITION)?.message(Sandbox::NETWORK_ACCESS)?;
+    let rules = Message::of(AnyTaskRequest::TASK_ID, &task).with(TaskSetNetworkAccessRequest::NETWORK_ACCESS, access);
+    let mut set_rules = create.beside(ROUTER, "TaskSetNetworkAccess", rules);
+    set_rules.api.sandbox.clone_from(&id);
+    set_rules.fetch(link).await?;
+    if request.is_set(SandboxCreateV2Request::TAGS) {
+        let tags = Message::of(SandboxTagsSetRequest::SANDBOX_ID, &id)
+            .with_all(SandboxTagsSetRequest::TAGS, request.messages(SandboxCreateV2Request::TAGS)?);
+        create.beside(CONTROL, "SandboxTagsSetV2", tags).fetch(link).await?;
     }
-    Ok(Message::of(1, &id).with(3, &task).with(4, Message::of(2, &request.text(APP)?)))
+    let metadata = Message::of(SandboxHandleMetadata::APP_ID, &request.text(SandboxCreateV2Request::APP_ID)?);
+    Ok(Message::of(SandboxCreateV2Response::SANDBOX_ID, &id)
+        .with(SandboxCreateV2Response::TASK_ID, &task)
+        .with(SandboxCreateV2Response::METADATA, metadata))
 }
 
 fn only(message: &Message, may_be_set: impl Fn(u32) -> bool) -> bool {

@@ -1,28 +1,28 @@
-//! The task command router's methods. Field 1 of each is the task, and field 2 of an exec's is the exec.
+//! The task command router's methods.
 
 use std::sync::Arc;
 
 use sandgate_policies::{Access, Command, Exec, Operation};
 
+use super::api::ModalRequest;
 use super::control::not_governed;
 use super::network::{self, only_known};
-use super::rpc::Rpc;
+use super::proto::{
+    AnyTaskRequest, FileDescriptor, TaskExecStartRequest, TaskExecStdioReadRequest, TaskExecStdioReadResponse,
+    TaskExecWaitResponse, TaskMountDirectoryRequest,
+};
 use super::secrets::Variables;
 use super::{files, images, input};
+use crate::drivers::exec::{self, Execution, Launch};
 use crate::wire::frames::Frame;
 use crate::wire::grpc::{self, Observer};
 use crate::wire::proto::Message;
-use crate::{Call, Caller, Kind, Link, Refusal, account_wide, manage, notices};
+use crate::{Call, Caller, Kind, Link, Refusal, account_wide, manage};
 
-// Fields of `TaskExecStartRequest`.
-const ARGUMENTS: u32 = 3;
-const WORKDIR: u32 = 7;
-const SECRET_IDS: u32 = 8;
-const TERMINAL: u32 = 9;
-const ENV: u32 = 12;
-const SECRET_SOURCES: u32 = 13;
+/// What the file tool exits with when it fails.
+const FAILED: u64 = 1;
 
-pub async fn decode(mut rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+pub async fn decode(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let method = rpc.method.clone();
     match method.as_str() {
         "TaskContainerCreate"
@@ -35,8 +35,8 @@ pub async fn decode(mut rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refus
         "TaskSnapshot" | "TaskSnapshotMemory" => return Err(not_governed("memory snapshots")),
         _ => {}
     }
-    // An unknown method is named as such whatever its field 1 is.
-    let selected = async { rpc.select_task(&rpc.message.text(1)?, caller).await }.await;
+    // An unknown method is named as such whatever task it names.
+    let selected = async { rpc.select_task(&rpc.message.text(AnyTaskRequest::TASK_ID)?, caller).await }.await;
     let in_task = |rpc| selected.map(|()| rpc);
     Ok(match method.as_str() {
         "TaskExecStart" => start(in_task(rpc)?, caller).await?,
@@ -56,7 +56,7 @@ pub async fn decode(mut rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refus
         "TaskSnapshotDirectory" | "TaskMountDirectory" | "TaskUnmountDirectory" => {
             directory(in_task(rpc)?, caller).await?
         }
-        _ => return Err(rpc.unknown()),
+        _ => return Err(rpc.unknown_route()),
     })
 }
 
@@ -72,15 +72,25 @@ pub fn command(arguments: Vec<String>) -> Command {
     }
 }
 
-async fn start(mut rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+async fn start(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let request = &rpc.message;
-    only_known(request, "TaskExecStartRequest", |tag| tag <= SECRET_SOURCES, &*caller.account()?)?;
-    let (process, arguments, own_env) =
-        (input::process(&request.text(2)?), request.texts(ARGUMENTS)?, request.map(ENV)?);
-    let (cwd, has_terminal) =
-        (Some(request.text(WORKDIR)?).filter(|cwd| !cwd.is_empty()), request.one(TERMINAL)?.is_some());
-    let mut variables =
-        Variables::gather(request.texts(SECRET_IDS)?, request.messages(SECRET_SOURCES)?, caller).await?;
+    only_known(
+        request,
+        "TaskExecStartRequest",
+        |tag| tag <= TaskExecStartRequest::SECRET_SOURCES,
+        &*caller.account()?,
+    )?;
+    let process = input::process(&request.text(AnyTaskRequest::EXEC_ID)?);
+    let arguments = request.texts(TaskExecStartRequest::COMMAND_ARGS)?;
+    let own_env = request.map(TaskExecStartRequest::ENV)?;
+    let cwd = request.optional_text(TaskExecStartRequest::WORKDIR)?;
+    let has_terminal = request.one(TaskExecStartRequest::PTY_INFO)?.is_some();
+    let mut variables = Variables::gather(
+        request.texts(TaskExecStartRequest::SECRET_IDS)?,
+        request.messages(TaskExecStartRequest::SECRET_SOURCES)?,
+        caller,
+    )
+    .await?;
     variables.add(own_env.clone());
 
     let file = files::operation(&arguments, &cwd)?;
@@ -89,32 +99,40 @@ async fn start(mut rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let is_exec = file.is_none() || !variables.env.is_empty() || !variables.names.is_empty();
     // Modal keeps every exec's input open.
     let exec = is_exec.then(|| {
-        Operation::Exec(Exec { cwd, env: variables.known(), interactive: true, ..Exec::new(command(arguments)) })
+        Operation::Exec(Exec {
+            cwd,
+            env: variables.known(),
+            interactive: true,
+            ..Exec::new(command(arguments.clone()))
+        })
     });
     let operations: Vec<_> = file.into_iter().chain(exec).chain(variables.operations()).collect();
     let (first, then) = if is_exec { (operations, None) } else { (vec![Operation::Inspect], Some(operations)) };
     Ok(Call::new(first, async move |mut link| {
-        if let Some(file) = then {
+        let exec = if let Some(file) = then {
             link = match link.admit(file.into()).await {
-                Err(refusal)
-                    if refusal.kind == Kind::Forbidden && link.sandboxes().pending_exec(&process).is_none() =>
-                {
-                    return files::keep_refusal(&*link, &process, &refusal)
+                Err(refusal) if refusal.kind == Kind::Forbidden && Execution::pending(&*link, &process).is_none() => {
+                    return files::store_refusal(&*link, &process, &refusal)
                         .await
                         .map(|()| grpc::reply(Message::default()));
                 }
                 admitted => admitted?,
             };
+            Execution::of(&*link)
         } else {
-            rpc.message = rpc.message.with_map(ENV, own_env.into_iter().chain(link.exec().env()).collect());
-        }
+            let Launch { command, env, exec } = exec::launch(&*link, arguments, own_env);
+            rpc.message = rpc
+                .message
+                .with_all(TaskExecStartRequest::COMMAND_ARGS, &command)
+                .with_map(TaskExecStartRequest::ENV, env);
+            exec
+        };
         rpc.rewrite(&*link, async |reply| {
             // The agent chooses the id. If it is a running exec's, Modal has started nothing, and that exec is as it was.
-            if link.sandboxes().pending_exec(&process).is_none() {
+            if Execution::pending(&*link, &process).is_none() {
                 files::forget_refusal(&*link, &process).await?;
                 input::expect(&*link, &process, written).await?;
-                link.exec().started(&process, has_terminal).await?;
-                link.exec().await_exit(&process);
+                exec.detached(&process, has_terminal).await?;
             }
             Ok(reply)
         })
@@ -122,19 +140,17 @@ async fn start(mut rpc: Rpc, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     }))
 }
 
-/// The reply has the exec's `code` (1) or `signal` (2) once it has ended.
-fn wait(rpc: Rpc) -> Result<Call, Refusal> {
-    let process = input::process(&rpc.message.text(2)?);
+/// The reply has the exec's code or signal once it has ended.
+fn wait(rpc: ModalRequest) -> Result<Call, Refusal> {
+    let process = input::process(&rpc.message.text(AnyTaskRequest::EXEC_ID)?);
     Ok(Call::new(Operation::Inspect, async move |link| {
         if files::refusal(&*link, &process).is_some() {
-            return Ok(grpc::reply(Message::of(1, 1)));
+            return Ok(grpc::reply(Message::of(TaskExecWaitResponse::CODE, FAILED)));
         }
         rpc.rewrite(&*link, async |reply| {
-            if let Some(code) = reply.number(1)?.or(reply.number(2)?.map(|signal| signal.wrapping_add(128))) {
-                if let Some(exec) = link.sandboxes().pending_exec(&process) {
-                    notices::hold(&*link, &process, exec.notices().concat()).await?;
-                    exec.exited(code as i32);
-                }
+            let signal = reply.number(TaskExecWaitResponse::SIGNAL)?.map(|signal| signal.wrapping_add(128));
+            if let Some(code) = reply.number(TaskExecWaitResponse::CODE)?.or(signal) {
+                exec::exited_elsewhere(&*link, &process, code as i64).await?;
                 input::expect(&*link, &process, None).await?;
             }
             Ok(reply)
@@ -143,47 +159,53 @@ fn wait(rpc: Rpc) -> Result<Call, Refusal> {
     }))
 }
 
-/// Field 4 says which stream is read, where 1 is stderr.
-fn read(rpc: Rpc) -> Result<Call, Refusal> {
-    let (process, is_stderr) = (input::process(&rpc.message.text(2)?), rpc.message.small(4)? == 1);
+fn read(rpc: ModalRequest) -> Result<Call, Refusal> {
+    let (process, is_stderr) = (
+        input::process(&rpc.message.text(AnyTaskRequest::EXEC_ID)?),
+        rpc.message.small(TaskExecStdioReadRequest::FILE_DESCRIPTOR)? == FileDescriptor::STDERR,
+    );
     Ok(Call::new(Operation::Inspect, async move |link| {
         if let Some(stderr) = files::refusal(&*link, &process) {
-            return Ok(if is_stderr { grpc::reply(Message::of(1, &stderr)) } else { grpc::no_messages() });
+            return Ok(if is_stderr {
+                grpc::reply(Message::of(TaskExecStdioReadResponse::DATA, &stderr))
+            } else {
+                grpc::no_messages()
+            });
         }
         let reply = rpc.send(&*link, grpc::body(&rpc.message)).await?;
-        grpc::stream(reply, Output { exec: link.sandboxes().pending_exec(&process), link, process, is_stderr })
+        grpc::stream(reply, Output { exec: Execution::pending(&*link, &process), link, process, is_stderr })
     }))
 }
 
 struct Output {
     link: Arc<dyn Link>,
-    exec: Option<Arc<dyn crate::ExecHandle>>,
+    exec: Option<Execution>,
     process: String,
     is_stderr: bool,
 }
 
 impl Observer for Output {
     fn message(&mut self, frame: &Frame) {
-        let data =
-            &mut || Message::parse(frame.message()).and_then(|message| message.bytes(1)).unwrap_or_default().into();
-        self.exec.iter().for_each(|exec| exec.printed(data));
+        let data = || Message::parse(frame.message())?.bytes(TaskExecStdioReadResponse::DATA);
+        if let Some(exec) = &self.exec {
+            exec.output(|| data().unwrap_or_default());
+        }
     }
 
     async fn last(&mut self) -> Result<Option<Message>, Refusal> {
-        let text = if self.is_stderr { notices::take(&*self.link, &self.process).await? } else { String::new() };
-        Ok((!text.is_empty()).then(|| Message::of(1, &text)))
+        let text = if self.is_stderr { exec::take_notices(&*self.link, &self.process).await? } else { String::new() };
+        Ok((!text.is_empty()).then(|| Message::of(TaskExecStdioReadResponse::DATA, &text)))
     }
 }
 
-/// Field 2 is the directory, and in a mount field 3 is the image.
-async fn directory(rpc: Rpc, caller: &dyn Caller) -> Result<Call, Refusal> {
-    let path = rpc.message.text(2)?;
+async fn directory(rpc: ModalRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
+    let path = rpc.message.text(TaskMountDirectoryRequest::PATH)?;
     let file = |access| Operation::File { access, path, user: None, base: None, bytes: None };
     if rpc.method == "TaskSnapshotDirectory" {
         return Ok(images::snapshot(rpc, vec![file(Access::Read)]));
     }
     if rpc.method == "TaskMountDirectory" {
-        images::usable(&rpc.message.text(3)?, caller).await?;
+        images::usable(&rpc.message.text(TaskMountDirectoryRequest::IMAGE_ID)?, caller).await?;
     }
     Ok(rpc.relayed(vec![file(Access::Write), manage("mount")]))
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use sandgate_policies::{Exec, Operation};
 
-use super::rpc::Rpc;
+use super::api::ModalRequest;
+use super::proto::{ObjectCreationType, SecretGetOrCreateRequest, SecretGetOrCreateResponse, SecretSource, StringMap};
 use crate::wire::proto::Message;
 use crate::{Call, Caller, Refusal, account_wide};
 
-/// The values of `object_creation_type` for a secret that belongs to an app, and for one that belongs to nothing.
-const ANONYMOUS: [u32; 2] = [4, 5];
+const ANONYMOUS: [u32; 2] = [ObjectCreationType::ANONYMOUS_OWNED_BY_APP, ObjectCreationType::EPHEMERAL];
 
 /// The variables that a call brings along.
 #[derive(Default)]
@@ -20,15 +20,20 @@ pub struct Variables {
     pub uses_account_secrets: bool,
 }
 
-pub fn create(rpc: Rpc) -> Result<Call, Refusal> {
-    let (name, kind, env) = (rpc.message.text(1)?, rpc.message.small(4)?, rpc.message.map(5)?);
+pub fn create(rpc: ModalRequest) -> Result<Call, Refusal> {
+    let name = rpc.message.text(SecretGetOrCreateRequest::DEPLOYMENT_NAME)?;
+    let kind = rpc.message.small(SecretGetOrCreateRequest::OBJECT_CREATION_TYPE)?;
+    let env = rpc.message.map(SecretGetOrCreateRequest::ENV_DICT)?;
     if !name.is_empty() || !ANONYMOUS.contains(&kind) {
         return Ok(rpc.manage_provider());
     }
     let names = serde_json::json!(env.keys().collect::<Vec<_>>()).to_string();
     Ok(Call::new(Operation::Inspect, async move |link| {
         rpc.rewrite(&*link, async |reply| {
-            link.sandboxes().claim_name(&key(&reply.text(1)?), &names).await.map(|()| reply)
+            link.sandboxes()
+                .claim_name(&key(&reply.text(SecretGetOrCreateResponse::SECRET_ID)?), &names)
+                .await
+                .map(|()| reply)
         })
         .await
     }))
@@ -39,17 +44,17 @@ fn key(id: &str) -> String {
 }
 
 impl Variables {
-    /// From secret ids, and from `SecretSource`s, which hold an id (1) or the variables themselves (2).
+    /// From secret ids, and from `SecretSource`s, which hold an id or the variables themselves.
     pub async fn gather(mut ids: Vec<String>, sources: Vec<Message>, caller: &dyn Caller) -> Result<Self, Refusal> {
         let mut variables = Self::default();
         for source in sources {
-            variables.add(source.message(2)?.map(1)?);
-            ids.extend(source.texts(1)?);
+            variables.add(source.message(SecretSource::ENV)?.map(StringMap::CONTENTS)?);
+            ids.extend(source.texts(SecretSource::SECRET_ID)?);
         }
         for id in ids {
-            match caller.lookup_name(&key(&id)).await?.filter(|note| note.owner == caller.agent()) {
-                Some(note) => {
-                    variables.names.extend(serde_json::from_str::<Vec<String>>(&note.value).unwrap_or_default())
+            match caller.lookup_name(&key(&id)).await?.filter(|claim| claim.owner == caller.agent()) {
+                Some(claim) => {
+                    variables.names.extend(serde_json::from_str::<Vec<String>>(&claim.value).unwrap_or_default())
                 }
                 None => variables.uses_account_secrets = true,
             }

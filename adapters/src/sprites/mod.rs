@@ -1,7 +1,7 @@
 //! Fly Sprites, served under `/providers/sprites`: a REST API, with a WebSocket for each command.
 
+mod commands;
 mod control;
-mod exec;
 mod files;
 mod network;
 
@@ -10,12 +10,11 @@ use http::Method;
 use http::request::Parts;
 use serde_json::json;
 
-use crate::wire::ask::{self, Ask, done_or_gone};
+use crate::internal_calls::done_or_gone;
+use crate::wire::rest::{self, JsonRequest};
 use crate::wire::socket::Handshake;
 use crate::wire::{Request, Response, empty, encode, json, outbound};
-use crate::{
-    Adapter, Call, Caller, Client, Description, InternalCalls, Kind, Recognised, Refusal, Restate, Site, names,
-};
+use crate::{Adapter, Call, Caller, Client, Description, InternalCalls, Kind, Recognised, Refusal, Site, names};
 
 const KIND: &str = "sprites";
 
@@ -33,12 +32,12 @@ impl Adapter for Sprites {
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
-        let plain = ask::recognise(KIND, head, site, refuse)?;
-        let is_exec = ask::own_path(KIND, &head.uri)?.split('/').nth(4) == Some("exec");
+        let plain = rest::recognise(KIND, head, site, refuse)?;
+        let is_exec = rest::own_path(KIND, &head.uri)?.split('/').nth(4) == Some("exec");
         let socket = is_exec.then(|| Handshake::of(head).ok()).flatten();
-        let has_terminal = exec::shows_terminal(&head.uri);
+        let has_terminal = commands::shows_terminal(&head.uri);
         let render = move |refusal: &Refusal| match socket.clone() {
-            Some(socket) => socket.refuse(exec::last_words(refusal, has_terminal), refusal),
+            Some(socket) => socket.refuse(commands::last_words(refusal, has_terminal), refusal),
             None => refuse(refusal),
         };
         Some(Recognised { render: Box::new(render), ..plain })
@@ -46,32 +45,30 @@ impl Adapter for Sprites {
 
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         let (mut head, body) = request.into_parts();
-        let repeated = exec::take_repeated(&mut head.uri)?;
-        let mut ask = Ask::new(KIND, head)?;
-        let (method, path) = (ask.head.method.clone(), ask.path.clone());
+        let repeated = commands::take_repeated(&mut head.uri)?;
+        let mut request = JsonRequest::new(KIND, head)?;
+        let (method, path) = (request.head.method.clone(), request.path.clone());
         let path: Vec<&str> = path.iter().map(String::as_str).collect();
         let (name, route) = match (method.as_str(), path.as_slice()) {
-            ("GET", ["v1", "sprites"]) => return control::list(ask),
-            ("POST", ["v1", "sprites"]) => return control::create(ask, body, caller).await,
+            ("GET", ["v1", "sprites"]) => return control::list(request),
+            ("POST", ["v1", "sprites"]) => return control::create(request, body, caller).await,
             (_, ["v1", "sprites", name, route @ ..]) => (name, route),
-            _ => return Err(ask.unknown()),
+            _ => return Err(request.unknown_route()),
         };
-        ask.put(2, &names::select(caller, name).await?.id);
+        request.set_path_part(2, &names::select(caller, name).await?.id);
         match route {
-            ["exec", route @ ..] => exec::decode(ask, repeated, route, caller).await,
-            ["fs", verb] => files::decode(ask, body, verb).await,
-            ["policy", "network"] if method == Method::POST => network::update(ask, body, caller).await,
-            _ => control::decode(ask, body, route).await,
+            ["exec", route @ ..] => commands::decode(request, repeated, route, caller).await,
+            ["fs", verb] => files::decode(request, body, verb).await,
+            ["policy", "network"] if method == Method::POST => network::update(request, body, caller).await,
+            _ => control::decode(request, body, route).await,
         }
     }
 }
 
 #[async_trait]
 impl InternalCalls for Sprites {
-    async fn restate_network(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        let mut request = outbound(Method::POST, route(sandbox), "/policy/network", empty())?;
-        request.extensions_mut().insert(Restate);
-        json::succeeded(client.call(request).await?).await.map(drop)
+    async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
+        outbound(Method::POST, route(sandbox), "/policy/network", empty())
     }
 
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {

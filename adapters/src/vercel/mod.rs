@@ -12,13 +12,12 @@ use http::request::Parts;
 use sandgate_policies::{Access, Operation, Sandbox};
 use serde_json::json;
 
+use crate::internal_calls::done_or_gone;
 use crate::wire::archive::Archive;
-use crate::wire::ask::{self, Ask, done_or_gone};
-use crate::wire::json::{self, succeeded};
-use crate::wire::{Body, Query, Request, Response, empty, encode, header, outbound, relay, secret_header};
+use crate::wire::rest::{self, JsonRequest};
+use crate::wire::{Body, Query, Request, Response, empty, encode, header, json, outbound, relay, secret_header};
 use crate::{
-    Account, Adapter, Call, Caller, Client, Description, InternalCalls, Kind, Recognised, Refusal, Restate, Site,
-    manage, names,
+    Account, Adapter, Call, Caller, Client, Description, InternalCalls, Kind, Recognised, Refusal, Site, manage, names,
 };
 
 const KIND: &str = "vercel";
@@ -38,74 +37,76 @@ impl Adapter for Vercel {
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
-        ask::recognise(KIND, head, site, refuse)
+        rest::recognise(KIND, head, site, refuse)
     }
 
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         let (head, body) = request.into_parts();
-        let mut ask = Ask::new(KIND, head)?;
-        let (method, path) = (ask.head.method.clone(), ask.path.clone());
+        let mut request = JsonRequest::new(KIND, head)?;
+        let (method, path) = (request.head.method.clone(), request.path.clone());
         let path: Vec<_> = path.iter().map(String::as_str).collect();
         if let ["v2", "sandboxes", "sessions", session, rest @ ..] = path.as_slice() {
-            let sandbox = select_noted(caller, "session", session).await?;
-            return in_session(ask, body, rest, sandbox, caller).await;
+            let sandbox = select_owner_of(caller, "session", session).await?;
+            return in_session(request, body, rest, sandbox, caller).await;
         }
-        ask.read(body).await?;
+        request.read(body).await?;
         let (operation, query): (_, &[&str]) = match (method.as_str(), path.as_slice()) {
-            ("POST", ["v3", "sandboxes"]) => return sandboxes::create(ask, None, caller).await,
-            ("GET", ["v2", "sandboxes"]) => return sandboxes::list(ask, caller),
+            ("POST", ["v3", "sandboxes"]) => return sandboxes::create(request, None, caller).await,
+            ("GET", ["v2", "sandboxes"]) => return sandboxes::list(request, caller),
             (_, ["v2", "sandboxes", "drives", ..] | ["v2", "sandboxes", "snapshots", "tree"]) => {
-                return Err(ask.unknown());
+                return Err(request.unknown_route());
             }
             ("GET", ["v2", "sandboxes", "sessions" | "snapshots"]) => {
-                let name =
-                    ask.query.get("name").ok_or_else(|| Refusal::forbidden("name the sandbox to list these for"))?;
+                let name = request
+                    .query
+                    .get("name")
+                    .ok_or_else(|| Refusal::forbidden("name the sandbox to list these for"))?;
                 let id = names::select(caller, name).await?.id.clone();
-                ask.query.0.insert("name".into(), id);
+                request.query.0.insert("name".into(), id);
                 (Operation::Inspect, &["name", "limit", "cursor", "sortOrder"])
             }
             (method @ ("GET" | "DELETE"), ["v2", "sandboxes", "snapshots", snapshot]) => {
-                select_noted(caller, "snapshot", snapshot).await?;
+                select_owner_of(caller, "snapshot", snapshot).await?;
                 (if method == "GET" { Operation::Inspect } else { manage("delete-snapshot") }, &[])
             }
             (method, ["v2", "sandboxes", name, rest @ ..]) => {
                 let sandbox = names::select(caller, name).await?;
-                ask.put(2, &sandbox.id);
+                request.set_path_part(2, &sandbox.id);
                 return match (method, rest) {
-                    ("POST", ["fork"]) => sandboxes::create(ask, Some(sandbox), caller).await,
-                    ("GET" | "DELETE", []) => sandboxes::get_or_delete(ask, sandbox.id.clone(), caller),
-                    ("PATCH", []) => sandboxes::update(ask, sandbox.id.clone(), caller),
-                    _ => Err(ask.unknown()),
+                    ("POST", ["fork"]) => sandboxes::create(request, Some(sandbox), caller).await,
+                    ("GET" | "DELETE", []) => sandboxes::get_or_delete(request, sandbox.id.clone(), caller),
+                    ("PATCH", []) => sandboxes::update(request, sandbox.id.clone(), caller),
+                    _ => Err(request.unknown_route()),
                 };
             }
-            _ => return Err(ask.unknown()),
+            _ => return Err(request.unknown_route()),
         };
-        confine(&mut ask, caller, query, &[])?;
-        Ok(passed_on(operation, ask))
+        confine(&mut request, caller, query, &[])?;
+        Ok(request.relayed(operation))
     }
 }
 
 async fn in_session(
-    mut ask: Ask,
+    mut request: JsonRequest,
     body: Body,
     rest: &[&str],
     sandbox: Arc<Sandbox>,
     caller: &mut dyn Caller,
 ) -> Result<Call, Refusal> {
-    let method = ask.head.method.clone();
+    let method = request.head.method.clone();
     if (method.as_str(), rest) == ("POST", &["fs", "write"]) {
-        confine(&mut ask, caller, &[], &[])?;
-        return upload(ask, body).await;
+        confine(&mut request, caller, &[], &[])?;
+        return upload(request, body).await;
     }
-    ask.read(body).await?;
+    request.read(body).await?;
     let (operation, fields): (_, &[&str]) = match (method.as_str(), rest) {
-        (_, ["cmd", rest @ ..]) => return commands::decode(ask, rest, sandbox.home.clone(), caller),
-        ("POST", ["network-policy"]) => return network::update_session(ask, sandbox.id.clone(), caller),
+        (_, ["cmd", rest @ ..]) => return commands::decode(request, rest, sandbox.home.clone(), caller),
+        ("POST", ["network-policy"]) => return network::update_session(request, sandbox.id.clone(), caller),
         ("POST", ["fs", verb @ ("read" | "mkdir")]) => {
-            confine(&mut ask, caller, &[], &["path", "cwd", "recursive"])?;
+            confine(&mut request, caller, &[], &["path", "cwd", "recursive"])?;
             let access = if *verb == "read" { Access::Read } else { Access::Write };
-            let (path, base) = (ask.required("path")?, ask.get("cwd")?);
-            return Ok(passed_on(Operation::File { access, path, user: None, base, bytes: None }, ask));
+            let (path, base) = (request.required("path")?, request.get("cwd")?);
+            return Ok(request.relayed(Operation::File { access, path, user: None, base, bytes: None }));
         }
         ("GET", []) => (Operation::Inspect, &[]),
         ("POST", ["stop"]) => (manage("pause"), &[]),
@@ -116,66 +117,65 @@ async fn in_session(
                 "an interactive session leads around the gateway; run a command with stdin",
             ));
         }
-        _ => return Err(ask.unknown()),
+        _ => return Err(request.unknown_route()),
     };
-    confine(&mut ask, caller, &[], fields)?;
-    Ok(Call::new(operation, async move |link| sandboxes::disguise(&*link, &sandbox.id, ask.send(&*link).await?).await))
+    confine(&mut request, caller, &[], fields)?;
+    Ok(Call::new(operation, async move |link| {
+        sandboxes::disguise(&*link, &sandbox.id, request.send(&*link).await?).await
+    }))
 }
 
-async fn upload(ask: Ask, body: Body) -> Result<Call, Refusal> {
-    let base = header(&ask.head.headers, "x-cwd")?.filter(|base| base.starts_with('/'));
+async fn upload(request: JsonRequest, body: Body) -> Result<Call, Refusal> {
+    let base = header(&request.head.headers, "x-cwd")?.filter(|base| base.starts_with('/'));
     let base = base.ok_or_else(|| Refusal::invalid("x-cwd must be an absolute path"))?.to_owned();
     let (archive, first) = Archive::open(body, true, Some(base.clone())).await?;
     Ok(Call::new(first, async move |link| {
-        let mut request = ask.request(&*link)?;
-        secret_header(request.headers_mut(), "content-type", "application/gzip")?;
-        secret_header(request.headers_mut(), "x-cwd", &base)?;
-        Ok(relay(archive.send(&*link, request).await?, &[]))
+        let mut upstream = request.upload(&*link, "application/gzip", empty())?;
+        secret_header(upstream.headers_mut(), "x-cwd", &base)?;
+        Ok(relay(archive.send(&*link, upstream).await?, &[]))
     }))
 }
 
 #[async_trait]
 impl InternalCalls for Vercel {
-    async fn restate_network(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        let mut request = outbound(Method::PATCH, "", &errand_path(sandbox), empty())?;
-        request.extensions_mut().insert(Restate);
-        succeeded(client.call(request).await?).await.map(drop)
+    async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
+        outbound(Method::PATCH, "", &internal_path(sandbox), empty())
     }
 
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::GET, &errand_path(sandbox)).await
+        done_or_gone(client, Method::GET, &internal_path(sandbox)).await
     }
 
     async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::DELETE, &errand_path(sandbox)).await
+        done_or_gone(client, Method::DELETE, &internal_path(sandbox)).await
     }
 }
 
-fn errand_path(sandbox: &str) -> String {
+fn internal_path(sandbox: &str) -> String {
     format!("/providers/{KIND}{SANDBOXES}/{}", encode(sandbox))
 }
 
 /// Selects the sandbox that a session or a snapshot is of.
-async fn select_noted(caller: &mut dyn Caller, what: &str, id: &str) -> Result<Arc<Sandbox>, Refusal> {
+async fn select_owner_of(caller: &mut dyn Caller, what: &str, id: &str) -> Result<Arc<Sandbox>, Refusal> {
     let unknown = || Refusal::new(Kind::NotFound, format!("no {what} {id:.100} was made through this gateway"));
-    let note = caller.lookup_name(&format!("{what}:{id}")).await?.ok_or_else(unknown)?;
-    caller.select(&note.value).await
+    let claim = caller.lookup_name(&format!("{what}:{id}")).await?.ok_or_else(unknown)?;
+    caller.select(&claim.value).await
 }
 
 /// Refuses what else the call holds, and keeps it to the account's team and project, whichever it names.
-fn confine(ask: &mut Ask, caller: &dyn Caller, query: &[&str], fields: &[&str]) -> Result<(), Refusal> {
+fn confine(request: &mut JsonRequest, caller: &dyn Caller, query: &[&str], fields: &[&str]) -> Result<(), Refusal> {
     let account = caller.account()?;
     // It asks for the URL of the interactive port, which the agent never gets.
-    ask.query.0.remove("__includeSystemRoutes");
-    ask.only(&account, &[query, &["teamId", "projectId", "project"]].concat(), fields)?;
-    ask.query.0.retain(|name, _| !name.starts_with("project"));
-    ask.query.0.insert("teamId".into(), option(&account, "team_id")?);
-    let project = match ask.path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+    request.query.0.remove("__includeSystemRoutes");
+    request.only_or_accepted(&account, &[query, &["teamId", "projectId", "project"]].concat(), fields)?;
+    request.query.0.retain(|name, _| !name.starts_with("project"));
+    request.query.0.insert("teamId".into(), option(&account, "team_id")?);
+    let project = match request.path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["v3", ..] | [_, _, "sessions" | "snapshots", _, ..] => return Ok(()),
         [_, _] | [_, _, "sessions" | "snapshots"] => "project",
         _ => "projectId",
     };
-    ask.query.0.insert(project.into(), option(&account, "project_id")?);
+    request.query.0.insert(project.into(), option(&account, "project_id")?);
     Ok(())
 }
 
@@ -187,10 +187,6 @@ fn own_query(account: &Account) -> Result<String, Refusal> {
 
 fn option(account: &Account, name: &str) -> Result<String, Refusal> {
     account.option(name).map(str::to_owned)
-}
-
-fn passed_on(operation: Operation, ask: Ask) -> Call {
-    Call::new(operation, async move |link| Ok(relay(ask.send(&*link).await?, &[])))
 }
 
 fn refuse(refusal: &Refusal) -> Response {

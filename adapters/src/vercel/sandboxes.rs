@@ -3,16 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use http::{Method, StatusCode};
 use sandgate_policies::{Command, CreateSandbox, Exec, Operation, Sandbox};
 use serde_json::{Value, json};
 
-use super::network::Rules;
+use super::network::{self, VercelFirewall};
 use super::{SANDBOXES, confine, option, own_query};
-use crate::wire::ask::{Ask, api, keep_visible, only_fields, text};
-use crate::wire::json::{Object, Reply, field};
+use crate::drivers::firewall::{self, Rules};
+use crate::drivers::provision::{self, Created, Provision};
+use crate::listing::retain_visible;
+use crate::wire::json::{Object, Reply, field, only_fields, text};
+use crate::wire::rest::{JsonRequest, api_request};
 use crate::wire::{Response, encode};
-use crate::{Call, Caller, Intent, Link, NewSandbox, Refusal, Restate, manage, names, publish};
+use crate::{Call, Caller, Intent, Link, NetworkRequest, NewSandbox, Refusal, manage, names, publish};
 
 /// Where a sandbox's published ports are kept.
 const PORTS: &str = "ports";
@@ -30,57 +34,79 @@ const SETTINGS: [&str; 11] = [
     "failoverRegions",
 ];
 
-pub async fn create(mut ask: Ask, parent: Option<Arc<Sandbox>>, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+pub async fn create(
+    mut request: JsonRequest,
+    parent: Option<Arc<Sandbox>>,
+    caller: &mut dyn Caller,
+) -> Result<Call, Refusal> {
     let own: &[&str] = if parent.is_some() { &[] } else { &["projectId", "source"] };
-    confine(&mut ask, caller, &[], &[&SETTINGS, own, &["name", "image", "env"]].concat())?;
-    let (account, env) = (caller.account()?, ask.get::<BTreeMap<String, String>>("env")?.unwrap_or_default());
-    let resources: Object = ask.get("resources")?.unwrap_or_default();
+    confine(&mut request, caller, &[], &[&SETTINGS, own, &["name", "image", "env"]].concat())?;
+    let (account, env) = (caller.account()?, request.get::<BTreeMap<String, String>>("env")?.unwrap_or_default());
+    let resources: Object = request.get_or_default("resources")?;
     only_fields(&resources, "resources.", &["vcpus", "memory"], &account)?;
-    let (rules, asks_for_network) = Rules::for_new(ask.get("networkPolicy")?, caller)?;
-    let image = ask.get("image")?.or(parent.as_ref().map(|parent| parent.template.clone()));
+    let rules = Rules::for_new(VercelFirewall, request.get("networkPolicy")?, caller)?;
+    let image = request.get("image")?.or(parent.as_ref().map(|parent| parent.template.clone()));
     let mut create = CreateSandbox {
         template: image.unwrap_or("default".into()),
         template_owner: parent.as_ref().map(|parent| parent.owner.clone()),
-        ttl_seconds: ask.get::<u64>("timeout")?.map(|milliseconds| milliseconds.div_ceil(1000)),
+        ttl_seconds: request.get::<u64>("timeout")?.map(|milliseconds| milliseconds.div_ceil(1000)),
         cpus: field(&resources, "vcpus")?,
         memory_mib: field(&resources, "memory")?,
-        region: ask.get("region")?,
+        region: request.get("region")?,
         env_names: env.keys().cloned().collect(),
-        wants_internet: asks_for_network,
+        wants_internet: rules.requested.as_ref().is_some_and(|requested| *requested != NetworkRequest::off()),
         ..CreateSandbox::default()
     };
-    let fetch = source(ask.get("source")?, &mut create, caller).await?;
-    let (id, ports) = (names::fresh(ask.get("name")?)?, ask.get::<Vec<u16>>("ports")?.unwrap_or_default());
-    ask.body.extend([("name".into(), json!(id)), ("ports".into(), json!(ports))]);
-    ask.body.insert("networkPolicy".into(), rules.policy.clone());
+    let fetch = source(request.get("source")?, &mut create, caller).await?;
+    let (id, ports) = (names::fresh(request.get("name")?)?, request.get::<Vec<u16>>("ports")?.unwrap_or_default());
+    request.body.extend([("name".into(), json!(id)), ("ports".into(), json!(ports))]);
+    request.body.insert("networkPolicy".into(), rules.rendered.clone());
     if parent.is_none() {
-        ask.body.insert("projectId".into(), option(&account, "project_id")?.into());
+        request.body.insert("projectId".into(), option(&account, "project_id")?.into());
     }
     let new = NewSandbox {
         template: create.template.clone(),
-        tags: ask.get("tags")?.unwrap_or_default(),
+        tags: request.get_or_default("tags")?,
         env,
         secrets: [(PORTS.to_owned(), json!(ports).to_string())].into(),
-        network: rules.network,
+        network: rules.network.clone(),
         ..NewSandbox::default()
     };
     let operations = [Operation::CreateSandbox(create)].into_iter().chain(fetch).chain(publish(ports)).collect();
-    Ok(Call::new(Intent { operations, network: Some(rules.policy), input: None }, async move |link| {
-        let query = own_query(link.account())?;
-        names::check_free(&*link, &id, SANDBOXES, &query).await?;
-        let mut reply = Reply::open(ask.send(&*link).await?, &[]).await?;
-        let Some(made) = &mut reply.value else { return Ok(reply.close()) };
-        let id = text(made, "/sandbox/name").map_or(id, str::to_owned);
-        let home = text(made, "/session/cwd").unwrap_or("/vercel/sandbox").to_owned();
-        if let Err(refusal) = link.sandboxes().adopt(NewSandbox { id: id.clone(), home, ..new }).await {
-            let path = format!("{SANDBOXES}/{}{query}", encode(&id));
-            let _ = link.send(api(&*link, Method::DELETE, &path, None)?).await;
-            return Err(refusal);
+    Ok(provision::call(rules.intent(operations), new, Create { request, id }))
+}
+
+struct Create {
+    request: JsonRequest,
+    id: String,
+}
+
+#[async_trait]
+impl Provision for Create {
+    type Reply = Reply;
+
+    async fn create(&mut self, link: &dyn Link) -> Result<Created<Reply>, Refusal> {
+        names::check_free(link, &self.id, SANDBOXES, &own_query(link.account())?).await?;
+        Created::from_json(self.request.open(link).await?, "/sandbox/name", Some(&self.id))
+    }
+
+    async fn prepare(&mut self, _: &dyn Link, reply: &mut Reply, sandbox: &mut NewSandbox) -> Result<(), Refusal> {
+        sandbox.home = reply.text("/session/cwd").unwrap_or("/vercel/sandbox").to_owned();
+        Ok(())
+    }
+
+    async fn answer(&self, link: &dyn Link, mut reply: Reply, id: &str) -> Result<Response, Refusal> {
+        names::claim(link, id).await?;
+        if let Some(made) = &mut reply.value {
+            rewrite(link, id, made).await?;
         }
-        names::claim(&*link, &id).await?;
-        rewrite(&*link, &id, made).await?;
         Ok(reply.close())
-    }))
+    }
+
+    async fn delete(&self, link: &dyn Link, id: &str) -> Result<(), Refusal> {
+        let path = format!("{SANDBOXES}/{}{}", encode(id), own_query(link.account())?);
+        provision::deleted(link.send(api_request(link, Method::DELETE, &path, None)?).await?).await
+    }
 }
 
 /// Vercel fetches a repository or a tarball itself, which is decided as the command that would do the same.
@@ -98,7 +124,7 @@ async fn source(
         (Some("git"), Some(url), None) if is_web(&url) => vec!["git".into(), "clone".into(), url],
         (Some("tarball"), Some(url), None) if is_web(&url) => vec!["curl".into(), url],
         (Some("snapshot"), None, Some(snapshot)) => {
-            create.template_owner = caller.lookup_name(&format!("snapshot:{snapshot}")).await?.map(|note| note.owner);
+            create.template_owner = caller.lookup_name(&format!("snapshot:{snapshot}")).await?.map(|claim| claim.owner);
             create.template = snapshot;
             // It may be one that Vercel took by itself, of another agent's sandbox.
             let route = "create from a snapshot that was not made through the gateway".into();
@@ -109,29 +135,31 @@ async fn source(
     Ok(Some(Operation::Exec(Exec::new(Command::Argv(argv)))))
 }
 
-pub fn list(mut ask: Ask, caller: &dyn Caller) -> Result<Call, Refusal> {
-    confine(&mut ask, caller, &["limit", "sortBy", "sortOrder", "namePrefix", "cursor", "tags"], &[])?;
+pub fn list(mut request: JsonRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
+    confine(&mut request, caller, &["limit", "sortBy", "sortOrder", "namePrefix", "cursor", "tags"], &[])?;
     Ok(Call::new(Operation::Inspect, async move |link| {
-        let mut reply = Reply::open(ask.send(&*link).await?, &[]).await?;
+        let mut reply = request.open(&*link).await?;
         if let Some(page) = &mut reply.value {
-            let count = keep_visible(&*link, page.get_mut("sandboxes"), |sandbox| text(sandbox, "/name")).await;
-            page.pointer_mut("/pagination/count").into_iter().for_each(|all| *all = count.into());
+            let count = retain_visible(&*link, page.get_mut("sandboxes"), |sandbox| text(sandbox, "/name")).await;
+            if let Some(total) = page.pointer_mut("/pagination/count") {
+                *total = count.into();
+            }
             page.get_mut("sandboxes").and_then(Value::as_array_mut).into_iter().flatten().for_each(names::show);
         }
         Ok(reply.close())
     }))
 }
 
-pub fn get_or_delete(mut ask: Ask, id: String, caller: &dyn Caller) -> Result<Call, Refusal> {
-    confine(&mut ask, caller, &["resume", "deleteOrphanSnapshots"], &[])?;
-    let is_delete = ask.head.method == Method::DELETE;
-    let operation = match ask.query.get("resume") {
+pub fn get_or_delete(mut request: JsonRequest, id: String, caller: &dyn Caller) -> Result<Call, Refusal> {
+    confine(&mut request, caller, &["resume", "deleteOrphanSnapshots"], &[])?;
+    let is_delete = request.head.method == Method::DELETE;
+    let operation = match request.query.get("resume") {
         _ if is_delete => Operation::DeleteSandbox,
         None | Some("false") => Operation::Inspect,
         Some(_) => manage("resume"),
     };
     Ok(Call::new(operation, async move |link| {
-        let reply = ask.send(&*link).await?;
+        let reply = request.send(&*link).await?;
         if reply.status() == StatusCode::NOT_FOUND || (is_delete && reply.status().is_success()) {
             link.sandboxes().ended().await;
         }
@@ -139,27 +167,27 @@ pub fn get_or_delete(mut ask: Ask, id: String, caller: &dyn Caller) -> Result<Ca
     }))
 }
 
-pub fn update(mut ask: Ask, id: String, caller: &dyn Caller) -> Result<Call, Refusal> {
-    confine(&mut ask, caller, &[], &SETTINGS)?;
+pub fn update(mut request: JsonRequest, id: String, caller: &dyn Caller) -> Result<Call, Refusal> {
+    confine(&mut request, caller, &[], &SETTINGS)?;
     let (asked, ports) =
-        (ask.body.remove("networkPolicy").filter(|policy| !policy.is_null()), ask.get::<Vec<u16>>("ports")?);
-    let has_rules = asked.is_some() || ask.head.extensions.get::<Restate>().is_some();
-    let rules = has_rules.then(|| Rules::for_running(asked, caller)).transpose()?;
+        (request.body.remove("networkPolicy").filter(|policy| !policy.is_null()), request.get::<Vec<u16>>("ports")?);
+    let has_rules = asked.is_some() || firewall::is_restated(&request.head);
+    let rules = has_rules.then(|| Rules::for_existing(VercelFirewall, asked, caller)).transpose()?;
     let verbs = [
         ("set-network", has_rules),
-        ("extend", ask.body.contains_key("timeout")),
-        ("resize", ask.body.contains_key("resources")),
-        ("update", !has_rules || !ask.body.is_empty()),
+        ("extend", request.body.contains_key("timeout")),
+        ("resize", request.body.contains_key("resources")),
+        ("update", !has_rules || !request.body.is_empty()),
     ];
     let operations = verbs.into_iter().filter(|(_, is_asked)| *is_asked).map(|(verb, _)| manage(verb));
     let operations = operations.chain(publish(ports.clone().unwrap_or_default())).collect();
-    let network = rules.as_ref().map(|rules| rules.policy.clone());
+    let network = rules.as_ref().map(|rules| rules.rendered.clone());
     Ok(Call::new(Intent { operations, network, input: None }, async move |link| {
-        ask.body.extend(rules.iter().map(|rules| ("networkPolicy".into(), rules.policy.clone())));
-        let mut reply = Reply::open(ask.send(&*link).await?, &[]).await?;
+        request.body.extend(rules.iter().map(|rules| ("networkPolicy".into(), rules.rendered.clone())));
+        let mut reply = request.open(&*link).await?;
         let Some(updated) = &mut reply.value else { return Ok(reply.close()) };
         if let Some(rules) = rules {
-            rules.reach_session(&*link, updated).await?;
+            network::reach_session(&*link, &rules, updated).await?;
         }
         if let Some(ports) = ports {
             link.sandboxes().store_secrets([(PORTS.to_owned(), json!(ports).to_string())].into()).await?;
@@ -191,6 +219,8 @@ async fn rewrite(link: &dyn Link, id: &str, reply: &mut Value) -> Result<(), Ref
     if let Some(Value::Array(routes)) = reply.get_mut("routes") {
         routes.retain(|route| route.get("port").is_some_and(|port| ports.contains(port)));
     }
-    reply.get_mut("sandbox").into_iter().for_each(names::show);
+    if let Some(sandbox) = reply.get_mut("sandbox") {
+        names::show(sandbox);
+    }
     Ok(())
 }

@@ -17,7 +17,7 @@ pub type Body = UnsyncBoxBody<Bytes, BoxError>;
 /// The most that a request may hold if it has to be read whole.
 pub const CONTROL_LIMIT: usize = 8 << 20;
 const REPLY_LIMIT: usize = 64 << 20;
-const PATIENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(Into::into).boxed_unsync()
@@ -45,11 +45,11 @@ pub async fn read(headers: &HeaderMap, body: Body) -> Result<Bytes, Refusal> {
     if body.size_hint().lower() > CONTROL_LIMIT as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(PATIENCE, collect(body, CONTROL_LIMIT)).await {
+    match tokio::time::timeout(READ_TIMEOUT, collect(body, CONTROL_LIMIT)).await {
         Ok(Ok(whole)) => whole.ok_or_else(too_large),
         Ok(Err(_)) => Err(Refusal::invalid("the request's body broke off")),
         Err(_) => {
-            Err(Refusal::invalid(format!("the request's body took more than {} s to arrive", PATIENCE.as_secs())))
+            Err(Refusal::invalid(format!("the request's body took more than {} s to arrive", READ_TIMEOUT.as_secs())))
         }
     }
 }

@@ -75,6 +75,11 @@ impl Answer {
         self.message.ok_or_else(|| failure(&self.status))
     }
 
+    /// For a call about something that may be gone already.
+    pub fn done_or_gone(self) -> Result<(), Refusal> {
+        if self.is_not_found() { Ok(()) } else { self.succeeded().map(drop) }
+    }
+
     pub fn into_response(self) -> Response {
         let Some(message) = self.message else { return ended(self.status) };
         respond(body(&message).with_trailers(std::future::ready(Some(Ok(self.status)))).boxed_unsync())

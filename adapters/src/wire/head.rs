@@ -92,7 +92,7 @@ pub fn secret_header(headers: &mut HeaderMap, name: &'static str, value: &str) -
     Ok(())
 }
 
-/// A request for `base` followed by `path_and_query`. An errand's base is empty.
+/// A request for `base` followed by `path_and_query`. For an internal call, `base` is empty.
 pub fn outbound(method: Method, base: impl AsRef<str>, path_and_query: &str, body: Body) -> Result<Request, Refusal> {
     let url = format!("{}{path_and_query}", base.as_ref().trim_end_matches('/'));
     http::Request::builder()

@@ -5,7 +5,7 @@ use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error, MapAccess, S
 use serde_json::{Map, Value};
 
 use super::{Body, Response, full, read_reply, relay};
-use crate::Refusal;
+use crate::{Account, Refusal};
 
 pub type Object = Map<String, Value>;
 
@@ -36,15 +36,38 @@ pub fn field<T: DeserializeOwned>(object: &Object, name: &str) -> Result<Option<
     value.map(T::deserialize).transpose().map_err(|_| Refusal::invalid(format!("the field {name} has the wrong type")))
 }
 
-/// Whether a field holds anything. Any number counts.
-pub fn is_set(value: &Value) -> bool {
-    match value {
-        Value::Null | Value::Bool(false) => false,
-        Value::String(text) => !text.is_empty(),
-        Value::Array(list) => !list.is_empty(),
-        Value::Object(object) => !object.is_empty(),
-        _ => true,
+/// Whether a field is anything but null, `[]` or `{}`. An explicit `false` or `""` is present.
+pub fn is_present(value: &Value) -> bool {
+    !(value.is_null() || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Object::is_empty))
+}
+
+/// Whether a field is present, and is neither `false` nor `""`. Any number counts.
+pub fn is_truthy(value: &Value) -> bool {
+    is_present(value) && *value != false && *value != ""
+}
+
+/// Refuses any other field, even an empty one: a server may let `cmd` overwrite `Cmd`.
+pub(crate) fn only(object: &Object, known: &[&str]) -> Result<(), Refusal> {
+    match object.keys().find(|name| !known.contains(&name.as_str())) {
+        Some(name) => Err(Refusal::invalid(format!("the field {name:.50} is unknown to this gateway"))),
+        None => Ok(()),
     }
+}
+
+/// Refuses any other field that is present, unless the operator has accepted it as `parent` followed by its name.
+pub(crate) fn only_fields(object: &Object, parent: &str, known: &[&str], account: &Account) -> Result<(), Refusal> {
+    let mut unknown = object.iter().filter(|(name, value)| !known.contains(&name.as_str()) && is_present(value));
+    unknown.try_for_each(|(name, _)| account.unknown_field(&format!("{parent}{name}")))
+}
+
+/// The text at a JSON pointer.
+pub(crate) fn text<'a>(value: &'a Value, pointer: &str) -> Option<&'a str> {
+    value.pointer(pointer)?.as_str()
+}
+
+/// The same, or no text.
+pub(crate) fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
+    text(value, pointer).unwrap_or_default()
 }
 
 pub fn body(value: &impl serde::Serialize) -> Body {
@@ -85,6 +108,19 @@ impl Reply {
         self.response
     }
 
+    /// The text at a JSON pointer.
+    pub fn text(&self, pointer: &str) -> Option<&str> {
+        text(self.value.as_ref()?, pointer)
+    }
+
+    /// Closes it after `edit` has changed what it holds.
+    pub fn edited(mut self, edit: impl FnOnce(&mut Value)) -> Response {
+        if let Some(value) = &mut self.value {
+            edit(value);
+        }
+        self.close()
+    }
+
     /// The one object that it holds, or each of its list.
     pub fn objects(&mut self) -> Vec<&mut Object> {
         match &mut self.value {
@@ -94,13 +130,18 @@ impl Reply {
     }
 }
 
-/// An errand's reply, with the provider's error as a refusal.
+/// The reply to a call of the gateway's own, with the provider's error as a refusal.
 pub async fn succeeded(reply: Response) -> Result<bytes::Bytes, Refusal> {
     let (status, bytes) = (reply.status(), read_reply(reply.into_body()).await?);
     if status.is_success() {
         return Ok(bytes);
     }
     Err(Refusal::failed(format!("the provider answered {status}: {:.500}", String::from_utf8_lossy(&bytes))))
+}
+
+/// The JSON of a reply that has to be a success.
+pub(crate) async fn answer(reply: Response) -> Result<Value, Refusal> {
+    serde_json::from_slice(&succeeded(reply).await?).map_err(|_| Refusal::failed("the provider's reply is not JSON"))
 }
 
 /// Takes out the fields with these names, at any depth.

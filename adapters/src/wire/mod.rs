@@ -1,7 +1,6 @@
 //! The pieces of HTTP that adapters share. Each refuses what could be read in two ways.
 
 pub mod archive;
-pub mod ask;
 mod body;
 pub mod frames;
 pub(crate) mod grpc;
@@ -10,6 +9,8 @@ pub mod json;
 pub mod lines;
 pub mod multipart;
 pub(crate) mod proto;
+pub(crate) mod rest;
+pub(crate) mod rpc;
 pub(crate) mod socket;
 mod tunnel;
 pub(crate) mod variables;

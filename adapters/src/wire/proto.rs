@@ -9,6 +9,23 @@ use crate::Refusal;
 
 const MAX_FIELDS: usize = 100_000;
 
+/// Names the field numbers of each message, as `Message::FIELD`.
+macro_rules! fields {
+    ($($(#[$doc:meta])* $message:ident { $($field:ident = $number:literal),* $(,)? })*) => {$(
+        $(#[$doc])*
+        pub enum $message {}
+
+        impl $message {
+            $(pub const $field: u32 = $number;)*
+        }
+    )*};
+}
+pub(crate) use fields;
+
+fields! {
+    MapEntry { KEY = 1, VALUE = 2 }
+}
+
 #[derive(Clone, Default)]
 pub struct Message(Vec<(u32, Field)>);
 
@@ -52,7 +69,9 @@ impl Message {
                 Field::Fixed(kind, bytes) => (*kind, None, bytes.as_ref()),
             };
             encode_key(*tag, kind, &mut out);
-            number.into_iter().for_each(|number| encode_varint(number, &mut out));
+            if let Some(number) = number {
+                encode_varint(number, &mut out);
+            }
             out.extend_from_slice(bytes);
         }
         out.into()
@@ -98,6 +117,11 @@ impl Message {
         text(tag, self.bytes(tag)?)
     }
 
+    /// The text, unless it is absent or empty.
+    pub fn optional_text(&self, tag: u32) -> Result<Option<String>, Refusal> {
+        Ok(Some(self.text(tag)?).filter(|text| !text.is_empty()))
+    }
+
     pub fn message(&self, tag: u32) -> Result<Self, Refusal> {
         Self::parse(self.bytes(tag)?)
     }
@@ -114,7 +138,7 @@ impl Message {
     pub fn map(&self, tag: u32) -> Result<BTreeMap<String, String>, Refusal> {
         let mut map = BTreeMap::new();
         for entry in self.messages(tag)? {
-            if map.insert(entry.text(1)?, entry.text(2)?).is_some() {
+            if map.insert(entry.text(MapEntry::KEY)?, entry.text(MapEntry::VALUE)?).is_some() {
                 return Err(unreadable(format!("field {tag} repeats a key")));
             }
         }
@@ -133,7 +157,7 @@ impl Message {
     }
 
     pub fn with_map(self, tag: u32, map: BTreeMap<String, String>) -> Self {
-        self.with_all(tag, map.iter().map(|(key, value)| Self::of(1, key).with(2, value)))
+        self.with_all(tag, map.iter().map(|(key, value)| Self::of(MapEntry::KEY, key).with(MapEntry::VALUE, value)))
     }
 
     pub fn without(mut self, tags: &[u32]) -> Self {
@@ -153,6 +177,12 @@ impl Message {
 impl From<u64> for Field {
     fn from(number: u64) -> Self {
         Self::Number(number)
+    }
+}
+
+impl From<bool> for Field {
+    fn from(flag: bool) -> Self {
+        Self::Number(flag.into())
     }
 }
 

@@ -10,7 +10,6 @@ use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::sync::Mutex;
 use tokio_tungstenite::WebSocketStream;
-pub use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
@@ -18,6 +17,8 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig
 
 use super::{CONTROL_LIMIT, Request, Response, empty, header, secret_header};
 use crate::{Link, Refusal};
+
+pub use tokio_tungstenite::tungstenite::Message;
 
 pub const PROTOCOL: &str = "sec-websocket-protocol";
 /// How long the agent gets to answer a close, so that it reads all that came before.
@@ -141,7 +142,8 @@ impl Handshake {
             serve(WebSocketStream::from_raw_socket(TokioIo::new(agent), Role::Server, Some(limits)).await).await;
         });
         let mut response = Response::new(empty());
-        (*response.status_mut(), *response.headers_mut()) = (StatusCode::SWITCHING_PROTOCOLS, self.answer);
+        *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+        *response.headers_mut() = self.answer;
         response
     }
 }
@@ -232,7 +234,9 @@ pub struct Unsent(pub Option<Arc<dyn Link>>);
 
 impl Drop for Unsent {
     fn drop(&mut self) {
-        self.0.iter().for_each(|part| part.failed(&broke_off()));
+        if let Some(part) = &self.0 {
+            part.failed(&broke_off());
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod conversation;
 mod internal_calls;
+mod rollback;
 mod sockets;
 
 use std::path::{Path, PathBuf};

@@ -8,8 +8,9 @@ use http::StatusCode;
 use sandgate_policies::{Operation, Sandbox};
 use serde_json::{Value, json};
 
-use crate::daytona::ask::{Ask, Generation, text_in};
-use crate::daytona::{STAND_IN_MARK, TOOLBOX, preview};
+use crate::daytona::api::{DaytonaRequest, Generation, text_in};
+use crate::daytona::{ISSUED_PREFIX, TOOLBOX, preview};
+use crate::drivers::exec;
 use crate::wire::{json, scoped};
 use crate::{Call, Link, Refusal};
 
@@ -44,7 +45,7 @@ pub fn disguise(
             ("access_token", token) => *token = toolbox_token(link, &id)?.into(),
             ("access_token_expires_at", time) => *time = expiry(),
             ("port_map", ports) => *ports = json!([]),
-            ("env", Value::Object(env)) => env.retain(|name, _| !name.to_lowercase().ends_with("_proxy")),
+            ("env", Value::Object(env)) => env.retain(|name, _| !exec::is_proxy_variable(name)),
             ("name", Value::String(name)) => {
                 name.truncate(name.strip_suffix(&own_name(link.agent(), "")).map_or(name.len(), str::len));
             }
@@ -55,18 +56,19 @@ pub fn disguise(
 }
 
 /// Daytona lists the whole account's sandboxes, so a page may come back shorter than asked, with more to follow.
-pub fn list(ask: Ask) -> Call {
+pub fn list(request: DaytonaRequest) -> Call {
     Call::new(Operation::Inspect, async move |link| {
-        ask.rewrite(&*link, async |page| {
-            let all = take_items(page, ask.generation.pick("items", "sandboxes"))?;
-            let id = |sandbox: &Value| text_in(sandbox, "id").unwrap_or_default().to_owned();
-            let visible = link.sandboxes().visible(all.iter().map(id).collect()).await;
-            let mut own: Vec<_> = all.into_iter().filter(|sandbox| visible.contains(&id(sandbox))).collect();
-            own.iter_mut().try_for_each(|sandbox| disguise(ask.generation, &*link, sandbox).map(drop))?;
-            put_items(page, ask.generation.pick("items", "sandboxes"), own);
-            Ok(())
-        })
-        .await
+        request
+            .rewrite(&*link, async |page| {
+                let all = take_items(page, request.generation().pick("items", "sandboxes"))?;
+                let id = |sandbox: &Value| text_in(sandbox, "id").unwrap_or_default().to_owned();
+                let visible = link.sandboxes().visible(all.iter().map(id).collect()).await;
+                let mut own: Vec<_> = all.into_iter().filter(|sandbox| visible.contains(&id(sandbox))).collect();
+                own.iter_mut().try_for_each(|sandbox| disguise(request.generation(), &*link, sandbox).map(drop))?;
+                put_items(page, request.generation().pick("items", "sandboxes"), own);
+                Ok(())
+            })
+            .await
     })
 }
 
@@ -92,9 +94,9 @@ pub fn put_items(page: &mut Value, name: &str, items: Vec<Value>) {
 }
 
 /// Answered by the gateway: a token for the toolbox or, with no operations, for previews.
-pub fn access_token(ask: Ask, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
-    ask.only(&[], &["operations", "ports", "ttl_seconds"])?;
-    let operations: Option<Vec<String>> = ask.get("operations")?;
+pub fn access_token(request: DaytonaRequest, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
+    request.only(&[], &["operations", "ports", "ttl_seconds"])?;
+    let operations: Option<Vec<String>> = request.get_or_default("operations")?;
     if operations.as_ref().is_some_and(|operations| !operations.is_empty()) {
         return Err(Refusal::forbidden(
             "the gateway issues no tokens for chosen operations, nor for the sandbox's MCP server",
@@ -114,7 +116,7 @@ pub fn access_token(ask: Ask, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
 }
 
 fn toolbox_token(link: &dyn Link, sandbox: &str) -> Result<String, Refusal> {
-    Ok(format!("{STAND_IN_MARK}{}", link.issue_token(Some(sandbox), TOOLBOX, TOKEN_LIFE)?))
+    Ok(format!("{ISSUED_PREFIX}{}", link.issue_token(Some(sandbox), TOOLBOX, TOKEN_LIFE)?))
 }
 
 fn expiry() -> Value {

@@ -12,12 +12,13 @@ use http::{Method, StatusCode};
 use sandgate_policies::{Operation, Sandbox};
 use serde_json::json;
 
-pub use self::create::{HARMLESS_V0, HARMLESS_V2};
 use self::disguise::{disguise, own_name};
-pub use self::pooled::is_running;
-use super::ask::{Ask, Generation, text_in};
+use super::api::{DaytonaRequest, Generation, text_in};
 use super::preview;
 use crate::{Call, Caller, Kind, Refusal, account_wide, manage};
+
+pub use self::create::{HARMLESS_V0, HARMLESS_V2};
+pub use self::pooled::is_running;
 
 /// What the whole account shares, and policy may grant.
 const SHARED: [&str; 15] = [
@@ -51,58 +52,65 @@ const ADMINISTRATION: [&str; 10] = [
     "webhooks",
 ];
 
-pub async fn decode(ask: Ask, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let path = ask.path.clone();
+pub async fn decode(request: DaytonaRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let path = request.path.clone();
     let path: Vec<&str> = path.iter().map(String::as_str).collect();
-    let sandboxes = ask.generation.pick("sandbox", "sandboxes");
-    match (ask.head.method.as_str(), path.as_slice()) {
+    let sandboxes = request.generation().pick("sandbox", "sandboxes");
+    match (request.head.method.as_str(), path.as_slice()) {
         (_, ["object-storage" | "build-contexts", ..] | [.., "build-logs-url"]) => Err(direct()),
         (_, ["events" | "socket.io", ..]) => {
             Err(Refusal::new(Kind::NotFound, "Daytona's event stream tells of the whole account, so it is not served"))
         }
         (_, ["sandbox", "for-runner"] | ["sandbox", "ssh-access", "validate"]) => Err(administration()),
         ("POST", [root] | [root, "from-snapshot" | "gpu" | "macos"]) if *root == sandboxes => {
-            create::create(ask, caller).await
+            create::create(request, caller).await
         }
         ("GET", [root] | [root, "search" | "batch-wait" | "paginated"]) if *root == sandboxes => {
-            Ok(disguise::list(ask))
+            Ok(disguise::list(request))
         }
-        (_, [root, name, rest @ ..]) if *root == sandboxes => about_sandbox(ask, name, rest, caller).await,
-        ("GET", ["snapshots" | "images"] | ["snapshots" | "images", "search"]) => Ok(snapshots::list(ask)),
-        ("GET" | "DELETE", ["snapshots" | "images", name]) => snapshots::one(ask, name, caller).await,
+        (_, [root, name, rest @ ..]) if *root == sandboxes => about_sandbox(request, name, rest, caller).await,
+        ("GET", ["snapshots" | "images"] | ["snapshots" | "images", "search"]) => Ok(snapshots::list(request)),
+        ("GET" | "DELETE", ["snapshots" | "images", name]) => snapshots::one(request, name, caller).await,
         (_, [root, ..]) if SHARED.contains(root) => {
-            let operation = ask.manage_provider();
-            Ok(ask.relayed(operation))
+            let operation = request.manage_provider();
+            Ok(request.relayed(operation))
         }
         (_, [root, ..]) if ADMINISTRATION.contains(root) => Err(administration()),
-        _ => Err(ask.unknown()),
+        _ => Err(request.unknown_route()),
     }
 }
 
-async fn about_sandbox(mut ask: Ask, name: &str, rest: &[&str], caller: &mut dyn Caller) -> Result<Call, Refusal> {
+async fn about_sandbox(
+    mut request: DaytonaRequest,
+    name: &str,
+    rest: &[&str],
+    caller: &mut dyn Caller,
+) -> Result<Call, Refusal> {
     let sandbox = select(name, caller).await?;
-    ask.generation.check(&sandbox.id)?;
+    request.generation().check(&sandbox.id)?;
     // Daytona would take a name too, and must act on the very sandbox that was decided on.
-    ask.path.iter_mut().skip(1).take(1).for_each(|part| part.clone_from(&sandbox.id));
-    let operations = match (ask.head.method.as_str(), rest) {
-        (_, ["ports", rest @ ..]) => return preview::control(ask, sandbox.id.clone(), rest),
-        ("POST", ["fork"]) => return create::fork(ask, sandbox, caller).await,
-        ("POST", ["start" | "resume" | "restart" | "recover"]) => return network::resume(ask, sandbox, caller),
-        ("POST", ["network-settings"]) | ("PUT", ["network-policy"]) => return network::update(ask, sandbox, caller),
-        ("POST", ["snapshot" | "snapshots" | "images"]) => return snapshots::take(ask, sandbox),
-        ("POST", ["access-token"]) => return disguise::access_token(ask, sandbox),
+    request.set_path_part(1, &sandbox.id);
+    let operations = match (request.head.method.as_str(), rest) {
+        (_, ["ports", rest @ ..]) => return preview::control(request, sandbox.id.clone(), rest),
+        ("POST", ["fork"]) => return create::fork(request, sandbox, caller).await,
+        ("POST", ["start" | "resume" | "restart" | "recover"]) => return network::resume(request, sandbox, caller),
+        ("POST", ["network-settings"]) | ("PUT", ["network-policy"]) => {
+            return network::update(request, sandbox, caller);
+        }
+        ("POST", ["snapshot" | "snapshots" | "images"]) => return snapshots::take(request, sandbox),
+        ("POST", ["access-token"]) => return disguise::access_token(request, sandbox),
         ("GET", ["toolbox-proxy-url"]) => {
             return Ok(Call::new(Operation::Inspect, async move |link| {
-                let url = disguise::toolbox_url(ask.generation, &*link);
+                let url = disguise::toolbox_url(request.generation(), &*link);
                 Ok(crate::wire::json::response(StatusCode::OK, &json!({"url": url})))
             }));
         }
         ("GET", ["network-policy" | "logs" | "build-logs"] | ["telemetry", ..]) => {
-            return Ok(ask.relayed(Operation::Inspect));
+            return Ok(request.relayed(Operation::Inspect));
         }
         (_, ["signing-key", ..] | ["files", "sign"]) => return Err(direct()),
         // In v0 this gives the secrets' values.
-        ("GET", ["secrets"]) if ask.generation == Generation::V0 => return Err(administration()),
+        ("GET", ["secrets"]) if request.generation() == Generation::V0 => return Err(administration()),
         (_, ["organization" | "region-quota" | "state" | "ancestors" | "forks" | "parent"]) => {
             return Err(administration());
         }
@@ -129,18 +137,19 @@ async fn about_sandbox(mut ask: Ask, name: &str, rest: &[&str], caller: &mut dyn
         ("POST", ["ssh-access"]) => vec![Operation::ExposePort { port: 22 }, account_wide("ssh-access")],
         ("POST", ["public", _]) => vec![manage("publish-port"), account_wide("update with public")],
         ("PUT", ["secrets"]) => vec![manage("set-secrets"), account_wide("update with secrets")],
-        _ => return Err(ask.unknown()),
+        _ => return Err(request.unknown_route()),
     };
     let itself = rest.is_empty();
     Ok(Call::new(operations, async move |link| {
         // Daytona goes on describing a sandbox for a while after its end.
         let mut deleted = false;
         let edit = async |reply: &mut serde_json::Value| {
-            deleted = matches!(text_in(reply, ask.generation.pick("state", "status")), Some("destroyed" | "deleted"));
-            link.sandboxes().store_secrets(disguise(ask.generation, &*link, reply)?).await
+            deleted =
+                matches!(text_in(reply, request.generation().pick("state", "status")), Some("destroyed" | "deleted"));
+            link.sandboxes().store_secrets(disguise(request.generation(), &*link, reply)?).await
         };
-        let reply = ask.rewrite(&*link, edit).await?;
-        deleted |= ask.head.method == Method::DELETE && reply.status().is_success();
+        let reply = request.rewrite(&*link, edit).await?;
+        deleted |= request.head.method == Method::DELETE && reply.status().is_success();
         if itself && (deleted || reply.status() == StatusCode::NOT_FOUND) {
             link.sandboxes().ended().await;
         }

@@ -1,4 +1,4 @@
-//! Snapshots and captured images. Daytona shares them across the account, so the gateway notes whose each one is.
+//! Snapshots and captured images. Daytona shares them across the account, so the gateway stores whose each one is.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use http::{Method, StatusCode};
 use sandgate_policies::{Operation, Sandbox};
 
 use super::disguise::{disguise, put_items, take_items};
-use crate::daytona::ask::{Ask, Generation, text_in};
+use crate::daytona::api::{DaytonaRequest, Generation, text_in};
 use crate::{Call, Caller, Link, Refusal, manage};
 
 fn key(name: &str) -> String {
@@ -14,22 +14,23 @@ fn key(name: &str) -> String {
 }
 
 pub async fn owner(template: &str, caller: &dyn Caller) -> Result<Option<String>, Refusal> {
-    Ok(caller.lookup_name(&key(template)).await?.map(|note| note.owner))
+    Ok(caller.lookup_name(&key(template)).await?.map(|claimed| claimed.owner))
 }
 
-pub fn take(ask: Ask, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
-    ask.only(&[], &["name", "includeMemory", "idle_expiry_seconds"])?;
-    let name = ask.text("name")?;
+pub fn take(request: DaytonaRequest, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
+    request.only(&[], &["name", "includeMemory", "idle_expiry_seconds"])?;
+    let name = request.text("name")?;
     Ok(Call::new(Operation::Snapshot, async move |link| {
         if let Some(name) = &name {
-            claim(ask.generation, &*link, name, &sandbox.id).await?;
+            claim(request.generation(), &*link, name, &sandbox.id).await?;
         }
-        ask.rewrite(&*link, async |reply| match (ask.generation, text_in(reply, "id")) {
-            (Generation::V2, Some(id)) => link.sandboxes().claim_name(&key(id), &sandbox.id).await,
-            // v0 answers with the sandbox.
-            _ => disguise(ask.generation, &*link, reply).map(drop),
-        })
-        .await
+        request
+            .rewrite(&*link, async |reply| match (request.generation(), text_in(reply, "id")) {
+                (Generation::V2, Some(id)) => link.sandboxes().claim_name(&key(id), &sandbox.id).await,
+                // v0 answers with the sandbox.
+                _ => disguise(request.generation(), &*link, reply).map(drop),
+            })
+            .await
     }))
 }
 
@@ -37,7 +38,7 @@ pub fn take(ask: Ask, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
 async fn claim(generation: Generation, link: &dyn Link, name: &str, sandbox: &str) -> Result<(), Refusal> {
     if link.sandboxes().lookup_name(&key(name)).await?.is_none() {
         for kind in generation.pick(["snapshots"].as_slice(), &["snapshots", "images"]) {
-            if Ask::own(generation, Method::GET, &[kind, name]).send(link).await?.status() != StatusCode::NOT_FOUND {
+            if generation.internal(Method::GET, &[kind, name]).send(link).await?.status() != StatusCode::NOT_FOUND {
                 return Err(Refusal::forbidden("a snapshot or image already has that name; choose another"));
             }
         }
@@ -46,49 +47,53 @@ async fn claim(generation: Generation, link: &dyn Link, name: &str, sandbox: &st
 }
 
 /// The account's own and the agent's, without other agents'.
-pub fn list(ask: Ask) -> Call {
+pub fn list(request: DaytonaRequest) -> Call {
     Call::new(Operation::Inspect, async move |link| {
-        let name = ask.generation.pick("items", ask.path.first().map_or("", String::as_str));
-        ask.rewrite(&*link, async |page| {
-            let mut shown = Vec::new();
-            for item in take_items(page, name)? {
-                if is_shown(&*link, &item).await? {
-                    shown.push(item);
+        let name = request.generation().pick("items", request.path.first().map_or("", String::as_str));
+        request
+            .rewrite(&*link, async |page| {
+                let mut shown = Vec::new();
+                for item in take_items(page, name)? {
+                    if is_shown(&*link, &item).await? {
+                        shown.push(item);
+                    }
                 }
-            }
-            put_items(page, name, shown);
-            Ok(())
-        })
-        .await
+                put_items(page, name, shown);
+                Ok(())
+            })
+            .await
     })
 }
 
 /// An agent's snapshot is decided on the sandbox that it was taken of. Any other is the account's.
-pub async fn one(ask: Ask, name: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let note = caller.lookup_name(&key(name)).await?;
-    if let Some(note) = &note {
-        caller.select(&note.value).await?;
+pub async fn one(request: DaytonaRequest, name: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let claimed = caller.lookup_name(&key(name)).await?;
+    if let Some(claimed) = &claimed {
+        caller.select(&claimed.value).await?;
     }
-    if ask.head.method == Method::DELETE {
-        let operation = if note.is_some() { manage("delete-snapshot") } else { ask.manage_provider() };
-        return Ok(ask.relayed(operation));
+    if request.head.method == Method::DELETE {
+        let operation = if claimed.is_some() { manage("delete-snapshot") } else { request.manage_provider() };
+        return Ok(request.relayed(operation));
     }
     Ok(Call::new(Operation::Inspect, async move |link| {
-        ask.rewrite(&*link, async |item| match (note, text_in(item, "id")) {
-            // v0 shows a snapshot's id only now.
-            (Some(note), Some(id)) if note.owner == link.agent() => {
-                link.sandboxes().claim_name(&key(id), &note.value).await
-            }
-            (None, _) if !is_shown(&*link, item).await? => Err(Refusal::forbidden("that snapshot is another agent's")),
-            _ => Ok(()),
-        })
-        .await
+        request
+            .rewrite(&*link, async |item| match (claimed, text_in(item, "id")) {
+                // v0 shows a snapshot's id only now.
+                (Some(claimed), Some(id)) if claimed.owner == link.agent() => {
+                    link.sandboxes().claim_name(&key(id), &claimed.value).await
+                }
+                (None, _) if !is_shown(&*link, item).await? => {
+                    Err(Refusal::forbidden("that snapshot is another agent's"))
+                }
+                _ => Ok(()),
+            })
+            .await
     }))
 }
 
 async fn is_shown(link: &dyn Link, item: &serde_json::Value) -> Result<bool, Refusal> {
     for name in [text_in(item, "id"), text_in(item, "name")].into_iter().flatten() {
-        if link.sandboxes().lookup_name(&key(name)).await?.is_some_and(|note| note.owner != link.agent()) {
+        if link.sandboxes().lookup_name(&key(name)).await?.is_some_and(|claimed| claimed.owner != link.agent()) {
             return Ok(false);
         }
     }

@@ -7,18 +7,18 @@ use http_body::Body as _;
 use sandgate_policies::Access::{self, Delete, List, Read, Write};
 use sandgate_policies::Operation;
 
-use crate::daytona::ask::Ask;
+use crate::daytona::api::DaytonaRequest;
 use crate::wire::multipart::{Part, Reader, Writer};
-use crate::wire::{Body, Response, copy_headers, empty, header, relay};
+use crate::wire::{Body, Response, header, relay};
 use crate::{Call, Kind, Link, Refusal, manage};
 
 /// The most files in one call.
 const MAX_FILES: usize = 10_000;
 
-pub fn decode(ask: Ask, rest: &[&str]) -> Result<Call, Refusal> {
-    let (paths, others): (&[(Access, &str)], &[&str]) = match (ask.head.method.as_str(), rest) {
-        ("POST", ["bulk-download"]) => return many(ask, &[Read], &["paths"]),
-        ("POST", ["replace"]) => return many(ask, &[Write, Read], &["files", "pattern", "newValue"]),
+pub fn decode(request: DaytonaRequest, rest: &[&str]) -> Result<Call, Refusal> {
+    let (paths, others): (&[(Access, &str)], &[&str]) = match (request.head.method.as_str(), rest) {
+        ("POST", ["bulk-download"]) => return many(request, &[Read], &["paths"]),
+        ("POST", ["replace"]) => return many(request, &[Write, Read], &["files", "pattern", "newValue"]),
         ("GET", [] | ["info" | "search" | "watch"]) => {
             (&[(List, "path")], &["depth", "pattern", "recursive", "follow"])
         }
@@ -27,60 +27,58 @@ pub fn decode(ask: Ask, rest: &[&str]) -> Result<Call, Refusal> {
         ("POST", ["folder" | "permissions"]) => (&[(Write, "path")], &["mode", "owner", "group"]),
         // Moving a file also lets it be read under its new name.
         ("POST", ["move"]) => (&[(Write, "destination"), (Read, "source"), (Delete, "source")], &[]),
-        _ => return Err(ask.unknown()),
+        _ => return Err(request.unknown_route()),
     };
-    ask.only(&paths.iter().map(|(_, name)| *name).chain(others.iter().copied()).collect::<Vec<_>>(), &[])?;
+    request.only(&paths.iter().map(|(_, name)| *name).chain(others.iter().copied()).collect::<Vec<_>>(), &[])?;
     let operations: Vec<_> =
-        paths.iter().map(|(access, name)| file(*access, ask.query.get(name).unwrap_or("."), None)).collect();
-    Ok(ask.relayed(operations))
+        paths.iter().map(|(access, name)| file(*access, request.query.get(name).unwrap_or("."), None)).collect();
+    Ok(request.relayed(operations))
 }
 
 /// A language server reads the project, and tells of the file that a call names.
-pub fn language_server(ask: Ask) -> Result<Call, Refusal> {
+pub fn language_server(request: DaytonaRequest) -> Result<Call, Refusal> {
     let names = ["languageId", "pathToProject", "uri", "query", "position", "context"];
-    ask.only(&names, &names)?;
+    request.only(&names, &names)?;
     let mut operations = vec![manage("language-server")];
     for name in ["pathToProject", "uri"] {
-        let paths = ask.text(name)?.into_iter().chain(ask.query.get(name).map(String::from));
+        let paths = request.text(name)?.into_iter().chain(request.query.get(name).map(String::from));
         operations.extend(paths.map(|path| file(Read, path.strip_prefix("file://").unwrap_or(&path), None)));
     }
-    Ok(ask.relayed(operations))
+    Ok(request.relayed(operations))
 }
 
 /// The first of `fields` lists the paths.
-fn many(ask: Ask, accesses: &[Access], fields: &[&str]) -> Result<Call, Refusal> {
-    ask.only(&[], fields)?;
-    let paths: Vec<String> = ask.get(fields.first().copied().unwrap_or_default())?;
+fn many(request: DaytonaRequest, accesses: &[Access], fields: &[&str]) -> Result<Call, Refusal> {
+    request.only(&[], fields)?;
+    let paths: Vec<String> = request.get_or_default(fields.first().copied().unwrap_or_default())?;
     if !(1..=MAX_FILES).contains(&paths.len()) {
         return Err(Refusal::invalid(format!("a call takes from 1 to {MAX_FILES} files")));
     }
     let operations: Vec<_> =
         paths.iter().flat_map(|path| accesses.iter().map(|access| file(*access, path, None))).collect();
-    Ok(ask.relayed(operations))
+    Ok(request.relayed(operations))
 }
 
 fn file(access: Access, path: &str, bytes: Option<u64>) -> Operation {
     Operation::File { access, path: path.to_owned(), user: None, base: None, bytes }
 }
 
-pub async fn upload(ask: Ask, body: Body) -> Result<Call, Refusal> {
-    let is_bulk = ask.path.last().is_some_and(|route| route == "bulk-upload");
-    ask.only(if is_bulk { &["atomic"] } else { &["atomic", "path"] }, &[])?;
-    if ask.head.headers.contains_key("content-encoding") {
+pub async fn upload(request: DaytonaRequest, body: Body) -> Result<Call, Refusal> {
+    let is_bulk = request.path.last().is_some_and(|route| route == "bulk-upload");
+    request.only(if is_bulk { &["atomic"] } else { &["atomic", "path"] }, &[])?;
+    if request.head.headers.contains_key("content-encoding") {
         return Err(Refusal::invalid("a compressed upload is not accepted"));
     }
-    let content_type = header(&ask.head.headers, "content-type")?.unwrap_or_default().to_owned();
+    let content_type = header(&request.head.headers, "content-type")?.unwrap_or_default().to_owned();
     if is_bulk {
         let mut bulk = Bulk { reader: Reader::new(&content_type, body)?, paths: HashMap::new() };
         let (named, first) = bulk.next().await?.ok_or_else(|| Refusal::invalid("the upload holds no file"))?;
-        return Ok(Call::new(named, async move |link| bulk.send(link, ask, first).await));
+        return Ok(Call::new(named, async move |link| bulk.send(link, request, first).await));
     }
-    let path = ask.query.get("path").ok_or_else(|| Refusal::invalid("the query has no path"))?;
+    let path = request.query.get("path").ok_or_else(|| Refusal::invalid("the query has no path"))?;
     if content_type == "application/octet-stream" {
         return Ok(Call::new(file(Write, path, body.size_hint().exact()), async move |link| {
-            let mut request = ask.request(&*link, body)?;
-            copy_headers(&ask.head.headers, request.headers_mut(), &["content-type"]);
-            Ok(relay(link.send(request).await?, &[]))
+            Ok(relay(link.send(request.upload(&*link, "application/octet-stream", body)?).await?, &[]))
         }));
     }
     let mut reader = Reader::new(&content_type, body)?;
@@ -91,7 +89,7 @@ pub async fn upload(ask: Ask, body: Body) -> Result<Call, Refusal> {
         .ok_or_else(|| Refusal::invalid("the first part must be named file"))?;
     Ok(Call::new(file(Write, path, None), async move |link| {
         let write = async move |mut writer: Writer| writer.file("file", part).await.map(|()| writer);
-        Ok(relay(Writer::send(&*link, ask.request(&*link, empty())?, write).await?, &[]))
+        Ok(relay(Writer::send(&*link, request.without_body(&*link)?, write).await?, &[]))
     }))
 }
 
@@ -127,7 +125,7 @@ impl Bulk {
     }
 
     /// Paths that come later are decided as they come up, so files ahead of a refused one are written.
-    async fn send(mut self, link: Arc<dyn Link>, ask: Ask, first: Part) -> Result<Response, Refusal> {
+    async fn send(mut self, link: Arc<dyn Link>, request: DaytonaRequest, first: Part) -> Result<Response, Refusal> {
         let parent = link.clone();
         let write = async move |mut writer: Writer| {
             let mut next = Some((Vec::new(), first));
@@ -142,7 +140,7 @@ impl Bulk {
             }
             Ok(writer)
         };
-        Ok(relay(Writer::send(&*link, ask.request(&*link, empty())?, write).await?, &[]))
+        Ok(relay(Writer::send(&*link, request.without_body(&*link)?, write).await?, &[]))
     }
 }
 

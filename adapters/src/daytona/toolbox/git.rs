@@ -4,7 +4,8 @@ use sandgate_policies::{Command, Exec, Operation};
 use serde_json::Value;
 
 use super::{inheriting, lend_env};
-use crate::daytona::ask::{Ask, Generation};
+use crate::daytona::api::{DaytonaRequest, Generation};
+use crate::drivers::exec::{self, AsIs, Env, Execution};
 use crate::{Call, Caller, Refusal};
 
 /// How a field of the request shows in the command.
@@ -26,9 +27,9 @@ use Word::{Fixed, Flag, Hidden, Joined, Or};
 
 const CREDENTIALS: [&str; 2] = ["username", "password"];
 
-fn words(ask: &Ask, rest: &[&str]) -> Option<&'static [Word]> {
+fn words(request: &DaytonaRequest, rest: &[&str]) -> Option<&'static [Word]> {
     use Word::Value as V;
-    Some(match (ask.head.method.as_str(), rest) {
+    Some(match (request.head.method.as_str(), rest) {
         ("POST", ["clone"]) => &[
             Flag("insecure_skip_tls", "-c http.sslVerify=false"),
             Flag("insecureSkipTls", "-c http.sslVerify=false"),
@@ -56,7 +57,7 @@ fn words(ask: &Ask, rest: &[&str]) -> Option<&'static [Word]> {
         ("POST", ["pull"]) => &[Fixed("pull"), Or("remote", "origin"), V("branch")],
         ("POST", ["checkout"]) => &[Fixed("checkout"), V("branch")],
         ("POST", ["branches"]) => &[Fixed("checkout -b"), V("name")],
-        ("DELETE", ["branches"]) if ask.generation == Generation::V0 => &[Fixed("branch -D"), V("name")],
+        ("DELETE", ["branches"]) if request.generation() == Generation::V0 => &[Fixed("branch -D"), V("name")],
         ("DELETE", ["branches"]) => &[Fixed("branch -d"), Flag("force", "--force"), V("name")],
         ("POST", ["remotes"]) => &[Fixed("remote add"), Flag("fetch", "-f"), V("name"), V("url"), Hidden("overwrite")],
         ("POST", ["reset"]) => &[Fixed("reset"), Joined("--", "mode"), V("target"), V("files")],
@@ -81,33 +82,31 @@ fn words(ask: &Ask, rest: &[&str]) -> Option<&'static [Word]> {
     })
 }
 
-pub async fn decode(ask: Ask, rest: &[&str], caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let words = words(&ask, rest).ok_or_else(|| ask.unknown())?;
+pub async fn decode(request: DaytonaRequest, rest: &[&str], caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let words = words(&request, rest).ok_or_else(|| request.unknown_route())?;
     let known: Vec<_> = words.iter().filter_map(Word::field).chain(CREDENTIALS).chain(["path"]).collect();
-    let mut request = ask.clone();
-    if ask.head.method == http::Method::GET {
-        ask.only(&known, &[])?;
-        request.body = ask.query.0.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
+    let mut fields = request.clone();
+    if request.head.method == http::Method::GET {
+        request.only(&known, &[])?;
+        fields.body = request.query.0.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
     } else {
-        ask.only(&[], &known)?;
+        request.only(&[], &known)?;
     }
     let mut argv = vec!["git".to_owned()];
     for word in words {
-        argv.extend(word.spell(&request)?);
+        argv.extend(word.spell(&fields)?);
     }
-    let cwd = request.text("path")?.filter(|_| !matches!(rest, ["clone" | "init"]));
+    let cwd = fields.text("path")?.filter(|_| !matches!(rest, ["clone" | "init"]));
     let exec = inheriting(Exec { cwd, ..Exec::new(Command::Argv(argv)) }, caller).await?;
-    let needs_proxy = ask.generation == Generation::V2 && matches!(rest, ["clone" | "push" | "pull"]);
+    let needs_proxy = request.generation() == Generation::V2 && matches!(rest, ["clone" | "push" | "pull"]);
     Ok(Call::new(Operation::Exec(exec), async move |link| {
         if needs_proxy {
-            lend_env(&*link, &ask, link.exec().env()).await?;
+            lend_env(&*link, &request, exec::launch(&*link, AsIs, Env::new()).env).await?;
         }
-        let reply = ask.send(&*link).await?;
-        match link.exec().notices().concat() {
-            notices if !reply.status().is_success() && !notices.is_empty() => {
-                Err(Refusal::forbidden(notices.trim().trim_start_matches("Sandgate: ")))
-            }
-            _ => Ok(reply),
+        let reply = request.send(&*link).await?;
+        match Execution::of(&*link).notices().filter(|_| !reply.status().is_success()) {
+            Some(notices) => Err(Refusal::forbidden(notices.trim().trim_start_matches("Sandgate: "))),
+            None => Ok(reply),
         }
     }))
 }
@@ -120,17 +119,17 @@ impl Word {
         }
     }
 
-    fn spell(&self, request: &Ask) -> Result<Vec<String>, Refusal> {
+    fn spell(&self, request: &DaytonaRequest) -> Result<Vec<String>, Refusal> {
         let split = |text: &str| text.split(' ').map(String::from).collect();
         let texts = match self.field().and_then(|name| request.body.get(name)) {
-            Some(Value::Array(_)) => request.get(self.field().unwrap_or_default())?,
+            Some(Value::Array(_)) => request.get_or_default(self.field().unwrap_or_default())?,
             Some(Value::String(text)) if !text.is_empty() => vec![text.clone()],
             Some(Value::Number(number)) => vec![number.to_string()],
             _ => Vec::new(),
         };
         Ok(match self {
             Fixed(text) => split(text),
-            Flag(name, flag) if request.get(name)? => split(flag),
+            Flag(name, flag) if request.get_or_default(name)? => split(flag),
             Or(_, default) if texts.is_empty() => split(default),
             // Whether git took it for an option would be up to the daemon.
             Self::Value(name) | Or(name, _) if *name != "value" && texts.iter().any(|text| text.starts_with('-')) => {

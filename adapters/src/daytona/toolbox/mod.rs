@@ -10,21 +10,17 @@ mod socket;
 mod terminals;
 mod wrapper;
 
-use std::collections::BTreeMap;
-
 use http::Method;
 use sandgate_policies::{Exec, Operation};
 use serde_json::json;
 
-use super::ask::{Ask, Generation};
-use crate::wire::Request;
-use crate::wire::json::{self, succeeded};
+use super::api::{DaytonaRequest, Endpoint, Generation};
+use crate::drivers::exec::Env;
+use crate::wire::{Request, json};
 use crate::{Call, Caller, Link, Refusal, manage};
 
 /// Where the variables set by `POST /env` are kept, which later commands inherit.
 pub const CHANGED_ENV: &str = "env";
-
-type Env = BTreeMap<String, String>;
 
 pub async fn decode(
     generation: Generation,
@@ -36,42 +32,43 @@ pub async fn decode(
         rest.split_once('/').ok_or_else(|| Refusal::unknown_route(request.method(), request.uri().path()))?;
     let sandbox = caller.select(id).await?;
     generation.check(&sandbox.id)?;
-    let (ask, body) = Ask::new(generation, Some(sandbox.id.clone()), path, request)?;
-    if ask.path.iter().any(|part| part.contains(['/', '\\'])) {
+    let (mut request, body) = Endpoint { generation, toolbox: Some(sandbox.id.clone()) }.parse(path, request)?;
+    if request.path.iter().any(|part| part.contains(['/', '\\'])) {
         // The daemon decodes a path before it picks the route.
         return Err(Refusal::invalid("a part of the URL's path holds an encoded slash"));
     }
-    let path = ask.path.clone();
+    let path = request.path.clone();
     let path: Vec<&str> = path.iter().map(String::as_str).collect();
-    if let ("POST", ["files", "upload" | "upload-v2" | "bulk-upload"]) = (ask.head.method.as_str(), path.as_slice()) {
-        return files::upload(ask, body).await;
+    if let ("POST", ["files", "upload" | "upload-v2" | "bulk-upload"]) = (request.head.method.as_str(), path.as_slice())
+    {
+        return files::upload(request, body).await;
     }
-    let ask = ask.read(body).await?;
-    match (generation, ask.head.method.as_str(), path.as_slice()) {
-        (_, _, ["files", rest @ ..]) => files::decode(ask, rest),
-        (_, _, ["lsp", _]) => files::language_server(ask),
-        (_, _, ["git", rest @ ..]) => git::decode(ask, rest, caller).await,
-        (Generation::V0, _, ["process", "pty", rest @ ..]) => terminals::decode(ask, rest, caller).await,
-        (Generation::V0, _, ["process", rest @ ..]) => commands::decode(ask, rest, caller).await,
+    request.read(body).await?;
+    match (generation, request.head.method.as_str(), path.as_slice()) {
+        (_, _, ["files", rest @ ..]) => files::decode(request, rest),
+        (_, _, ["lsp", _]) => files::language_server(request),
+        (_, _, ["git", rest @ ..]) => git::decode(request, rest, caller).await,
+        (Generation::V0, _, ["process", "pty", rest @ ..]) => terminals::decode(request, rest, caller).await,
+        (Generation::V0, _, ["process", rest @ ..]) => commands::decode(request, rest, caller).await,
         (Generation::V2, _, ["processes" | "processes:kill" | "sessions", ..]) => {
-            processes::decode(ask, &path, caller).await
+            processes::decode(request, &path, caller).await
         }
-        (_, "POST", ["env"]) => change_env(ask, caller).await,
+        (_, "POST", ["env"]) => change_env(request, caller).await,
         (
             _,
             "GET",
             ["version" | "user-home-dir" | "work-dir"] | ["port", ..] | ["system", "metrics"] | ["docker", "status"],
-        ) => Ok(ask.relayed(Operation::Inspect)),
-        (_, "POST", ["volumes", _, "pull"]) => Ok(ask.relayed(manage("pull-volume"))),
+        ) => Ok(request.relayed(Operation::Inspect)),
+        (_, "POST", ["volumes", _, "pull"]) => Ok(request.relayed(manage("pull-volume"))),
         // A keyboard can type any command, and a screen can show any file.
         (_, _, ["computeruse", ..]) => {
-            let operation = ask.manage_provider();
-            Ok(ask.relayed(operation))
+            let operation = request.manage_provider();
+            Ok(request.relayed(operation))
         }
         (_, _, ["mcp" | "init", ..]) => {
             Err(Refusal::forbidden("this route of the sandbox's daemon would lead around policy"))
         }
-        _ => Err(ask.unknown()),
+        _ => Err(request.unknown_route()),
     }
 }
 
@@ -86,26 +83,26 @@ async fn changed_env(caller: &mut dyn Caller) -> Result<Env, Refusal> {
 }
 
 /// Decided as a command that does nothing with those variables, so that rules about `env_names` apply.
-async fn change_env(ask: Ask, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let field = ask.generation.pick("set", "env");
-    ask.only(&[], &[field, "unset", "unsetValuePrefix"])?;
-    let (set, unset): (Env, Vec<String>) = (ask.get(field)?, ask.get("unset")?);
+async fn change_env(request: DaytonaRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let field = request.generation().pick("set", "env");
+    request.only(&[], &[field, "unset", "unsetValuePrefix"])?;
+    let (set, unset): (Env, Vec<String>) = (request.get_or_default(field)?, request.get_or_default("unset")?);
     let mut env = changed_env(caller).await?;
     env.retain(|name, _| !unset.contains(name));
     env.extend(set.clone());
     let operations = vec![manage("set-env"), Operation::Exec(Exec { env: set, ..Exec::line("true") })];
     Ok(Call::new(operations, async move |link| {
         link.sandboxes().store_secrets([(CHANGED_ENV.to_owned(), json!(env).to_string())].into()).await?;
-        ask.send(&*link).await
+        request.send(&*link).await
     }))
 }
 
 /// For a v2 call that starts a process but has no field for its variables.
-async fn lend_env(link: &dyn Link, ask: &Ask, env: Env) -> Result<(), Refusal> {
+async fn lend_env(link: &dyn Link, request: &DaytonaRequest, env: Env) -> Result<(), Refusal> {
     if env.is_empty() {
         return Ok(());
     }
-    let mut change = Ask { toolbox: ask.toolbox.clone(), ..Ask::own(ask.generation, Method::POST, &["env"]) };
-    change.add_env("env", env)?;
-    succeeded(change.send(link).await?).await.map(drop)
+    let mut change = DaytonaRequest::internal_to(request.api.clone(), Method::POST, &["env"]);
+    change.set("env", json!(env));
+    change.fetch(link).await.map(drop)
 }

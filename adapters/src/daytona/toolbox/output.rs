@@ -8,45 +8,44 @@ use sandgate_policies::Operation;
 use serde_json::{Value, json};
 
 use super::sessions;
-use crate::daytona::ask::{Ask, text_in};
+use crate::daytona::api::{DaytonaRequest, text_in};
+use crate::drivers::exec::{self, Execution};
 use crate::wire::{Body, CONTROL_LIMIT, chunks, streamed};
-use crate::{Call, Link, Refusal, notices};
+use crate::{Call, Link, Refusal};
 
-pub fn inspect(ask: Ask, process: Option<String>) -> Call {
+pub fn inspect(request: DaytonaRequest, process: Option<String>) -> Call {
     Call::new(Operation::Inspect, async move |link| {
-        let (id, is_text) = (process.unwrap_or_default(), ask.query.get("encoding") != Some("base64"));
-        if ask.query.get("follow").is_some_and(|follow| follow != "false") {
-            let mut reply = ask.send(&*link).await?;
+        let (id, is_text) = (process.unwrap_or_default(), request.query.get("encoding") != Some("base64"));
+        if request.query.get("follow").is_some_and(|follow| follow != "false") {
+            let mut reply = request.send(&*link).await?;
             reply.headers_mut().remove("content-length");
             return Ok(reply.map(|body| follow(link, id, body, is_text)));
         }
-        ask.rewrite(&*link, async |reply| match reply.get("frames") {
-            Some(_) if is_text => add_notices(&*link, &id, reply).await,
-            _ => observe(&*link, &id, reply).await,
-        })
-        .await
+        request
+            .rewrite(&*link, async |reply| match reply.get("frames") {
+                Some(_) if is_text => add_notices(&*link, &id, reply).await,
+                _ => observe(&*link, &id, reply).await,
+            })
+            .await
     })
 }
 
-/// Notes a process's end, if `reply` tells of it. The egress proxy's refusals wait for the last page of its output.
+/// Reports a process's end, if `reply` tells of it. The egress proxy's refusals wait for the last page of its output.
 pub async fn observe(link: &dyn Link, id: &str, reply: &mut Value) -> Result<(), Refusal> {
     sessions::restore(reply);
-    let mut notices = String::new();
-    if let Some((exec, code)) = link.sandboxes().pending_exec(id).zip(exit_code(reply)) {
-        exec.printed(&mut || frames(reply).filter_map(|frame| text_in(frame, "data")).collect::<String>().into());
-        notices = exec.notices().concat();
-        exec.exited(code);
-    }
+    let Some((exec, code)) = Execution::pending(link, id).zip(exit_code(reply)) else { return Ok(()) };
+    exec.output(|| frames(reply).filter_map(|frame| text_in(frame, "data")).collect::<String>());
+    let Some(notices) = exec.finish(code) else { return Ok(()) };
     match reply.get_mut("logs").filter(|page| page.get("eof") == Some(&Value::Bool(true))) {
         Some(page) => append(page, &notices),
-        None => notices::hold(link, id, notices).await?,
+        None => exec::hold_notices(link, id, notices).await?,
     }
     Ok(())
 }
 
 async fn add_notices(link: &dyn Link, id: &str, page: &mut Value) -> Result<(), Refusal> {
     if page.get("eof") == Some(&Value::Bool(true)) {
-        append(page, &notices::take(link, id).await?);
+        append(page, &exec::take_notices(link, id).await?);
     }
     Ok(())
 }
@@ -57,7 +56,9 @@ fn frames(process: &Value) -> impl Iterator<Item = &Value> {
 
 fn append(page: &mut Value, notices: &str) {
     let frame = stderr_frame(notices, page.get("nextCursor"));
-    page.get_mut("frames").and_then(Value::as_array_mut).into_iter().for_each(|frames| frames.extend(frame.clone()));
+    if let Some(Value::Array(frames)) = page.get_mut("frames") {
+        frames.extend(frame);
+    }
 }
 
 fn stderr_frame(text: &str, cursor: Option<&Value>) -> Option<Value> {
@@ -66,7 +67,7 @@ fn stderr_frame(text: &str, cursor: Option<&Value>) -> Option<Value> {
 }
 
 /// A wait that runs out also says `timed_out`, but has neither a code nor a signal.
-fn exit_code(reply: &Value) -> Option<i32> {
+fn exit_code(reply: &Value) -> Option<i64> {
     let signal = text_in(reply, "signal").map(|name| match name.trim_start_matches("SIG") {
         "HUP" => 129,
         "INT" => 130,
@@ -76,7 +77,7 @@ fn exit_code(reply: &Value) -> Option<i32> {
     });
     let has_ended = text_in(reply, "state") == Some("terminal")
         || text_in(reply, "reason").is_some_and(|reason| reason != "timed_out");
-    reply.get("exitCode").and_then(Value::as_i64).map(|code| code as i32).or(signal).or(has_ended.then_some(-1))
+    reply.get("exitCode").and_then(Value::as_i64).or(signal).or(has_ended.then_some(-1))
 }
 
 /// Passes events on whole, and reads only the one that holds the process's record.
@@ -108,7 +109,7 @@ async fn read_event(link: &dyn Link, id: &str, event: Bytes, is_text: bool) -> R
     let Some(data) = field("data:").filter(|_| field("event:") == Some("state")) else { return Ok(event) };
     let mut record: Value =
         serde_json::from_str(data).map_err(|_| Refusal::failed("an event from the provider is not JSON"))?;
-    let notices = if is_text { notices::take(link, id).await? } else { String::new() };
+    let notices = if is_text { exec::take_notices(link, id).await? } else { String::new() };
     observe(link, id, &mut record).await?;
     let before = stderr_frame(&notices, record.get("cursor")).map(|frame| format!("event: log\ndata: {frame}\n\n"));
     Ok((before.unwrap_or_default() + &text.replacen(data, &record.to_string(), 1)).into())

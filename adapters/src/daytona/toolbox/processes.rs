@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use super::commands::language;
 use super::output::{self, observe};
-use super::sessions::{self, Step};
+use super::sessions::{self, SessionCommand};
 use super::socket::Terminal;
-use super::{Env, inheriting, lend_env};
-use crate::daytona::ask::{Ask, text_in};
+use super::{inheriting, lend_env};
+use crate::daytona::api::{DaytonaRequest, text_in};
+use crate::drivers::exec::{AsIs, Env, Execution, Launch};
 use crate::wire::Response;
 use crate::{Call, Caller, Input, Link, Refusal, manage};
 
@@ -33,38 +34,39 @@ const FIELDS: [&str; 17] = [
     "user",
 ];
 
-pub async fn decode(ask: Ask, path: &[&str], caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    match (ask.head.method.as_str(), path) {
-        ("POST", ["processes"]) => start(ask, caller).await,
-        ("GET", ["processes"]) => Ok(output::inspect(ask, None)),
+pub async fn decode(request: DaytonaRequest, path: &[&str], caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    match (request.head.method.as_str(), path) {
+        ("POST", ["processes"]) => start(request, caller).await,
+        ("GET", ["processes"]) => Ok(output::inspect(request, None)),
         ("GET", ["processes", id] | ["processes", id, "wait" | "logs"]) => {
-            Ok(output::inspect(ask, Some((*id).to_owned())))
+            Ok(output::inspect(request, Some((*id).to_owned())))
         }
         ("POST", ["processes", id, "stdin"]) => {
-            ask.only(&[], &["data", "encoding", "eof"])?;
-            let text: String = ask.get("data")?;
-            let data = match ask.text("encoding")?.as_deref() {
+            request.only(&[], &["data", "encoding", "eof"])?;
+            let text: String = request.get_or_default("data")?;
+            let data = match request.text("encoding")?.as_deref() {
                 Some("base64") => {
                     BASE64_STANDARD.decode(text).map_err(|_| Refusal::invalid("the input is not base64"))?
                 }
                 None | Some("text") => text.into(),
                 Some(_) => return Err(Refusal::invalid("the encoding must be text or base64")),
             };
-            let input = Input { process: by_id(id, caller).await?, data: data.into(), eof: ask.get("eof")? };
-            Ok(ask.relayed(input))
+            let input =
+                Input { process: by_id(id, caller).await?, data: data.into(), eof: request.get_or_default("eof")? };
+            Ok(request.relayed(input))
         }
         ("GET", ["processes", id, "attach"]) => {
-            ask.only(&["cursor"], &[])?;
+            request.only(&["cursor"], &[])?;
             let terminal = Terminal::running(by_id(id, caller).await?);
-            Ok(Call::new(Operation::Inspect, async move |link| terminal.relay(link, ask, Vec::new()).await))
+            Ok(Call::new(Operation::Inspect, async move |link| terminal.relay(link, request, Vec::new()).await))
         }
-        ("POST", ["processes", _, "signals"] | ["processes:kill"]) => Ok(ask.relayed(manage("signal"))),
-        ("POST", ["processes", _, "resize"]) => Ok(ask.relayed(manage("resize"))),
-        ("DELETE", ["processes", id]) => Ok(sessions::delete(ask, manage("signal"), id)),
-        ("POST", ["sessions"]) => open_context(ask),
-        ("GET", ["sessions"]) => Ok(ask.relayed(Operation::Inspect)),
-        ("DELETE", ["sessions", _]) => Ok(ask.relayed(manage("delete-context"))),
-        _ => Err(ask.unknown()),
+        ("POST", ["processes", _, "signals"] | ["processes:kill"]) => Ok(request.relayed(manage("signal"))),
+        ("POST", ["processes", _, "resize"]) => Ok(request.relayed(manage("resize"))),
+        ("DELETE", ["processes", id]) => Ok(sessions::delete(request, manage("signal"), id)),
+        ("POST", ["sessions"]) => open_context(request),
+        ("GET", ["sessions"]) => Ok(request.relayed(Operation::Inspect)),
+        ("DELETE", ["sessions", _]) => Ok(request.relayed(manage("delete-context"))),
+        _ => Err(request.unknown_route()),
     }
 }
 
@@ -80,17 +82,18 @@ fn name_key(name: &str) -> String {
     format!("named:{name}")
 }
 
-async fn start(mut ask: Ask, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    ask.only(&["waitMs", "logs"], &FIELDS)?;
+async fn start(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    request.only(&["waitMs", "logs"], &FIELDS)?;
     let (argv, line, code): (Option<Vec<String>>, Option<String>, Option<String>) =
-        (ask.get("argv")?, ask.get("shellCommand")?, ask.get("code")?);
-    let kind = ask.text("kind")?.unwrap_or(if code.is_some() { "code" } else { "exec" }.into());
-    let (shell, interactive) = (ask.text("shell")?, kind == "pty" || ask.text("stdin")?.as_deref() == Some("open"));
+        (request.get_or_default("argv")?, request.get_or_default("shellCommand")?, request.get_or_default("code")?);
+    let kind = request.text("kind")?.unwrap_or(if code.is_some() { "code" } else { "exec" }.into());
+    let (shell, interactive) =
+        (request.text("shell")?, kind == "pty" || request.text("stdin")?.as_deref() == Some("open"));
     let program = || shell.clone().unwrap_or("bash".into());
-    let command = match (kind.as_str(), argv, line, code, ask.text("sessionId")?) {
-        ("code", None, None, Some(code), context) => return run_code(ask, code, context, caller).await,
+    let command = match (kind.as_str(), argv, line, code, request.text("sessionId")?) {
+        ("code", None, None, Some(code), context) => return run_code(request, code, context, caller).await,
         ("exec", None, Some(line), None, Some(session)) => {
-            return run_in_session(ask, line, &session, interactive, caller).await;
+            return run_in_session(request, line, &session, interactive, caller).await;
         }
         ("exec" | "pty", Some(argv), None, None, None) if shell.is_none() => Command::Argv(argv),
         ("exec" | "pty", None, Some(line), None, None) if shell.is_none() => Command::Line(line),
@@ -99,52 +102,65 @@ async fn start(mut ask: Ask, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         ("session", None, None, None, None) => Command::Argv(vec![program(), "-c".into(), "true".into()]),
         _ => return Err(Refusal::invalid("a process takes one of argv, shellCommand and code, as fits its kind")),
     };
-    let exec = Exec { command, user: ask.text("user")?, cwd: ask.text("cwd")?, env: ask.get("env")?, interactive };
+    let exec = Exec {
+        command,
+        user: request.text("user")?,
+        cwd: request.text("cwd")?,
+        env: request.get_or_default("env")?,
+        interactive,
+    };
     if kind == "session" {
         let operations = vec![manage("create-session"), Operation::Exec(inheriting(exec.clone(), caller).await?)];
         return Ok(Call::new(operations, async move |link| {
-            reserve_name(&*link, &ask).await?;
-            ask.rewrite(&*link, async |reply| {
-                sessions::keep(&*link, text_in(reply, "id").unwrap_or_default(), &exec).await
-            })
-            .await
+            reserve_name(&*link, &request).await?;
+            request
+                .rewrite(&*link, async |reply| {
+                    sessions::save(&*link, text_in(reply, "id").unwrap_or_default(), &exec).await
+                })
+                .await
         }));
     }
     Ok(Call::new(Operation::Exec(inheriting(exec, caller).await?), async move |link| {
-        ask.add_env("env", link.exec().env())?;
-        launch(link, ask).await
+        let exec = launch(&*link, &mut request)?;
+        send(&*link, request, exec).await
     }))
 }
 
 async fn run_in_session(
-    mut ask: Ask,
+    mut request: DaytonaRequest,
     line: String,
     session: &str,
     interactive: bool,
     caller: &mut dyn Caller,
 ) -> Result<Call, Refusal> {
-    if ["cwd", "env", "shell", "user"].iter().any(|name| ask.body.get(*name).is_some_and(|value| !value.is_null())) {
+    if ["cwd", "env", "shell", "user"].iter().any(|name| request.body.get(*name).is_some_and(|value| !value.is_null()))
+    {
         return Err(Refusal::invalid("a command in a session takes no cwd, env, shell or user"));
     }
-    let step = Step::new(session, &line, interactive, caller).await?;
+    let step = SessionCommand::new(session, &line, interactive, caller).await?;
     Ok(Call::new(Operation::Exec(step.exec.clone()), async move |link| {
-        ask.body.insert("shellCommand".into(), sessions::with_env(&line, &link.exec().env()).into());
-        let reply = launch(link.clone(), ask).await?;
+        let exec = sessions::launch(&*link, &mut request, "shellCommand", line);
+        let reply = send(&*link, request, exec).await?;
         if reply.status().is_success() {
-            step.taken(&*link).await?;
+            step.ran(&*link).await?;
         }
         Ok(reply)
     }))
 }
 
-async fn run_code(ask: Ask, code: String, context: Option<String>, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+async fn run_code(
+    request: DaytonaRequest,
+    code: String,
+    context: Option<String>,
+    caller: &mut dyn Caller,
+) -> Result<Call, Refusal> {
     let stored = match &context {
         Some(id) => caller.secret(&context_key(id)).await?,
         None => None,
     };
     // A context that the gateway did not see made can only be one that the daemon named after its language.
     let own = stored.or_else(|| Some(context.as_ref()?.strip_prefix("code-")?.to_owned()));
-    let language = match (own, ask.text("language")?, &context) {
+    let language = match (own, request.text("language")?, &context) {
         (Some(own), Some(asked), _) if own != asked => {
             return Err(Refusal::invalid("the language is not the context's"));
         }
@@ -153,16 +169,16 @@ async fn run_code(ask: Ask, code: String, context: Option<String>, caller: &mut 
     };
     // An interpreter's variables are fixed when it starts, so it gets the proxy credential of the sandbox as a whole.
     let env = caller.network(None)?.proxy.map(|proxy| proxy.env()).unwrap_or_default();
-    Ok(Call::new(with_variables(Operation::RunCode { language, code }, &ask)?, async move |link| {
-        lend_env(&*link, &ask, env).await?;
-        launch(link, ask).await
+    Ok(Call::new(with_variables(Operation::RunCode { language, code }, &request)?, async move |link| {
+        lend_env(&*link, &request, env).await?;
+        send(&*link, request, Execution::of(&*link)).await
     }))
 }
 
-fn open_context(ask: Ask) -> Result<Call, Refusal> {
-    ask.only(&[], &["id", "kernel", "cwd", "env"])?;
-    let kernel = language(&ask.get::<String>("kernel")?)?;
-    if ask
+fn open_context(request: DaytonaRequest) -> Result<Call, Refusal> {
+    request.only(&[], &["id", "kernel", "cwd", "env"])?;
+    let kernel = language(&request.get_or_default::<String>("kernel")?)?;
+    if request
         .text("id")?
         .as_deref()
         .and_then(|id| id.strip_prefix("code-"))
@@ -170,14 +186,15 @@ fn open_context(ask: Ask) -> Result<Call, Refusal> {
     {
         return Err(Refusal::invalid("that id belongs to another language's context"));
     }
-    Ok(Call::new(with_variables(manage("create-context"), &ask)?, async move |link| {
-        ask.rewrite(&*link, async |reply| {
-            let kernel = text_in(reply, "kernel").unwrap_or(&kernel).to_owned();
-            link.sandboxes()
-                .store_secrets([(context_key(text_in(reply, "id").unwrap_or_default()), kernel)].into())
-                .await
-        })
-        .await
+    Ok(Call::new(with_variables(manage("create-context"), &request)?, async move |link| {
+        request
+            .rewrite(&*link, async |reply| {
+                let kernel = text_in(reply, "kernel").unwrap_or(&kernel).to_owned();
+                link.sandboxes()
+                    .store_secrets([(context_key(text_in(reply, "id").unwrap_or_default()), kernel)].into())
+                    .await
+            })
+            .await
     }))
 }
 
@@ -186,28 +203,45 @@ fn context_key(id: &str) -> String {
 }
 
 /// An interpreter's own variables are decided as those of a command that does nothing.
-fn with_variables(operation: Operation, ask: &Ask) -> Result<Vec<Operation>, Refusal> {
-    let env: Env = ask.get("env")?;
+fn with_variables(operation: Operation, request: &DaytonaRequest) -> Result<Vec<Operation>, Refusal> {
+    let env: Env = request.get_or_default("env")?;
     let variables = (!env.is_empty()).then(|| Operation::Exec(Exec { env, ..Exec::line("true") }));
     Ok([operation].into_iter().chain(variables).collect())
 }
 
-async fn reserve_name(link: &dyn Link, ask: &Ask) -> Result<(), Refusal> {
+async fn reserve_name(link: &dyn Link, request: &DaytonaRequest) -> Result<(), Refusal> {
     link.sandboxes()
-        .store_secrets(ask.text("name")?.map(|name| (name_key(&name), "yes".into())).into_iter().collect())
+        .store_secrets(request.text("name")?.map(|name| (name_key(&name), "yes".into())).into_iter().collect())
         .await
 }
 
-async fn launch(link: std::sync::Arc<dyn Link>, ask: Ask) -> Result<Response, Refusal> {
-    reserve_name(&*link, &ask).await?;
-    ask.rewrite(&*link, async |reply: &mut Value| {
-        let id =
-            text_in(reply, "id").ok_or_else(|| Refusal::failed("the provider's reply names no process"))?.to_owned();
-        if text_in(reply, "state") != Some("terminal") {
-            link.exec().started(&id, ask.text("kind")?.as_deref() == Some("pty")).await?;
-        }
-        link.exec().await_exit(&id);
-        observe(&*link, &id, reply).await
-    })
-    .await
+/// A terminal may name no command, and then has the daemon's shell.
+fn launch(link: &dyn Link, request: &mut DaytonaRequest) -> Result<Execution, Refusal> {
+    if let Some(argv) = request.get::<Vec<String>>("argv")? {
+        let Launch { command, exec, .. } = request.launch(link, argv, "env")?;
+        request.set("argv", command);
+        return Ok(exec);
+    }
+    if let Some(line) = request.get::<String>("shellCommand")? {
+        let Launch { command, exec, .. } = request.launch(link, line, "env")?;
+        request.set("shellCommand", command);
+        return Ok(exec);
+    }
+    Ok(request.launch(link, AsIs, "env")?.exec)
+}
+
+async fn send(link: &dyn Link, request: DaytonaRequest, exec: Execution) -> Result<Response, Refusal> {
+    reserve_name(link, &request).await?;
+    request
+        .rewrite(link, async |reply: &mut Value| {
+            let id = text_in(reply, "id")
+                .ok_or_else(|| Refusal::failed("the provider's reply names no process"))?
+                .to_owned();
+            if text_in(reply, "state") != Some("terminal") {
+                exec.started(&id, request.text("kind")?.as_deref() == Some("pty")).await?;
+            }
+            exec.await_exit(&id);
+            observe(link, &id, reply).await
+        })
+        .await
 }

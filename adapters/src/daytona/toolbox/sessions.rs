@@ -3,8 +3,9 @@
 use sandgate_policies::{Command, Exec, Operation, Terminal};
 use serde_json::{Value, json};
 
-use super::{Env, inheriting};
-use crate::daytona::ask::Ask;
+use super::inheriting;
+use crate::daytona::api::DaytonaRequest;
+use crate::drivers::exec::{self, Env, Execution, Launch};
 use crate::wire::json;
 use crate::{Call, Caller, Kind, Link, Refusal};
 
@@ -12,7 +13,7 @@ use crate::{Call, Caller, Kind, Link, Refusal};
 const MARK: &str = "; : sandgate; ";
 
 /// A command in a session.
-pub struct Step {
+pub struct SessionCommand {
     pub exec: Exec,
     session: String,
     after: Exec,
@@ -22,17 +23,17 @@ fn key(session: &str) -> String {
     format!("session:{session}")
 }
 
-/// Keeps where a session's next command starts, as an exec with that directory and those variables.
-pub async fn keep(link: &dyn Link, session: &str, state: &Exec) -> Result<(), Refusal> {
+/// Stores where a session's next command starts, as an exec with that directory and those variables.
+pub async fn save(link: &dyn Link, session: &str, state: &Exec) -> Result<(), Refusal> {
     let state = Exec { command: Command::Argv(vec!["bash".into()]), interactive: false, ..state.clone() };
     link.sandboxes().store_secrets([(key(session), json!(state).to_string())].into()).await
 }
 
 /// A call that ends `session`, if that is one.
-pub fn delete(ask: Ask, operation: Operation, session: &str) -> Call {
+pub fn delete(request: DaytonaRequest, operation: Operation, session: &str) -> Call {
     let forgotten = [(key(session), String::new())];
     Call::new(operation, async move |link| {
-        let reply = ask.send(&*link).await?;
+        let reply = request.send(&*link).await?;
         if reply.status().is_success() {
             link.sandboxes().store_secrets(forgotten.into()).await?;
         }
@@ -40,7 +41,7 @@ pub fn delete(ask: Ask, operation: Operation, session: &str) -> Call {
     })
 }
 
-impl Step {
+impl SessionCommand {
     pub async fn new(session: &str, line: &str, interactive: bool, caller: &mut dyn Caller) -> Result<Self, Refusal> {
         let unknown = || {
             Refusal::new(Kind::NotFound, format!("no session with the id {session:.100} was made through this gateway"))
@@ -54,13 +55,21 @@ impl Step {
         Ok(Self { exec, session: session.to_owned(), after })
     }
 
-    pub async fn taken(&self, link: &dyn Link) -> Result<(), Refusal> {
-        keep(link, &self.session, &self.after).await
+    /// The session has run it.
+    pub async fn ran(&self, link: &dyn Link) -> Result<(), Refusal> {
+        save(link, &self.session, &self.after).await
     }
 }
 
+/// Launches a line in a session, which takes variables only as part of the line, and puts it in the field `name`.
+pub fn launch(link: &dyn Link, request: &mut DaytonaRequest, name: &str, line: String) -> Execution {
+    let Launch { command, env, exec } = exec::launch(link, line, Env::new());
+    request.set(name, with_env(&command, &env));
+    exec
+}
+
 /// `line`, after an `export` of these variables.
-pub fn with_env(line: &str, env: &Env) -> String {
+fn with_env(line: &str, env: &Env) -> String {
     let assignments: String =
         env.iter().map(|(name, value)| format!(" {name}='{}'", value.replace('\'', r"'\''"))).collect();
     if env.is_empty() { line.to_owned() } else { format!("export{assignments}{MARK}{line}") }
@@ -76,7 +85,7 @@ pub fn restore(reply: &mut Value) {
                     ("command" | "shellCommand", Value::String(line)) if line.starts_with("export ") => {
                         line.drain(..line.find(MARK).map_or(0, |at| at + MARK.len()));
                     }
-                    ("envs", Value::Object(env)) => env.retain(|name, _| !name.to_lowercase().ends_with("_proxy")),
+                    ("envs", Value::Object(env)) => env.retain(|name, _| !exec::is_proxy_variable(name)),
                     (_, value) => restore(value),
                 }
             }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::daytona::ask::{Ask, text_in};
+use crate::daytona::api::{DaytonaRequest, text_in};
+use crate::drivers::exec::Execution;
 use crate::wire::socket::{Handshake, Message, PROTOCOL, Script, Verdict, Watcher};
-use crate::wire::{Response, empty, secret_header};
+use crate::wire::{Response, secret_header};
 use crate::{Input, Link, Refusal};
 
 /// A terminal's socket. A refused input is answered on the screen, and the terminal lives on.
@@ -27,18 +28,23 @@ impl Terminal {
         Self { process, is_open: watch::Sender::new(false) }
     }
 
-    pub async fn relay(self, link: Arc<dyn Link>, ask: Ask, protocols: Vec<String>) -> Result<Response, Refusal> {
-        let mut request = ask.request(&*link, empty())?;
+    pub async fn relay(
+        self,
+        link: Arc<dyn Link>,
+        request: DaytonaRequest,
+        protocols: Vec<String>,
+    ) -> Result<Response, Refusal> {
+        let mut upstream = request.without_body(&*link)?;
         if !protocols.is_empty() {
-            secret_header(request.headers_mut(), PROTOCOL, &protocols.join(", "))?;
+            secret_header(upstream.headers_mut(), PROTOCOL, &protocols.join(", "))?;
         }
-        Handshake::of(&ask.head)?.relay(link, request, self.clone(), self).await
+        Handshake::of(&request.head)?.relay(link, upstream, self.clone(), self).await
     }
 }
 
-pub async fn relay(link: Arc<dyn Link>, ask: Ask, script: impl Script) -> Result<Response, Refusal> {
-    let request = ask.request(&*link, empty())?;
-    Handshake::of(&ask.head)?.relay(link, request, script, ()).await
+pub async fn relay(link: Arc<dyn Link>, request: DaytonaRequest, script: impl Script) -> Result<Response, Refusal> {
+    let upstream = request.without_body(&*link)?;
+    Handshake::of(&request.head)?.relay(link, upstream, script, ()).await
 }
 
 impl Script for Terminal {
@@ -61,17 +67,17 @@ impl Watcher for Terminal {
             Value::Null
         };
         if text_in(&control, "status") == Some("connected") && !*self.is_open.borrow() {
-            link.exec().started(&self.process, true).await?;
-            link.exec().await_exit(&self.process);
+            Execution::of(&**link).detached(&self.process, true).await?;
             self.is_open.send_replace(true);
         }
-        let Some(exec) = link.sandboxes().pending_exec(&self.process) else { return Ok(None) };
-        let notices = exec.notices().concat();
-        match control.get("exitCode").and_then(Value::as_i64) {
-            Some(code) => exec.exited(code as i32),
-            None if message.is_binary() => exec.printed(&mut || message.clone().into_data().into()),
-            None => {}
+        let Some(exec) = Execution::pending(&**link, &self.process) else { return Ok(None) };
+        if message.is_binary() {
+            exec.output(|| message.clone().into_data());
         }
-        Ok((!notices.is_empty()).then(|| Message::binary(notices.replace('\n', "\r\n"))))
+        let notices = match control.get("exitCode").and_then(Value::as_i64) {
+            Some(code) => exec.finish(code),
+            None => exec.notices(),
+        };
+        Ok(notices.map(|notices| Message::binary(notices.replace('\n', "\r\n"))))
     }
 }

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::Env;
+use crate::drivers::exec::Env;
 
 /// The user's own command and variables, if the line is exactly such a wrapper.
 pub fn unwrap(line: &str) -> Option<(String, Env)> {

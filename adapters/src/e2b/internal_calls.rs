@@ -6,11 +6,11 @@ use http::{HeaderValue, Method};
 use serde_json::{Value, json};
 
 use super::{E2b, connect, create, process};
-use crate::wire::ask::done_or_gone;
+use crate::internal_calls::done_or_gone;
 use crate::wire::frames::Frames;
 use crate::wire::json::{self, succeeded};
 use crate::wire::{Body, Request, empty, encode, full, outbound, secret_header};
-use crate::{Client, InternalCalls, Ran, Refusal, Restate, Warm};
+use crate::{Client, InternalCalls, Ran, Refusal, Warm};
 
 #[async_trait]
 impl InternalCalls for E2b {
@@ -75,10 +75,8 @@ impl InternalCalls for E2b {
         text_field(client, control(Method::POST, sandbox, "/snapshots")?, "snapshotID").await
     }
 
-    async fn restate_network(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        let mut request = control(Method::PUT, sandbox, "/network")?;
-        request.extensions_mut().insert(Restate);
-        succeeded(client.call(request).await?).await.map(drop)
+    async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
+        control(Method::PUT, sandbox, "/network")
     }
 
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {

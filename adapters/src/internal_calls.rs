@@ -3,8 +3,11 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use http::{Method, StatusCode};
 
-use crate::wire::{Request, Response};
+use crate::drivers::firewall;
+use crate::wire::json::succeeded;
+use crate::wire::{Request, Response, empty, outbound};
 use crate::{Refusal, Warm};
 
 /// The gateway's own pipeline, with the agent and the account already settled. Requests need no credential or host.
@@ -15,7 +18,7 @@ pub trait Client: Send + Sync {
 
 #[async_trait]
 pub trait InternalCalls {
-    /// Whether `create`, `exec` and the file errands are there.
+    /// Whether `create`, `exec` and the file calls are there.
     fn can_create(&self) -> bool {
         false
     }
@@ -57,9 +60,14 @@ pub trait InternalCalls {
         Err(unsupported("take a snapshot"))
     }
 
-    /// Sends the sandbox's network rules again, as policy has them today.
-    async fn restate_network(&self, _: &dyn Client, _sandbox: &str) -> Result<(), Refusal> {
+    /// The request with which an SDK changes the sandbox's network rules, with no rules in it.
+    async fn network_update(&self, _: &dyn Client, _sandbox: &str) -> Result<Request, Refusal> {
         Err(unsupported("change a running sandbox's network"))
+    }
+
+    /// Sends the sandbox's network rules again, as policy has them today.
+    async fn restate_network(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
+        firewall::restate(client, self.network_update(client, sandbox).await?).await
     }
 
     /// Looks at the sandbox, which marks it ended if the provider no longer has it.
@@ -79,9 +87,11 @@ pub struct Ran {
     pub stderr: String,
 }
 
-/// An extension on a network update: it carries no wish of its own. Only an errand can set an extension.
-#[derive(Clone, Copy)]
-pub struct Restate;
+/// A call about a sandbox that may be gone already.
+pub(crate) async fn done_or_gone(client: &dyn Client, method: Method, path: &str) -> Result<(), Refusal> {
+    let reply = client.call(outbound(method, "", path, empty())?).await?;
+    if reply.status() == StatusCode::NOT_FOUND { Ok(()) } else { succeeded(reply).await.map(drop) }
+}
 
 fn unsupported(what: &str) -> Refusal {
     Refusal::invalid(format!("the gateway cannot {what} by itself at this provider"))

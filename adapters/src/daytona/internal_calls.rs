@@ -5,13 +5,13 @@ use bytes::Bytes;
 use http::{HeaderValue, Method};
 use serde_json::{Value, json};
 
-use super::ask::{Generation, text_in};
+use super::api::{Generation, text_in};
 use super::control::{HARMLESS_V0, HARMLESS_V2, is_running};
 use super::{Daytona, PREFIX, TOOLBOX};
-use crate::wire::ask::done_or_gone;
+use crate::internal_calls::done_or_gone;
 use crate::wire::json::{self, succeeded};
 use crate::wire::{Body, Request, empty, encode, full, outbound};
-use crate::{Client, InternalCalls, Ran, Refusal, Restate, Warm};
+use crate::{Client, InternalCalls, Ran, Refusal, Warm};
 
 /// How long one request waits for a command to end.
 const WAIT_MS: u32 = 30_000;
@@ -24,9 +24,9 @@ impl InternalCalls for Daytona {
 
     async fn create(&self, client: &dyn Client, template: Option<&str>, ttl_seconds: u32) -> Result<String, Refusal> {
         let mut body = json!({"wait_seconds": 60, "lifecycle_policy": {"timeout_seconds": ttl_seconds}});
-        body.as_object_mut()
-            .into_iter()
-            .for_each(|body| body.extend(template.map(|image| ("image".into(), image.into()))));
+        if let (Value::Object(body), Some(image)) = (&mut body, template) {
+            body.insert("image".into(), image.into());
+        }
         id_in(&call(client, outbound(Method::POST, "", &format!("{PREFIX}/v2/sandboxes"), json::body(&body))?).await?)
     }
 
@@ -120,12 +120,10 @@ impl InternalCalls for Daytona {
         call(client, request).await.map(|_| name)
     }
 
-    async fn restate_network(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
+    async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
         let (method, route) =
             Generation::of_sandbox(sandbox).pick((Method::POST, "/network-settings"), (Method::PUT, "/network-policy"));
-        let mut request = control(method, sandbox, route)?;
-        request.extensions_mut().insert(Restate);
-        call(client, request).await.map(drop)
+        control(method, sandbox, route)
     }
 
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {

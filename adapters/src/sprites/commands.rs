@@ -8,8 +8,9 @@ use http::Uri;
 use sandgate_policies::{Command, Exec, Operation};
 use serde_json::{Value, json};
 
-use crate::wire::ask::{Ask, text_at};
-use crate::wire::json::{self, field};
+use crate::drivers::exec::{self, Execution, Launch};
+use crate::wire::json::{self, field, text_at};
+use crate::wire::rest::JsonRequest;
 use crate::wire::socket::{Handshake, Message, Script, Verdict, Watcher};
 use crate::wire::{Query, encode, variables};
 use crate::{Call, Caller, Input, Link, Refusal, manage};
@@ -56,54 +57,63 @@ fn too_long(_: http::uri::InvalidUri) -> Refusal {
     Refusal::invalid("the URL is too long")
 }
 
-pub async fn decode(ask: Ask, repeated: Repeated, route: &[&str], caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    match (ask.head.method.clone().as_str(), route) {
-        ("GET", []) if !ask.head.headers.contains_key("upgrade") => {
-            Ok(ask.with_query(&[])?.relayed(Operation::Inspect))
+pub async fn decode(
+    request: JsonRequest,
+    repeated: Repeated,
+    route: &[&str],
+    caller: &mut dyn Caller,
+) -> Result<Call, Refusal> {
+    match (request.head.method.clone().as_str(), route) {
+        ("GET", []) if !request.head.headers.contains_key("upgrade") => {
+            Ok(request.with_query(&[])?.relayed(Operation::Inspect))
         }
-        ("GET", []) => start(ask, repeated),
+        ("GET", []) => start(request, repeated),
         ("GET", [id]) => {
-            let (socket, ask, key) = (Handshake::of(&ask.head)?, ask.with_query(&["stdin"])?, session_key(id));
+            let (socket, request, key) =
+                (Handshake::of(&request.head)?, request.with_query(&["stdin"])?, session_key(id));
             let process = caller.secret(&key).await?;
             let process = process.ok_or_else(|| {
                 Refusal::forbidden("only a terminal that was started through the gateway can be attached to")
             })?;
             let session = Session { process, has_terminal: true, key: Some(key) };
             Ok(Call::new(Operation::Inspect, async move |link| {
-                let request = ask.request(&*link)?;
-                socket.relay(link, request, session.clone(), session).await
+                let upstream = request.to_upstream(&*link)?;
+                socket.relay(link, upstream, session.clone(), session).await
             }))
         }
-        ("POST", [_, "kill"]) => Ok(ask.with_query(&["signal", "timeout"])?.relayed(manage("signal"))),
+        ("POST", [_, "kill"]) => Ok(request.with_query(&["signal", "timeout"])?.relayed(manage("signal"))),
         ("POST", []) => {
             Err(Refusal::forbidden("exec over plain HTTP has no framing that survives a proxy; use execFile"))
         }
-        _ => Err(ask.unknown()),
+        _ => Err(request.unknown_route()),
     }
 }
 
-fn start(ask: Ask, Repeated { argv, env }: Repeated) -> Result<Call, Refusal> {
-    let (socket, mut ask, env) = (Handshake::of(&ask.head)?, ask.with_query(&OPTIONS)?, variables::parse(env));
+fn start(request: JsonRequest, Repeated { argv, env }: Repeated) -> Result<Call, Refusal> {
+    let (socket, mut request, env) =
+        (Handshake::of(&request.head)?, request.with_query(&OPTIONS)?, variables::parse(env));
     let program = argv.first().ok_or_else(|| Refusal::invalid("the call names no command"))?;
-    if ask.query.0.insert("path".into(), program.clone()).is_some_and(|path| path != *program) {
+    if request.query.0.get("path").is_some_and(|path| path != program) {
         return Err(Refusal::invalid("the command's path is not its first word"));
     }
-    let (has_terminal, takes_input) = (flag(&ask.query, "tty")?, flag(&ask.query, "stdin")?);
+    let (has_terminal, takes_input) = (flag(&request.query, "tty")?, flag(&request.query, "stdin")?);
     let exec = Exec {
-        cwd: ask.query.get("dir").map(String::from),
+        cwd: request.query.get("dir").map(String::from),
         env: env.clone(),
         interactive: has_terminal || takes_input,
         ..Exec::new(Command::Argv(argv.clone()))
     };
     Ok(Call::new(Operation::Exec(exec), async move |link| {
+        let Launch { command: argv, env, exec } = exec::launch(&*link, argv, env);
+        request.query.0.insert("path".into(), argv.first().cloned().unwrap_or_default());
         let repeated = argv.iter().map(|word| ("cmd", word.clone()));
         let repeated = repeated.chain(variables::list(env).into_iter().map(|entry| ("env", entry)));
         let repeated: String = repeated.map(|(name, value)| format!("&{name}={}", encode(&value))).collect();
-        let mut request = ask.request(&*link)?;
-        *request.uri_mut() = format!("{}{repeated}", request.uri()).parse().map_err(too_long)?;
+        let mut upstream = request.to_upstream(&*link)?;
+        *upstream.uri_mut() = format!("{}{repeated}", upstream.uri()).parse().map_err(too_long)?;
         let session = Session { process: link.audit_id(), has_terminal, key: None };
-        link.exec().started(&session.process, has_terminal).await?;
-        socket.relay(link, request, session.clone(), session).await
+        exec.started(&session.process, has_terminal).await?;
+        socket.relay(link, upstream, session.clone(), session).await
     }))
 }
 
@@ -178,17 +188,20 @@ async fn control(link: &dyn Link, text: &str) -> Result<Verdict, Refusal> {
 
 impl Watcher for Session {
     async fn see(&mut self, link: &Arc<dyn Link>, message: &Message) -> Result<Option<Message>, Refusal> {
+        let exec = Execution::of(&**link);
         let data = message.clone().into_data();
+        // They go ahead of this message, which may be the last.
+        let notices = exec.notices();
         match data.as_ref() {
             text if message.is_text() => {
                 self.follow(&**link, &serde_json::from_slice(text).unwrap_or_default()).await?
             }
-            output if self.has_terminal => link.exec().printed(&mut || output.to_vec()),
-            [STDOUT | STDERR, output @ ..] => link.exec().printed(&mut || output.to_vec()),
-            [EXIT, code @ ..] => link.exec().exited(code.first().copied().unwrap_or(0).into()),
+            output if self.has_terminal => exec.output(|| output),
+            [STDOUT | STDERR, output @ ..] => exec.output(|| output),
+            [EXIT, code @ ..] => exec.exited(code.first().copied().unwrap_or(0).into()),
             _ => {}
         }
-        Ok(None)
+        Ok(notices.map(|notices| said(&notices, self.has_terminal)))
     }
 }
 
@@ -204,11 +217,9 @@ impl Session {
                     .await
             }
             "exit" => {
-                event
-                    .get("exit_code")
-                    .and_then(Value::as_i64)
-                    .into_iter()
-                    .for_each(|code| link.exec().exited(code as i32));
+                if let Some(code) = event.get("exit_code").and_then(Value::as_i64) {
+                    Execution::of(link).exited(code);
+                }
                 link.sandboxes()
                     .store_secrets(BTreeMap::from_iter(self.key.clone().map(|key| (key, String::new()))))
                     .await

@@ -7,8 +7,9 @@ use sandgate_policies::{Command, Exec, Operation, Sandbox};
 use serde_json::Value;
 
 use super::{aim, stream};
-use crate::wire::ask::{Ask, text_at};
-use crate::wire::json::{Object, field};
+use crate::drivers::exec::{self, Execution, Launch};
+use crate::wire::json::{Object, field, text_at};
+use crate::wire::rest::JsonRequest;
 use crate::wire::{Body, variables};
 use crate::{Call, Caller, Kind, Link, Refusal, manage};
 
@@ -40,37 +41,44 @@ pub struct ExecId {
     pub exec: String,
 }
 
-pub async fn create(ask: Ask, body: Body, sandbox: Arc<Sandbox>, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let mut ask = ask.with_query(&[])?.with_body(body, &KNOWN).await?;
+pub async fn create(
+    request: JsonRequest,
+    body: Body,
+    sandbox: Arc<Sandbox>,
+    caller: &mut dyn Caller,
+) -> Result<Call, Refusal> {
+    let mut request = request.with_query(&[])?.with_body(body, &KNOWN).await?;
     // The engine swallows detach keys, so with others than its own a shell could read something else than policy did.
-    ask.body.retain(|name, _| !["Container", "DetachKeys", "detachKeys"].contains(&name.as_str()));
-    let mut env = variables::parse(ask.value::<Vec<String>>("Env")?);
+    request.body.retain(|name, _| !["Container", "DetachKeys", "detachKeys"].contains(&name.as_str()));
+    let argv = words(&request.body, "Cmd")?;
+    let env = variables::parse(request.get_or_default::<Vec<String>>("Env")?);
     let exec = Exec {
-        command: Command::Argv(words(&ask.body, "Cmd")?),
-        user: ask.text("User")?.map(|user| user_name(&user)).or(caller.secret(USER).await?),
-        cwd: ask.text("WorkingDir")?.or(caller.secret(DIRECTORY).await?),
+        command: Command::Argv(argv.clone()),
+        user: request.text("User")?.map(|user| user_name(&user)).or(caller.secret(USER).await?),
+        cwd: request.text("WorkingDir")?.or(caller.secret(DIRECTORY).await?),
         env: env.clone(),
-        interactive: ask.value("AttachStdin")?,
+        interactive: request.get_or_default("AttachStdin")?,
     };
     let privileged = Operation::ManageProvider { route: "exec with Privileged".into() };
-    let operations = [Operation::Exec(exec)].into_iter().chain(ask.value::<bool>("Privileged")?.then_some(privileged));
-    let terminal = ask.value("Tty")?;
+    let operations =
+        [Operation::Exec(exec)].into_iter().chain(request.get_or_default::<bool>("Privileged")?.then_some(privileged));
+    let terminal = request.get_or_default("Tty")?;
     Ok(Call::new(operations.collect::<Vec<_>>(), async move |link| {
-        env.extend(link.exec().env());
-        ask.set("Env", variables::list(env));
-        let mut reply = ask.open(&*link).await?;
+        let Launch { command, env, exec } = exec::launch(&*link, argv, env);
+        request.set("Cmd", command);
+        request.set("Env", variables::list(env));
+        let mut reply = request.open(&*link).await?;
         if let Some(id) = reply.value.as_mut().and_then(|made| made.get_mut("Id")) {
-            let exec = text_at(id, "").to_owned();
-            link.exec().started(&exec, terminal).await?;
-            link.exec().await_exit(&exec);
-            *id = format!("{}.{exec}", sandbox.id).into();
+            let process = text_at(id, "").to_owned();
+            exec.detached(&process, terminal).await?;
+            *id = format!("{}.{process}", sandbox.id).into();
         }
         Ok(reply.close())
     }))
 }
 
 pub async fn decode(
-    mut ask: Ask,
+    mut request: JsonRequest,
     body: Body,
     name: &str,
     verb: &str,
@@ -78,39 +86,41 @@ pub async fn decode(
 ) -> Result<Call, Refusal> {
     let (container, exec) = name.split_once('.').ok_or_else(unknown)?;
     let id = ExecId { container: caller.select(container).await?.id.clone(), exec: exec.to_owned() };
-    aim(&mut ask, exec, 1);
-    match (ask.head.method.clone().as_str(), verb) {
+    aim(&mut request, exec, 1);
+    match (request.head.method.clone().as_str(), verb) {
         ("POST", "start") => {
-            let mut ask = ask.with_query(&[])?.with_body(body, &["ConsoleSize", "Detach", "Tty"]).await?;
+            let mut request = request.with_query(&[])?.with_body(body, &["ConsoleSize", "Detach", "Tty"]).await?;
             // The engine insists on a body.
-            ask.set("Detach", ask.value::<bool>("Detach")?);
-            stream::start(ask, id)
+            request.set("Detach", request.get_or_default::<bool>("Detach")?);
+            stream::start(request, id)
         }
         ("POST", "resize") => {
-            let ask = ask.with_query(&["h", "w"])?;
+            let request = request.with_query(&["h", "w"])?;
             Ok(Call::new(manage("resize"), async move |link| {
                 id.look(&*link).await?;
-                ask.relay(&*link).await
+                request.send(&*link).await
             }))
         }
         ("GET", "json") => Ok(Call::new(Operation::Inspect, async move |link| {
             Ok(crate::wire::json::response(http::StatusCode::OK, &id.look(&*link).await?))
         })),
-        _ => Err(ask.unknown()),
+        _ => Err(request.unknown_route()),
     }
 }
 
 impl ExecId {
     /// The engine's account of it. Refuses one of another container, and records the end of one that is over.
     pub async fn look(&self, link: &dyn Link) -> Result<Value, Refusal> {
-        let reply = Ask::own(Method::GET, &["exec", &self.exec, "json"]).open(link).await?;
+        let reply = JsonRequest::internal(Method::GET, &["exec", &self.exec, "json"]).open(link).await?;
         let mut exec =
             reply.value.filter(|exec| text_at(exec, "/ContainerID") == self.container).ok_or_else(unknown)?;
         let code = exec.get("ExitCode").and_then(Value::as_i64).filter(|_| exec.get("Running") != Some(&true.into()));
-        if let Some((code, parked)) = code.zip(link.sandboxes().pending_exec(&self.exec)) {
-            parked.exited(code as i32);
+        if let Some((code, pending)) = code.zip(Execution::pending(link, &self.exec)) {
+            pending.exited(code);
         }
-        exec.get_mut("ID").into_iter().for_each(|id| *id = format!("{}.{}", self.container, self.exec).into());
+        if let Some(id) = exec.get_mut("ID") {
+            *id = format!("{}.{}", self.container, self.exec).into();
+        }
         Ok(exec)
     }
 }

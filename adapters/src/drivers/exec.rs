@@ -1,0 +1,124 @@
+//! An exec's life: it is launched, starts, prints and exits. Adapters reach an [`ExecHandle`] only through here.
+//!
+//! A notice is a line for an exec's stderr about a connection that the egress proxy refused. A provider may tell of an
+//! exec's output and of its end in separate calls, in either order, so notices can outlive their exec.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{ExecHandle, Link, Refusal};
+
+pub type Env = BTreeMap<String, String>;
+
+/// What the provider is to be sent, in place of what the agent sent.
+pub struct Launch<C> {
+    pub command: C,
+    pub env: Env,
+    pub exec: Execution,
+}
+
+/// The forms that a provider takes a command in: an argv, a shell line, or [`AsIs`].
+pub trait CommandForm {}
+
+impl CommandForm for Vec<String> {}
+impl CommandForm for String {}
+impl CommandForm for AsIs {}
+
+/// A command that the adapter cannot rewrite, such as a shell or an interpreter that the provider picks.
+pub struct AsIs;
+
+/// Prepares the exec that `link` was given for. Whatever the gateway adds to a command or its variables is added here.
+pub fn launch<C: CommandForm>(link: &dyn Link, command: C, mut env: Env) -> Launch<C> {
+    let exec = Execution::of(link);
+    env.extend(exec.0.env());
+    Launch { command, env, exec }
+}
+
+/// One exec. Its outcome stays open while a copy of this is held.
+#[derive(Clone)]
+pub struct Execution(Arc<dyn ExecHandle>);
+
+impl Execution {
+    /// For a call that has nothing to [`launch`]: it follows a process, or its provider takes no variables.
+    pub fn of(link: &dyn Link) -> Self {
+        Self(link.exec())
+    }
+
+    /// The exec that an earlier call left running under this name, if this replica has it.
+    pub fn pending(link: &dyn Link, process: &str) -> Option<Self> {
+        link.sandboxes().pending_exec(process).map(Self)
+    }
+
+    pub fn started_by(&self) -> &str {
+        self.0.started_by()
+    }
+
+    /// Input for it will come under this name. Call it before the agent can learn the name.
+    pub async fn started(&self, process: &str, has_terminal: bool) -> Result<(), Refusal> {
+        self.0.started(process, has_terminal).await
+    }
+
+    /// It has [`started`](Self::started), and another call will tell of its end.
+    pub async fn detached(&self, process: &str, has_terminal: bool) -> Result<(), Refusal> {
+        self.started(process, has_terminal).await?;
+        self.await_exit(process);
+        Ok(())
+    }
+
+    /// The same, for a process that takes no input.
+    pub fn await_exit(&self, process: &str) {
+        self.0.clone().await_exit(process);
+    }
+
+    /// Every adapter reports output here. `read` is called only if the output is wanted, as decoding it has a cost.
+    pub fn output<B: Into<Vec<u8>>>(&self, mut read: impl FnMut() -> B) {
+        self.0.printed(&mut || read().into());
+    }
+
+    /// Takes the notices so far.
+    pub fn notices(&self) -> Option<String> {
+        Some(self.0.notices().concat()).filter(|text| !text.is_empty())
+    }
+
+    /// Leaves any notices to whoever relays its output.
+    pub fn exited(&self, code: i64) {
+        self.0.exited(code as i32);
+    }
+
+    /// It has exited, and the reply that says so has room for these last notices.
+    #[must_use]
+    pub fn finish(&self, code: i64) -> Option<String> {
+        let notices = self.notices();
+        self.exited(code);
+        notices
+    }
+}
+
+/// A pending exec has exited, and its output is read by another call, which gets its notices from [`take_notices`].
+pub async fn exited_elsewhere(link: &dyn Link, process: &str, code: i64) -> Result<(), Refusal> {
+    match Execution::pending(link, process).and_then(|exec| exec.finish(code)) {
+        Some(notices) => hold_notices(link, process, notices).await,
+        None => Ok(()),
+    }
+}
+
+pub async fn hold_notices(link: &dyn Link, process: &str, notices: String) -> Result<(), Refusal> {
+    link.sandboxes().store_secrets([(notices_key(process), notices)].into()).await
+}
+
+/// All that the exec has still to be told, whether or not it has exited.
+pub async fn take_notices(link: &dyn Link, process: &str) -> Result<String, Refusal> {
+    let mut notices = link.sandboxes().secret(&notices_key(process)).unwrap_or_default();
+    link.sandboxes().store_secrets([(notices_key(process), String::new())].into()).await?;
+    notices.extend(Execution::pending(link, process).and_then(|exec| exec.notices()));
+    Ok(notices)
+}
+
+/// Whether a variable may hold an exec's proxy credential, which a reply that repeats variables must leave out.
+pub fn is_proxy_variable(name: &str) -> bool {
+    name.to_lowercase().ends_with("_proxy")
+}
+
+fn notices_key(process: &str) -> String {
+    format!("notices:{process}")
+}

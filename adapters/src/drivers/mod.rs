@@ -1,0 +1,6 @@
+//! The sequences that every provider needs, and that are unsafe to get wrong. An adapter describes its provider's part of
+//! each step, and a driver runs the steps in order.
+
+pub mod exec;
+pub mod firewall;
+pub mod provision;

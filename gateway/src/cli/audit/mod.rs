@@ -12,6 +12,7 @@ use sandgate_store::Store;
 use serde_json::Value;
 
 use self::filter::Filter;
+#[cfg(feature = "local")]
 pub use self::verify::verify;
 use super::api::Api;
 use super::{Common, print};

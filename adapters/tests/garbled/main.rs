@@ -3,6 +3,7 @@
 //! Each has a transcript in `transcripts/` of what was decided, sent, stored and answered. After a change that is meant,
 //! run with `UPDATE_TRANSCRIPTS=1` and review the difference.
 
+mod adapter_files;
 mod conversation;
 mod internal_calls;
 mod rollback;

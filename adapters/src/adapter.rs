@@ -20,8 +20,8 @@ pub trait Adapter: InternalCalls + Send + Sync {
         true
     }
 
-    /// Set if `api_key` may be a Google service account's key file: the scope of the access tokens to get with it.
-    fn google_scope(&self) -> Option<&str> {
+    /// Set if `api_key` may be a service account's key file: the OAuth scope of the access tokens to get with it.
+    fn access_token_scope(&self) -> Option<&str> {
         None
     }
 

@@ -19,11 +19,11 @@ pub struct NetworkRequest {
 /// What the provider's firewall must enforce. The default allows nothing.
 #[derive(Clone)]
 pub struct Network {
-    /// `None` is everything but `wish.except`. An empty list is nothing.
+    /// `None` is everything but `requested.except`. An empty list is nothing.
     pub hosts: Option<Vec<HostPattern>>,
     /// Absent when the gateway has no egress proxy, and when the agent turned the network off.
     pub proxy: Option<Proxy>,
-    pub wish: NetworkRequest,
+    pub requested: NetworkRequest,
 }
 
 /// The egress proxy, which speaks HTTP and SOCKS5 on one port, with a credential for the sandbox as a whole.
@@ -80,7 +80,7 @@ impl Network {
 
 impl Default for Network {
     fn default() -> Self {
-        Self { hosts: Some(Vec::new()), proxy: None, wish: NetworkRequest::default() }
+        Self { hosts: Some(Vec::new()), proxy: None, requested: NetworkRequest::default() }
     }
 }
 

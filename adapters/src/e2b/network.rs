@@ -70,8 +70,8 @@ impl Firewall for E2bFirewall {
             let proxy = network.proxy.iter().flat_map(|proxy| &proxy.ips).map(ToString::to_string);
             let allowed: BTreeSet<_> = hosts.iter().map(|host| host.without_port().to_string()).chain(proxy).collect();
             fields.extend([("allowOut".into(), json!(allowed)), ("denyOut".into(), json!([EVERYWHERE]))]);
-        } else if !network.wish.except.is_empty() {
-            fields.insert("denyOut".into(), json!(network.wish.except));
+        } else if !network.requested.except.is_empty() {
+            fields.insert("denyOut".into(), json!(network.requested.except));
         }
         if let Some(proxy) = &network.proxy {
             let proxy = json!({"address": proxy.address, "username": proxy.username, "password": proxy.password});

@@ -35,7 +35,7 @@ impl Adapter for Google {
         Description { kind: KIND, default_api_url: "", gaps: &["network"], options: &["runtime", "home"] }
     }
 
-    fn google_scope(&self) -> Option<&str> {
+    fn access_token_scope(&self) -> Option<&str> {
         Some("https://www.googleapis.com/auth/cloud-platform")
     }
 

@@ -93,7 +93,7 @@ impl Firewall for MicrosandboxFirewall {
     fn render(&self, network: &Network, _: &Account) -> Result<Value, Refusal> {
         let rules = match (&network.hosts, &network.proxy) {
             (None, _) => {
-                let denied = network.wish.except.iter().map(|host| rule("deny", destination(host), host.port()));
+                let denied = network.requested.except.iter().map(|host| rule("deny", destination(host), host.port()));
                 let open = [
                     rule("allow", json!({"group": "public"}), None),
                     rule("allow", json!({"group": "host"}), Some(53)),

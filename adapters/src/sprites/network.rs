@@ -50,8 +50,8 @@ impl Firewall for SpritesFirewall {
             )));
         }
         let (action, domains, otherwise) = match &network.hosts {
-            None if network.wish.except.is_empty() => return Ok(json!([])),
-            None => ("deny", names(&network.wish.except), "allow"),
+            None if network.requested.except.is_empty() => return Ok(json!([])),
+            None => ("deny", names(&network.requested.except), "allow"),
             Some(hosts) => {
                 if hosts.iter().any(|host| host.port().is_some() && host.network().is_none()) {
                     account.gap("ports", "a sprite's firewall cannot limit a host to a port")?;

@@ -46,8 +46,8 @@ impl Firewall for VercelFirewall {
 
     fn render(&self, network: &Network, account: &Account) -> Result<Value, Refusal> {
         Ok(match network.firewall(account)? {
-            None if network.wish.except.is_empty() => json!({"mode": "allow-all"}),
-            None => json!({"allow": ["*"], "subnets": {"deny": network.wish.except}}),
+            None if network.requested.except.is_empty() => json!({"mode": "allow-all"}),
+            None => json!({"allow": ["*"], "subnets": {"deny": network.requested.except}}),
             Some(hosts) if hosts.is_empty() => json!({"mode": "deny-all"}),
             Some(hosts) => {
                 let names: Vec<_> = hosts.iter().filter(|host| host.network().is_none()).collect();

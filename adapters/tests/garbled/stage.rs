@@ -105,7 +105,7 @@ impl Caller for Stage {
 
     fn new_network(&self, request: Option<NetworkRequest>) -> Result<Network, Refusal> {
         let request = request.unwrap_or_default();
-        Ok(Network { hosts: request.only.clone(), proxy: None, wish: request })
+        Ok(Network { hosts: request.only.clone(), proxy: None, requested: request })
     }
 
     fn network(&self, request: Option<NetworkRequest>) -> Result<Network, Refusal> {

@@ -162,7 +162,11 @@ impl CallContext {
         let (hosts, request) = self.gateway.grants().plan(owner, existing, request)?;
         let account = &self.provider()?.account.name;
         let credentials = self.proxy_credentials().filter(|_| request != NetworkRequest::off());
-        Ok(Network { hosts, proxy: credentials.map(|credentials| credentials.for_sandbox(account, id)), wish: request })
+        Ok(Network {
+            hosts,
+            proxy: credentials.map(|credentials| credentials.for_sandbox(account, id)),
+            requested: request,
+        })
     }
 }
 

@@ -42,7 +42,7 @@ impl ProviderAccess {
             Some(source) => Some(Secret::open(source, &config.dir).await.context("api_key")?),
             None => None,
         };
-        let token = match adapter.google_scope().zip(key.as_ref()) {
+        let token = match adapter.access_token_scope().zip(key.as_ref()) {
             Some((scope, key)) => Some(GoogleToken::open(scope, key.get(), upstream.clone()).await.context("api_key")?),
             None => None,
         };

@@ -165,8 +165,8 @@ impl OpenCall {
 }
 
 fn apply(network: &Network, details: &mut SandboxDetails) {
-    details.requested_hosts = network.wish.only.clone();
-    details.excluded_hosts = network.wish.except.clone();
+    details.requested_hosts = network.requested.only.clone();
+    details.excluded_hosts = network.requested.except.clone();
     details.allowed_hosts = network.hosts.clone();
     details.too_wide = None;
 }

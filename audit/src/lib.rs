@@ -1,5 +1,6 @@
 //! The tamper-evident record of every call. `docs/audit.md` describes the stored format.
 
+mod activity;
 mod capture;
 mod chain;
 mod checkpoint;
@@ -20,6 +21,7 @@ mod table;
 mod verify;
 mod writer;
 
+pub use activity::{Activity, Guarded};
 pub use capture::Capture;
 pub use checkpoint::Checkpoint;
 pub use feed::{Batch, Feed};

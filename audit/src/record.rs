@@ -7,7 +7,7 @@ use sandgate_policies::{Decision, Host, Question, Verdict};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::Judgement;
+use crate::{Activity, Guarded, Judgement};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DecisionRecord {
@@ -53,6 +53,12 @@ pub struct DecisionRecord {
     /// The provider's id for the snapshot that was taken just before the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
+    /// Absent when the guard is off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guard: Option<Guarded>,
+    /// What the guard saw the processes of `parent` do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activity: Option<Activity>,
     /// What it takes to decide the call again. Absent when it was refused before policy saw it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question: Option<Question>,
@@ -83,6 +89,8 @@ impl DecisionRecord {
             judgements: Vec::new(),
             marks: Vec::new(),
             snapshot: None,
+            guard: None,
+            activity: None,
             question: None,
         }
     }

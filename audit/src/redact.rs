@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 use regex::{Captures, Regex};
+use sandgate_guard_protocol::{Event, Program, Request};
 use sandgate_policies::{Command, Operation};
 
 use crate::record::DecisionRecord;
@@ -96,6 +97,17 @@ impl Redactor {
             record.summary.push('…');
         }
         record.reason.iter_mut().chain(&mut record.hosts).for_each(redact);
+        for event in record.activity.iter_mut().flat_map(|activity| &mut activity.events) {
+            match event {
+                Event::Started { path, arguments, .. } => {
+                    redact(path);
+                    each_argument(arguments, redact);
+                }
+                Event::Written { path: text, .. }
+                | Event::Deleted { path: text, .. }
+                | Event::Closed { what: text, .. } => redact(text),
+            }
+        }
         let Some(question) = &mut record.question else { return };
         for operation in &mut question.operations {
             each_text(operation, redact);
@@ -112,21 +124,7 @@ fn each_text(operation: &mut Operation, visit: impl Fn(&mut String)) {
     match operation {
         Operation::Exec(exec) => match &mut exec.command {
             Command::Line(text) | Command::Opaque(text) => visit(text),
-            Command::Argv(argv) => {
-                // Some shapes span two arguments, so each is read after the one before it.
-                let mut before = String::new();
-                for argument in argv {
-                    let mut pair = format!("{before} {argument}");
-                    visit(&mut pair);
-                    let rest = pair.strip_prefix(&before).and_then(|rest| rest.strip_prefix(' '));
-                    *argument = rest.unwrap_or(MASK).to_owned();
-                    before = if argument.starts_with('-') && !argument.contains(' ') {
-                        format!("curl {argument}")
-                    } else {
-                        String::new()
-                    };
-                }
-            }
+            Command::Argv(argv) => each_argument(argv, visit),
         },
         Operation::RunCode { code: text, .. }
         | Operation::File { path: text, .. }
@@ -137,7 +135,28 @@ fn each_text(operation: &mut Operation, visit: impl Fn(&mut String)) {
             }
         }
         Operation::CreateSandbox(create) => visit(&mut create.template),
+        Operation::Runtime(Request::Exec { program, cwd: path, .. } | Request::File { by: program, path, .. }) => {
+            let Program { paths, aliases, arguments } = program;
+            paths.iter_mut().chain(aliases).chain([path]).for_each(&visit);
+            each_argument(arguments, visit);
+        }
         _ => {}
+    }
+}
+
+/// Some shapes span two arguments, so each is read after the one before it.
+fn each_argument(arguments: &mut [String], visit: impl Fn(&mut String)) {
+    let mut before = String::new();
+    for argument in arguments {
+        let mut pair = format!("{before} {argument}");
+        visit(&mut pair);
+        let rest = pair.strip_prefix(&before).and_then(|rest| rest.strip_prefix(' '));
+        *argument = rest.unwrap_or(MASK).to_owned();
+        before = if argument.starts_with('-') && !argument.contains(' ') {
+            format!("curl {argument}")
+        } else {
+            String::new()
+        };
     }
 }
 

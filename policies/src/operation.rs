@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use sandgate_guard_protocol as guard;
 use serde::{Deserialize, Serialize};
 
 /// One thing that a call does. Audit records store this form, so its JSON only ever gains optional fields.
@@ -41,6 +42,8 @@ pub enum Operation {
     ManageProvider {
         route: String,
     },
+    /// What a process is about to do, as the guard asks it.
+    Runtime(guard::Request),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -167,6 +170,8 @@ impl Operation {
             Self::DeleteSandbox => "deleteSandbox",
             Self::Inspect => "inspect",
             Self::ManageProvider { .. } => "manageProvider",
+            Self::Runtime(guard::Request::Exec { .. }) => "exec",
+            Self::Runtime(guard::Request::File { access, .. }) => Access::from(*access).action(),
         }
     }
 
@@ -177,12 +182,27 @@ impl Operation {
             Self::Exec(exec) => exec.command.text().into_owned(),
             Self::RunCode { code, .. } => code.clone(),
             Self::SendInput { bytes } => format!("{bytes} bytes"),
-            Self::File { path, .. } => path.clone(),
+            Self::File { path, .. } | Self::Runtime(guard::Request::File { path, .. }) => path.clone(),
+            Self::Runtime(guard::Request::Exec { program, .. }) => {
+                let words = program.paths.first().into_iter().chain(&program.arguments);
+                words.map(String::as_str).collect::<Vec<_>>().join(" ")
+            }
             Self::Connect(connect) => format!("{}:{}", connect.host, connect.port),
             Self::ExposePort { port } => format!("port {port}"),
             Self::ManageSandbox { verb } => verb.clone(),
             Self::ManageProvider { route } => route.clone(),
             Self::Snapshot | Self::DeleteSandbox | Self::Inspect => String::new(),
+        }
+    }
+}
+
+impl From<guard::Access> for Access {
+    fn from(access: guard::Access) -> Self {
+        match access {
+            guard::Access::Read => Self::Read,
+            guard::Access::Write => Self::Write,
+            guard::Access::Delete => Self::Delete,
+            guard::Access::List => Self::List,
         }
     }
 }

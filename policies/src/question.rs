@@ -31,6 +31,9 @@ pub struct Question {
     pub source_ip: IpAddr,
     pub auth: Auth,
     pub approved: bool,
+    /// An enforcing guard holds whatever the call's processes go on to do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub guarded: bool,
 }
 
 impl Agent {
@@ -56,6 +59,7 @@ impl Question {
             source_ip: std::net::Ipv4Addr::LOCALHOST.into(),
             auth: Auth::Jwt,
             approved: false,
+            guarded: false,
         }
     }
 }

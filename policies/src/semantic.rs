@@ -133,8 +133,11 @@ pub(crate) fn load(file: Option<File>, is_taken: impl Fn(&str) -> bool) -> Resul
 impl SemanticRule {
     /// `decision` is Cedar's, whose requests hold what a shell line does as well as the line itself.
     pub fn applies(&self, agent: &Agent, decision: &Decision) -> bool {
-        agent.is_among(&self.agents, &self.groups)
-            && decision.requests.iter().any(|request| self.actions.iter().any(|action| action == request.action))
+        decision.requests.iter().any(|request| self.covers(agent, request.action))
+    }
+
+    pub(crate) fn covers(&self, agent: &Agent, action: &str) -> bool {
+        self.actions.iter().any(|own| own == action) && agent.is_among(&self.agents, &self.groups)
     }
 
     /// Tightens a decision by what the judge said: whether the rule is broken, or why it could not tell.

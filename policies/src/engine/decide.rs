@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::cedar::{Facts, Query};
 use super::requests::Decider;
-use super::{PolicySet, Rule};
+use super::{PolicySet, Rule, floor};
 use crate::shell::Fuel;
 use crate::{Decision, Question, Request, Verdict};
 
@@ -28,6 +28,13 @@ pub struct Tally {
     approvers: BTreeSet<String>,
     /// The first of the gravest refusals.
     refusal: Option<Explanation>,
+}
+
+/// What it takes for a request that nothing forbids to be allowed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    Permit,
+    NoPermit,
 }
 
 struct Explanation {
@@ -60,7 +67,15 @@ impl PolicySet {
 
 impl Tally {
     /// Evaluates `rules` for one request, and adds the answer.
-    pub fn add(&mut self, action: &'static str, part: &str, query: &Query, rules: &[&Rule], approved: bool) {
+    pub fn add(
+        &mut self,
+        action: &'static str,
+        part: &str,
+        query: &Query,
+        rules: &[&Rule],
+        approved: bool,
+        needs: Needs,
+    ) {
         let evaluator = query.evaluator();
         let (mut permits, mut denies, mut asks, mut failures) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for &rule in rules {
@@ -86,7 +101,8 @@ impl Tally {
                 Ok(true) => asks.push(rule),
             }
         }
-        let (verdict, deciding) = match (denies.is_empty() && !permits.is_empty(), asks.is_empty()) {
+        let is_permitted = !permits.is_empty() || needs == Needs::NoPermit;
+        let (verdict, deciding) = match (denies.is_empty() && is_permitted, asks.is_empty()) {
             (false, _) => (Verdict::Deny, denies),
             (true, false) => (Verdict::Ask, asks),
             (true, true) => (Verdict::Allow, permits),
@@ -111,13 +127,11 @@ impl Tally {
                 }
             });
         }
-        self.requests.push(Request {
-            action,
-            part,
-            verdict,
-            policies: deciding.iter().map(|rule| rule.id.clone()).collect(),
-            family: None,
-        });
+        let mut policies: Vec<_> = deciding.iter().map(|rule| rule.id.clone()).collect();
+        if verdict == Verdict::Allow && policies.is_empty() {
+            policies.push(floor::RULE.into());
+        }
+        self.requests.push(Request { action, part, verdict, policies, family: None });
     }
 
     /// Gives the last request its family, if it asks for approval.

@@ -2,12 +2,15 @@
 
 mod cedar;
 mod decide;
+pub(crate) mod floor;
 mod guess;
 mod index;
 pub(crate) mod names;
 mod reach;
 mod requests;
 pub(crate) mod rule;
+mod runtime;
+mod watch;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -36,6 +39,7 @@ pub struct PolicySet {
     warnings: Vec<Problem>,
     semantic: Vec<SemanticRule>,
     has_marks: bool,
+    watch_lists: watch::Cache,
     pub(crate) allowlists: Allowlists,
     pub(crate) programs: Programs,
 }
@@ -56,6 +60,7 @@ impl PolicySet {
         Ok(Self {
             semantic: semantic::load(sources.file("semantic.toml"), |id| rules.iter().any(|rule| rule.id == id))?,
             has_marks: rules.iter().any(|rule| rule.mark.is_some()),
+            watch_lists: watch::Cache::new(&rules),
             version: sources.hash(),
             by_id: rules.iter().enumerate().map(|(at, rule)| (rule.id.clone(), at)).collect(),
             index: Index::new(&rules),

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use smol_str::SmolStr;
 
 use super::cedar::{ContextBuilder, Facts, Resource};
-use super::decide::Tally;
+use super::decide::{Needs, Tally};
 use super::{PolicySet, guess};
-use crate::shell::{self, Account, Depth, FileUse, Fuel, Run, ShellEffect};
+use crate::shell::{self, Account, Depth, FileUse, Fuel, Run, ShellEffect, Tool};
 use crate::{Access, Connect, Exec, Host, Operation, path};
 
 /// A rule on `context.line` reads the whole line once for each command, which must not grow without bound.
@@ -21,11 +21,33 @@ pub struct Decider<'a> {
     pub fuel: Fuel,
 }
 
-impl Decider<'_> {
+/// How an exec or file request came to be known.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// A provider's file call.
+    Call,
+    /// A command names it.
+    Command,
+    /// The guard sees it.
+    Runtime,
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Call => "call",
+            Self::Command => "command",
+            Self::Runtime => "runtime",
+        }
+    }
+}
+
+impl<'a> Decider<'a> {
     pub fn operation(&mut self, operation: &Operation) -> Result<(), String> {
         let context = self.facts.context();
         let (resource, context) = match operation {
             Operation::Exec(exec) => return self.exec(exec),
+            Operation::Runtime(request) => return self.runtime(request),
             Operation::RunCode { language, code } => return self.code(language, code),
             Operation::Connect(connect) => {
                 let programs = connect.exec.as_ref().map(|exec| exec.programs.clone());
@@ -39,7 +61,8 @@ impl Decider<'_> {
                 let path = account.resolve(&account.directory(base.as_deref()), path);
                 // Providers delete a directory with all that it holds.
                 let depth = if *access == Access::Delete { Depth::Everything } else { Depth::Itself };
-                return self.file(&FileUse { access: *access, path, depth, glob: false, computed: false }, *bytes);
+                let file = FileUse { access: *access, path, depth, glob: false, computed: false, by: Tool::default() };
+                return self.file(&file, *bytes, Stage::Call);
             }
             Operation::CreateSandbox(create) => {
                 let context = context
@@ -52,7 +75,9 @@ impl Decider<'_> {
                     .set("wants_internet", create.wants_internet);
                 (Resource::Template(create), context)
             }
-            Operation::SendInput { bytes } => (Resource::Sandbox, context.number("bytes", Some(*bytes))),
+            Operation::SendInput { bytes } => {
+                (Resource::Sandbox, context.number("bytes", Some(*bytes)).set("guarded", self.facts.question.guarded))
+            }
             Operation::ExposePort { port } => (Resource::Sandbox, context.set("port", i64::from(*port))),
             Operation::ManageSandbox { verb } => (Resource::Sandbox, context.set("verb", verb.as_str())),
             Operation::ManageProvider { route } => (Resource::Provider, context.set("route", route.as_str())),
@@ -80,7 +105,7 @@ impl Decider<'_> {
         }
         effects.into_iter().try_for_each(|effect| match effect.as_ref() {
             ShellEffect::Run(run) => self.run(run, &line, exec.interactive),
-            ShellEffect::File(file) => self.file(file, None),
+            ShellEffect::File(file) => self.file(file, None, Stage::Command),
             ShellEffect::Code { language, code } => self.code(language, code),
             ShellEffect::Connect { host, port, scheme, program } => {
                 let connect =
@@ -94,7 +119,21 @@ impl Decider<'_> {
         if !run.program.is_empty() {
             self.tally.programs.insert(run.program.clone());
         }
-        let context = (self.facts.context())
+        let context = self.exec_context(run, line, interactive, Stage::Command);
+        self.tally.note = run.opaque;
+        self.evaluate("exec", &run.command, Resource::Sandbox, context)?;
+        self.name_family(run);
+        Ok(())
+    }
+
+    pub(super) fn exec_context(
+        &self,
+        run: &Run,
+        line: &SmolStr,
+        interactive: bool,
+        stage: Stage,
+    ) -> ContextBuilder<'a> {
+        (self.facts.context())
             .set("line", line.clone())
             .set("command", run.command.as_str())
             .set("program", run.program.as_str())
@@ -110,29 +149,47 @@ impl Decider<'_> {
             .set("runs_input", run.runs_input)
             .set("computed", run.computed)
             .set("opaque", run.opaque.is_some())
-            .set("interactive", interactive);
-        self.tally.note = run.opaque;
-        self.evaluate("exec", &run.command, Resource::Sandbox, context)?;
+            .set("interactive", interactive)
+            .set("stage", stage.name())
+            .set("guarded", self.facts.question.guarded)
+    }
+
+    pub(super) fn name_family(&mut self, run: &Run) {
         self.tally.name_family(|| {
             let program = if run.program_path.is_empty() { &run.program } else { &run.program_path };
             let family = format!("running {program} {}", run.subcommand);
             (run.opaque.is_none() && !run.computed).then(|| family.trim_end().to_owned())
         });
-        Ok(())
     }
 
     fn code(&mut self, language: &str, code: &str) -> Result<(), String> {
-        let context = self.facts.context().set("language", language).set("code", code);
+        let context = self
+            .facts
+            .context()
+            .set("language", language)
+            .set("code", code)
+            .set("guarded", self.facts.question.guarded);
         self.evaluate("runCode", code, Resource::Sandbox, context)
     }
 
-    fn file(&mut self, file: &FileUse, bytes: Option<u64>) -> Result<(), String> {
+    fn file(&mut self, file: &FileUse, bytes: Option<u64>, stage: Stage) -> Result<(), String> {
         let action = file.access.action();
         let guesses = guess::paths(file, &self.set.rules_for(&self.facts.question.agent, action));
         std::iter::once(&file.path).chain(&guesses).try_for_each(|path| {
-            let context = self.facts.context().set("path", path.as_str()).number("bytes", bytes);
+            let context = self.file_context(path, &file.by, stage).number("bytes", bytes);
             self.evaluate(action, path, Resource::Sandbox, context.set("computed", file.computed || file.glob))
         })
+    }
+
+    pub(super) fn file_context(&self, path: &str, by: &Tool, stage: Stage) -> ContextBuilder<'a> {
+        (self.facts.context())
+            .set("path", path)
+            .number("bytes", None)
+            .set("computed", false)
+            .set("program", by.program.as_str())
+            .set("program_path", by.program_path.as_str())
+            .set("stage", stage.name())
+            .set("guarded", self.facts.question.guarded)
     }
 
     fn connect(&mut self, connect: &Connect, programs: &BTreeSet<String>, stage: &str) -> Result<(), String> {
@@ -162,7 +219,7 @@ impl Decider<'_> {
         })
     }
 
-    fn evaluate(
+    pub(super) fn evaluate(
         &mut self,
         action: &'static str,
         part: &str,
@@ -171,7 +228,7 @@ impl Decider<'_> {
     ) -> Result<(), String> {
         let query = self.facts.query(action, resource, context)?;
         let rules = self.set.rules_for(&self.facts.question.agent, action);
-        self.tally.add(action, part, &query, &rules, self.facts.question.approved);
+        self.tally.add(action, part, &query, &rules, self.facts.question.approved, Needs::Permit);
         self.facts.mark(&self.tally.marks)
     }
 }

@@ -92,6 +92,11 @@ pub fn compile(sources: &Sources, allowlists: &Allowlists) -> Result<(Vec<Rule>,
 }
 
 impl Rule {
+    /// Whether all that it does when it matches is to permit.
+    pub(super) fn only_permits(&self) -> bool {
+        !self.forbids && !self.shadow && self.mark.is_none() && !self.snapshot_first
+    }
+
     fn new(file: &File, policy: &Policy, allowlists: &Allowlists) -> Result<Self, Box<Problem>> {
         let span = span(policy);
         let refuse = |needle: &str, message: String, help| {

@@ -7,10 +7,11 @@ use super::builtins::{hides_code, is_builtin};
 use super::field::Field;
 use super::programs::{Arguments, Role};
 use super::state::{Input, ShellState};
-use super::{Depth, Limit, Reader, Run};
+use super::{Depth, Limit, Reader, Run, Tool};
 use crate::{Access, path};
 
-const SYSTEM_DIRECTORIES: [&str; 6] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin"];
+pub const SYSTEM_DIRECTORIES: [&str; 6] =
+    ["/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin"];
 /// Common commands that never consume what is typed after them.
 const LEAVE_INPUT: [&str; 14] =
     [":", "[", "cd", "date", "echo", "export", "false", "ls", "mkdir", "printf", "pwd", "test", "touch", "true"];
@@ -48,8 +49,9 @@ impl Reader<'_> {
         }
         let inner = self.surroundings(&arguments, &state)?;
         let program_text = self.program_text(&program, args, &arguments, &mut run, &inner);
+        let by = Tool { program: program.clone(), program_path: run.program_path.clone() };
         self.run(*run, &state)?;
-        self.files(&arguments, &inner, &state)?;
+        self.files(&by, &arguments, &inner, &state)?;
         self.printed = match program.as_str() {
             "echo" | "printf" => {
                 args.iter().filter(|arg| !matches!(arg.text.as_str(), "-n" | "-e")).take(MAX_PRINTED).cloned().collect()
@@ -101,7 +103,7 @@ impl Reader<'_> {
         Ok(inner)
     }
 
-    fn files(&mut self, arguments: &Arguments, inner: &ShellState, outer: &ShellState) -> Result<(), Limit> {
+    fn files(&mut self, by: &Tool, arguments: &Arguments, inner: &ShellState, outer: &ShellState) -> Result<(), Limit> {
         use Access::*;
         let (inside, everything) = match arguments.is_recursive {
             true => (Depth::Inside, Depth::Everything),
@@ -129,7 +131,7 @@ impl Reader<'_> {
 
                 _ => &[],
             };
-            uses.iter().try_for_each(|&(access, depth)| self.file(access, depth, value, state))?;
+            uses.iter().try_for_each(|&(access, depth)| self.file_of(by, access, depth, value, state))?;
 
             let named = match role {
                 Role::Upload => uploaded(&value.text),
@@ -140,7 +142,7 @@ impl Reader<'_> {
             };
             if let Some(path) = named {
                 let text = percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned();
-                self.file(Read, Depth::Itself, &Field { text, ..value.clone() }, state)?;
+                self.file_of(by, Read, Depth::Itself, &Field { text, ..value.clone() }, state)?;
             }
         }
         Ok(())

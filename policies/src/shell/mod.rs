@@ -14,6 +14,7 @@ mod known;
 mod network;
 mod programs;
 mod simple;
+mod started;
 mod state;
 mod syntax;
 mod terminal;
@@ -22,7 +23,9 @@ mod walk;
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
+pub use invoke::SYSTEM_DIRECTORIES;
 pub use programs::Programs;
+pub use started::{is_in_system_directory, main_path};
 pub use terminal::Terminal;
 
 use crate::{Access, Command, Exec, path};
@@ -59,7 +62,7 @@ pub enum ShellEffect {
 }
 
 /// One simple command. The fields are those of the `exec` action's context.
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Run {
     pub command: String,
     pub program: String,
@@ -85,6 +88,14 @@ pub struct FileUse {
     pub depth: Depth,
     pub glob: bool,
     pub computed: bool,
+    pub by: Tool,
+}
+
+/// The program that uses a file. It is empty where that is not known, as for a redirection.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Tool {
+    pub program: String,
+    pub program_path: String,
 }
 
 /// How much of a directory is touched.
@@ -101,9 +112,9 @@ pub enum Depth {
 pub enum Limit {
     #[error("the command is over {} MiB; upload large content as a file", MAX_LINE_BYTES >> 20)]
     Size,
-    #[error("the command nests too deeply; put it in a script file")]
+    #[error("the command nests too deeply; split it into simpler commands")]
     Depth,
-    #[error("the command expands to too much to read; put it in a script file")]
+    #[error("the command expands to too much to read; split it into simpler commands")]
     Work,
     #[error("the command holds a NUL")]
     Nul,
@@ -238,15 +249,27 @@ impl<'a> Reader<'a> {
     }
 
     fn file(&mut self, access: Access, depth: Depth, field: &Field, state: &ShellState) -> Result<(), Limit> {
+        self.file_of(&Tool::default(), access, depth, field, state)
+    }
+
+    fn file_of(
+        &mut self,
+        by: &Tool,
+        access: Access,
+        depth: Depth,
+        field: &Field,
+        state: &ShellState,
+    ) -> Result<(), Limit> {
         let path = state.account.resolve(&state.cwd, &field.text);
-        self.spend(path.len())?;
+        self.spend(path.len() + by.program.len() + by.program_path.len())?;
         let is_device = matches!(path.strip_prefix("/dev/"), Some("null" | "zero" | "random" | "urandom" | "tty"));
         if matches!(field.text.as_str(), "" | "-") || is_stream(&path) || (is_device && access != Access::Delete) {
             return Ok(());
         }
         let is_relative = !field.text.starts_with('/');
         let computed = !field.is_known() || (is_relative && !state.cwd_is_known);
-        self.record_effect(ShellEffect::File(FileUse { access, path, depth, glob: field.glob || computed, computed }))
+        let glob = field.glob || computed;
+        self.record_effect(ShellEffect::File(FileUse { access, path, depth, glob, computed, by: by.clone() }))
     }
 
     fn record_effect(&mut self, effect: ShellEffect) -> Result<(), Limit> {

@@ -3,6 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use sandgate_guard_protocol::Request;
+
+use crate::Access;
+use crate::engine::floor;
 use crate::shell::{self, Account, Fuel, Programs, ShellEffect, UNKNOWN_HOST};
 use crate::{Host, HostPattern, LoadError, Operation, Question, Sandbox};
 
@@ -57,6 +61,7 @@ impl Draft {
                     let account = Account::new(home, user.as_deref());
                     self.needs(action, &owner).path(&account.resolve(&account.directory(base.as_deref()), path));
                 }
+                Operation::Runtime(request) => self.runtime(request, &owner),
                 Operation::Connect(connect) => self.connect(&connect.host, connect.port, false),
                 Operation::CreateSandbox(create) => {
                     self.needs(action, &None).value("", "resource.name", &create.template)
@@ -71,6 +76,26 @@ impl Draft {
                 }
                 Operation::SendInput { .. } | Operation::Snapshot | Operation::DeleteSandbox | Operation::Inspect => {
                     self.needs(action, &owner);
+                }
+            }
+        }
+    }
+
+    /// What the floor holds needs no permit.
+    fn runtime(&mut self, request: &Request, owner: &Option<String>) {
+        match request {
+            Request::Exec { program, cwd, user } => {
+                let Some(path) = shell::main_path(program).filter(|path| !floor::has_program(path)) else { return };
+                let run = self.programs.started(path, &program.arguments, cwd, user);
+                self.effect(&ShellEffect::Run(Box::new(run)), owner);
+                for path in self.programs.to_delete(path, &program.arguments, cwd) {
+                    self.needs("deleteFile", owner).path(&path);
+                }
+            }
+            Request::File { access, path, .. } => {
+                let access = Access::from(*access);
+                if !floor::has_file(access, path) {
+                    self.needs(access.action(), owner).path(path);
                 }
             }
         }

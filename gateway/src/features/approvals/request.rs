@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use chrono::Utc;
 use sandgate_adapters::{Kind, Refusal};
 use sandgate_audit::{ApprovalNote, DecisionRecord, Outcome, Redactor, hosts_of};
+use sandgate_guard_protocol::{Program, Request};
 use sandgate_policies::{Command, Decision, Operation, Question, Verdict};
 use sandgate_registry::{Approval, ApprovalRequest, ApprovalStatus};
 use uuid::Uuid;
@@ -38,6 +39,10 @@ impl Need {
                 && let Some(exec) = &mut connect.exec
             {
                 exec.id.clear();
+            }
+            // What is approved is this program's use of the file. Its arguments often hold a new temporary name.
+            if let Operation::Runtime(Request::File { by, .. }) = operation {
+                by.arguments.clear();
             }
         }
         let rules = (&decision.policies, &decision.approvers);
@@ -149,6 +154,10 @@ fn text(operation: &Operation) -> String {
             Command::Argv(argv) => serde_json::to_string(argv).unwrap_or_default(),
             _ => operation.summary(),
         },
+        Operation::Runtime(Request::Exec { program, .. }) => {
+            let words: Vec<_> = program.paths.first().into_iter().chain(&program.arguments).collect();
+            serde_json::to_string(&words).unwrap_or_default()
+        }
         Operation::RunCode { .. } => operation.summary(),
         _ => format!("{} {}", operation.action(), operation.summary()).trim_end().to_owned(),
     }
@@ -163,6 +172,13 @@ fn context(operation: &Operation) -> Vec<String> {
             ("takes later input", exec.interactive.then(|| "yes".into())),
         ],
         Operation::File { user, base, .. } => vec![("user", user.clone()), ("directory", base.clone())],
+        Operation::Runtime(Request::Exec { program, cwd, user }) => vec![
+            ("started by", Some("a running command".into())),
+            ("program", Some(links(program))),
+            ("user", Some(user.clone())),
+            ("directory", Some(cwd.clone())),
+        ],
+        Operation::Runtime(Request::File { by, .. }) => vec![("asked by the running program", Some(links(by)))],
         Operation::Connect(connect) => vec![("method", connect.method.clone()), ("path", connect.path.clone())],
         Operation::RunCode { language, .. } => vec![("language", Some(language.clone()))],
         Operation::CreateSandbox(create) => vec![
@@ -177,4 +193,9 @@ fn context(operation: &Operation) -> Vec<String> {
     };
     let given = facts.into_iter().filter_map(|(name, value)| Some((name, value.filter(|value| !value.is_empty())?)));
     given.map(|(name, value)| format!("{name}: {value}")).collect()
+}
+
+/// The path that a program was started by, and where that leads.
+fn links(program: &Program) -> String {
+    program.paths.join(" -> ")
 }

@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 use sandgate_audit::{Filter, Judgement, query};
+use sandgate_guard_protocol::Request;
 use sandgate_policies::{Decision, Operation, PolicySet, Question, Verdict};
 
 use super::{Case, Judge, Step};
@@ -49,6 +50,14 @@ async fn case(judge: &Judge, records: &Records, purpose: &str, question: &Questi
         let text = match operation {
             Operation::Connect(to) => {
                 format!("{} {}:{}{}", to.method.unwrap_or_default(), to.host, to.port, to.path.unwrap_or_default())
+            }
+            // A link can give a program any name, so the judge is also told what it leads to.
+            Operation::Runtime(Request::Exec { ref program, .. }) => match program.paths.as_slice() {
+                [_, .., real] => format!("{} (the program is {real})", operation.summary()),
+                _ => operation.summary(),
+            },
+            Operation::Runtime(Request::File { path, by, .. }) => {
+                format!("{path} (by {})", by.paths.last().map_or("a running program", String::as_str))
             }
             other => other.summary(),
         };

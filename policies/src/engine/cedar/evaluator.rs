@@ -9,7 +9,7 @@ use super::{Condition, Query, attribute, is_variable};
 
 pub struct Evaluator<'a> {
     cedar: evaluator::Evaluator<'a>,
-    context: &'a Context,
+    pub(super) context: &'a Context,
     slots: SlotEnv,
 }
 
@@ -58,7 +58,7 @@ impl Evaluator<'_> {
         }
     }
 
-    fn evaluate(&self, expr: &Expr) -> Result<bool, String> {
+    pub(super) fn evaluate(&self, expr: &Expr) -> Result<bool, String> {
         match self.cedar.interpret(expr, &self.slots) {
             Ok(value) => Ok(value == true.into()),
             Err(error) => Err(error.to_string()),

@@ -142,6 +142,12 @@ impl<'a> Facts<'a> {
         ContextBuilder { reads: self.reads, context: self.common.clone() }
     }
 
+    /// Only what stays the same for as long as a command runs.
+    pub fn lasting_context(&self) -> ContextBuilder<'a> {
+        let person = self.question.person.as_deref().unwrap_or_default();
+        ContextBuilder { reads: self.reads, context: Context::new() }.set("person", person)
+    }
+
     pub fn query(&self, action: &str, resource: Resource, context: ContextBuilder) -> Result<Query<'_>, String> {
         let (resource, entities) = match self.entity(resource)? {
             None => (self.sandbox_uid.clone(), std::borrow::Cow::Borrowed(&self.entities)),

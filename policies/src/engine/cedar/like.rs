@@ -16,6 +16,10 @@ impl Like {
         Self(vec![text.to_owned()])
     }
 
+    pub fn pattern(&self) -> sandgate_guard_protocol::Pattern {
+        sandgate_guard_protocol::Pattern(self.0.clone())
+    }
+
     /// With `*` for each wildcard.
     pub fn as_glob(&self) -> String {
         self.0.join("*")

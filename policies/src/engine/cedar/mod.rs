@@ -10,6 +10,7 @@ mod evaluator;
 mod facts;
 mod filter;
 mod like;
+mod outcomes;
 mod scope;
 
 use std::ops::Range;
@@ -20,6 +21,7 @@ use cedar_policy_core::ast::{self, EntityUID, Expr, ExprKind, Literal, Var};
 pub use self::condition::Condition;
 pub use self::facts::{ContextBuilder, Facts, Query, Reads, Resource};
 pub use self::like::Like;
+pub use self::outcomes::Subject;
 pub use self::scope::principals;
 
 /// Where a policy is in its file.

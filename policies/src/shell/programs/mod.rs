@@ -155,10 +155,20 @@ impl Programs {
         Ok(self)
     }
 
+    pub fn is_deleter(&self, name: &str) -> bool {
+        !name.contains(' ')
+            && self.entries.get(name).is_some_and(|program| program.operands.roles.contains(&Role::Delete))
+    }
+
     /// `python3.12` falls back on `python`.
     pub fn get(&self, name: &str) -> Option<&Program> {
         let unversioned = || name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
         self.entries.get(name).or_else(|| self.entries.get(unversioned())).map(Arc::as_ref)
+    }
+
+    /// The programs whose operands are files to delete.
+    pub fn deleters(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str).filter(|name| self.is_deleter(name))
     }
 
     fn subcommand(&self, name: &str, subcommand: &str) -> Option<&Program> {

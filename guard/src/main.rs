@@ -1,0 +1,63 @@
+//! The guard: runs a command so that every program which it starts, and every file which those open, delete, rename or
+//! link, meets the agent's policy. `docs/guard.md` says what that does and does not hold.
+//!
+//! [`launch`] forks a supervisor, puts a system-call [`filter`] on itself and becomes the command. The filter stops the
+//! [`calls`] that matter and hands them to the supervisor, by [`seccomp`] notification or by [`ptrace`]. There
+//! [`inspect`] finds the real [`paths`] and tests them against the watch list, and what the list holds goes to the
+//! [`gateway`] to be decided.
+
+mod account;
+mod calls;
+mod filter;
+mod gateway;
+mod inspect;
+mod launch;
+mod paths;
+mod programs;
+mod ptrace;
+mod seccomp;
+mod sys;
+mod task;
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::process::ExitCode;
+
+use sandgate_guard_protocol::{CANNOT_START, LAUNCH_VARIABLE};
+
+const USAGE: &str = "usage: sandgate-guard run PROGRAM [ARGUMENT...] | probe | resolve PATH...";
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let ended = match arguments.split_first().map(|(verb, rest)| (verb.to_str(), rest)) {
+        Some((Some("run"), [program, arguments @ ..])) => run(program, arguments),
+        Some((Some("probe"), [])) => launch::probe().and_then(|probe| print(serde_json::to_string(&probe)?)),
+        Some((Some("resolve"), paths)) => resolve(paths),
+        _ => Err(io::Error::other(USAGE)),
+    };
+    ended.unwrap_or_else(|error| {
+        eprintln!("Sandgate: the guard cannot start: {error}");
+        ExitCode::from(CANNOT_START)
+    })
+}
+
+fn run(program: &OsString, arguments: &[OsString]) -> io::Result<ExitCode> {
+    let settings =
+        std::env::var(LAUNCH_VARIABLE).map_err(|_| io::Error::other(format!("{LAUNCH_VARIABLE} is not set")))?;
+    // The parser's own message could quote the token.
+    let settings =
+        serde_json::from_str(&settings).map_err(|_| io::Error::other(format!("{LAUNCH_VARIABLE} cannot be read")))?;
+    let error = launch::run(settings, program, arguments)?;
+    eprintln!("{}: {error}", program.to_string_lossy());
+    Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
+}
+
+fn resolve(paths: &[OsString]) -> io::Result<ExitCode> {
+    let real: io::Result<Vec<_>> = paths.iter().map(|path| Ok(paths::eventual(path.as_bytes())?)).collect();
+    print(serde_json::to_string(&real?)?)
+}
+
+fn print(line: String) -> io::Result<ExitCode> {
+    io::Write::write_all(&mut io::stdout(), format!("{line}\n").as_bytes()).map(|()| ExitCode::SUCCESS)
+}

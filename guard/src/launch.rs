@@ -21,7 +21,7 @@ use crate::account::{self, Account};
 use crate::filter::{self, Needs};
 use crate::gateway::Gateway;
 use crate::inspect::Inspector;
-use crate::{ptrace, seccomp, sys};
+use crate::{paths, ptrace, seccomp, sys};
 
 /// Once the supervisor has a call, only a fatal signal interrupts it, so that none is carried out twice (Linux 5.19).
 const WAIT_KILLABLE: libc::c_ulong = 1 << 5;
@@ -159,8 +159,7 @@ fn start_supervisor(settings: Launch, has_gateway: bool) -> io::Result<UnixStrea
 fn supervise(settings: Launch, command: Pid, mut socket: UnixStream, has_gateway: bool) -> io::Result<()> {
     process::setsid()?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    // A path that leads through the supervisor's own working directory then shows itself as one under /proc.
-    process::chdir("/proc/self")?;
+    paths::enter_own_entry()?;
     process::umask(rustix::fs::Mode::empty());
     sys::allow_waking();
     close_inherited(socket.as_raw_fd())?;

@@ -54,7 +54,16 @@ fn run(program: &OsString, arguments: &[OsString]) -> io::Result<ExitCode> {
 }
 
 fn resolve(paths: &[OsString]) -> io::Result<ExitCode> {
-    let real: io::Result<Vec<_>> = paths.iter().map(|path| Ok(paths::eventual(path.as_bytes())?)).collect();
+    let paths: Vec<_> = paths.iter().map(std::path::absolute).collect::<io::Result<_>>()?;
+    paths::enter_own_entry()?;
+    let resolve = |path: &std::path::PathBuf| match paths::eventual(path.as_os_str().as_bytes())? {
+        // The provider's daemon would find its own files there, and not this process's.
+        real if real.starts_with(&format!("/proc/{}/", std::process::id())) => {
+            Err(io::Error::other("a path leads through /proc/self"))
+        }
+        real => Ok(real),
+    };
+    let real: io::Result<Vec<_>> = paths.iter().map(resolve).collect();
     print(serde_json::to_string(&real?)?)
 }
 

@@ -113,6 +113,12 @@ impl Entry {
     }
 }
 
+/// To be called before any path is resolved. It makes the supervisor's own descriptors quick to reach, and a path that
+/// leads through its working directory then shows itself as one under `/proc`.
+pub fn enter_own_entry() -> Result<()> {
+    rustix::process::chdir("/proc/self")
+}
+
 pub fn is_same(one: &Stat, other: &Stat) -> bool {
     (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
 }
@@ -125,28 +131,31 @@ pub fn text(path: &[u8]) -> String {
     String::from_utf8_lossy(path).into_owned()
 }
 
-/// For the provider's own file calls: the real path of a file, or the one that it would have once it is made.
+/// The real path that an absolute path has, or would have once its file and directories were made.
 pub fn eventual(path: &[u8]) -> Result<String> {
     let task = Task::new(std::process::id() as i32, None);
-    let mut given = Given::new(&task, libc::AT_FDCWD, path.to_vec())?;
-    // The supervisor's working directory is its own /proc entry, and this process is not one.
-    rustix::process::chdir("/proc/self")?;
-    let mut missing = Vec::new();
-    let found = loop {
-        let located = given.locate().map(|file| file.path);
-        match located.or_else(|_| Ok(given.entries()?.pop().ok_or(Errno::NOENT)?.path)) {
-            Err(Errno::NOENT | Errno::NOTDIR) if given.text.contains(&b'/') => {
-                let (directory, name) = split(&given.text);
-                missing.insert(0, text(name));
-                given.text = directory.to_vec();
-            }
-            found => break found,
+    let (mut known, mut missing) = (path.to_vec(), Vec::new());
+    for _ in 0..libc::PATH_MAX {
+        let given = Given::new(&task, libc::AT_FDCWD, known.clone())?;
+        match given.locate().map(|file| file.path).or_else(|_| Ok(given.entries()?.pop().ok_or(Errno::NOENT)?.path)) {
+            Ok(found) => return Ok(text(&missing.iter().rev().fold(found, |path, name: &Vec<u8>| join(&path, name)))),
+            Err(Errno::NOENT | Errno::NOTDIR) => {}
+            Err(error) => return Err(error),
         }
-    };
-    if let Some(start) = &given.start {
-        rustix::process::fchdir(start)?;
+        // A link whose target's directory is missing still leads there.
+        known = match given.entry().ok().filter(|entry| entry.kind() == Some(FileType::Symlink)) {
+            Some(link) => match readlinkat(&link.directory, trim_slashes(&link.name), Vec::new())?.as_bytes() {
+                target @ [b'/', ..] => target.to_vec(),
+                target => join(split(&link.path).0, target),
+            },
+            None => {
+                let (directory, name) = split(&known);
+                missing.push(name.to_vec());
+                directory.to_vec()
+            }
+        };
     }
-    Ok(missing.iter().fold(text(&found?), |path, name| text(&join(path.as_bytes(), name.as_bytes()))))
+    Err(Errno::LOOP)
 }
 
 fn locate(task: &Task, start: BorrowedFd, path: &[u8], follows: bool) -> Result<Located> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 
-use super::Config;
+use super::{Config, GuardMode};
 
 impl Config {
     /// What serving needs. Administration can do with less.
@@ -79,6 +79,10 @@ impl Config {
             admin.check(&self.identity).context("[admin]")?;
         }
         self.identity.check().context("[identity]")?;
+        ensure!(
+            self.guard.mode == GuardMode::Off || self.egress.is_some(),
+            "[guard] needs [egress]: the guard asks the gateway over the egress port. Add it, or set mode = \"off\""
+        );
         if let Some(egress) = &self.egress {
             egress.check().context("[egress]")?;
         }

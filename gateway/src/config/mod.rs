@@ -5,6 +5,7 @@ mod approvals;
 mod audit;
 mod check;
 mod egress;
+mod guard;
 mod identity;
 mod limits;
 mod pool;
@@ -27,6 +28,7 @@ pub use self::admin::{Admin, SignIn};
 pub use self::approvals::Approvals;
 pub use self::audit::{Audit, ForwardFormat, Webhook};
 pub use self::egress::{Egress, InjectedSecret};
+pub use self::guard::{Guard, GuardMode};
 pub use self::identity::{Identity, KeySource};
 pub use self::limits::{AutoSuspend, Judge, Limits, Quota};
 pub use self::pool::Pool;
@@ -58,6 +60,7 @@ pub struct Config {
     pub pools: BTreeMap<String, Pool>,
     pub upstream: Upstream,
     pub egress: Option<Egress>,
+    pub guard: Guard,
     pub admin: Option<Admin>,
     pub sidecar: Option<Sidecar>,
     pub telemetry: Telemetry,
@@ -152,6 +155,7 @@ impl Default for Config {
             pools: BTreeMap::new(),
             upstream: Upstream::default(),
             egress: None,
+            guard: Guard::default(),
             admin: None,
             sidecar: None,
             telemetry: Telemetry::default(),

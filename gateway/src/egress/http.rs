@@ -12,14 +12,15 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use sandgate_adapters::wire::{Body, Request, Response, empty, end_to_end, full, header};
 use sandgate_adapters::{Kind, Link, Refusal};
+use sandgate_guard_protocol::AUTHORITY;
 use sandgate_policies::Host;
 
 use super::gate::{Pass, Seen, Target};
 use super::session::{Login, Session, unauthenticated};
 use super::tunnel::Tunnel;
-use super::{Egress, Io, OPENING_TIMEOUT, inject};
+use super::{Egress, Io, OPENING_TIMEOUT, guard, inject};
 use crate::net::serve_http;
-use crate::pipeline::Permit;
+use crate::pipeline::{Permit, Presented};
 
 /// The last connection that one client's requests used, kept for its next.
 type Kept = Arc<Mutex<Option<(Target, SendRequest<Body>)>>>;
@@ -44,13 +45,25 @@ pub fn serve_inside(login: Login, io: Box<dyn Io>, target: Target, secure: bool)
 
 fn login(egress: Arc<Egress>, request: &Request, source: IpAddr) -> Option<Login> {
     let (scheme, encoded) = header(request.headers(), "proxy-authorization").ok()??.split_once(' ')?;
+    // Each kind of credential is good for its own kind of request alone.
+    if is_from_guard(request) {
+        return Some(Login { egress, source, presented: Presented::GuardToken(encoded.to_owned()) });
+    }
     let pair = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
     let (username, password) = pair.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    Some(Login { egress, source, username: username.to_owned(), password: password.to_owned() })
+    let presented = Presented::Password { username: username.to_owned(), password: password.to_owned() };
+    Some(Login { egress, source, presented })
+}
+
+fn is_from_guard(request: &Request) -> bool {
+    request.method() == Method::CONNECT && request.uri().authority().is_some_and(|host| host == AUTHORITY)
 }
 
 async fn proxy(login: Option<Login>, mut request: Request, kept: Kept) -> Result<Response, Refusal> {
     let login = login.ok_or_else(|| unauthenticated("the proxy needs the credential in this command's HTTPS_PROXY"))?;
+    if is_from_guard(&request) {
+        return guard::accept(login, hyper::upgrade::on(&mut request)).await.map(|()| Response::new(empty()));
+    }
     let (session, url) = (login.session().await?, request.uri().clone());
     match (request.method(), url.scheme_str(), url.host(), url.port_u16()) {
         (&Method::CONNECT, None, Some(host), Some(port)) => {

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod gate;
+mod guard;
 mod http;
 mod inject;
 mod mint;

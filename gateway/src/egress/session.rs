@@ -6,14 +6,13 @@ use std::sync::Arc;
 use sandgate_adapters::{Caller, Kind, Refusal};
 
 use super::Egress;
-use crate::pipeline::{CallContext, Charge, Origin, admit, authenticate_proxy_user, limit};
+use crate::pipeline::{CallContext, Charge, Origin, Presented, admit, authenticate_proxy_user, limit};
 
 #[derive(Clone)]
 pub struct Login {
     pub egress: Arc<Egress>,
     pub source: IpAddr,
-    pub username: String,
-    pub password: String,
+    pub presented: Presented,
 }
 
 pub struct Session {
@@ -25,7 +24,7 @@ impl Login {
     /// Asked for every connection and request, since a credential lapses while its connection is still open.
     pub async fn session(&self) -> Result<Session, Refusal> {
         let gateway = &self.egress.gateway;
-        let (identity, provider) = authenticate_proxy_user(gateway, &self.username, &self.password).await?;
+        let (identity, provider) = authenticate_proxy_user(gateway, &self.presented).await?;
         let origin = Origin::new(gateway, provider, self.source, "a connection through the egress proxy");
         let mut context = admit(limit(gateway, identity, origin, Charge::Connection).await?).await?;
         let sandbox = context.bound_sandbox().unwrap_or_default().to_owned();

@@ -11,6 +11,7 @@ use tokio::net::TcpStream;
 use super::session::{Login, Session};
 use super::tunnel::Tunnel;
 use super::{Egress, OPENING_TIMEOUT, http};
+use crate::pipeline::Presented;
 
 pub const VERSION: u8 = socks5_proto::SOCKS_VERSION;
 
@@ -51,12 +52,11 @@ async fn greet(egress: Arc<Egress>, stream: &mut TcpStream, source: IpAddr) -> O
         .ok()
         .filter(|()| offered)?;
     let password::Request { username, password } = password::Request::read_from(stream).await.ok()?;
-    let login = Login {
-        egress,
-        source,
+    let presented = Presented::Password {
         username: String::from_utf8(username).ok()?,
         password: String::from_utf8(password).ok()?,
     };
+    let login = Login { egress, source, presented };
     let session = login.session().await;
     password::Response::new(session.is_ok()).write_to(stream).await.ok()?;
     Some((login, session.ok()?, Request::read_from(stream).await.ok()?))

@@ -1,8 +1,10 @@
-//! The egress proxy's two credentials: one for each exec, and one for a sandbox as a whole, which its provider presents.
+//! The egress port's credentials: one for each exec, one for each exec's guard, and one for a sandbox as a whole, which its
+//! provider presents.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sandgate_adapters::{Kind, Proxy, Refusal};
 use sandgate_policies::Agent;
@@ -10,15 +12,26 @@ use sandgate_registry::Registry;
 use uuid::Uuid;
 
 use super::running_execs::RunningExecs;
-use crate::config;
+use crate::config::{self, GuardMode};
 use crate::state::{Claims, ExecClaim, Keys, Records, store_failed};
 
 const EXEC_USER: &str = "exec";
 const PURPOSE: &str = "egress";
+const ENFORCING_GUARD: &str = "guard";
+const OBSERVING_GUARD: &str = "observer";
+/// A guard lives as long as any process of its exec. Its token is good only while its sandbox lives, too.
+const GUARD_TOKEN_LIFE: Duration = Duration::from_secs(365 * 86_400);
 /// A line with so many programs that its credential is longer gets none, and so no network.
 const LONGEST: usize = 8 << 10;
 const CA_VARIABLES: [&str; 6] =
     ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"];
+
+/// What a connection to the egress port presents.
+#[derive(Clone)]
+pub enum Presented {
+    Password { username: String, password: String },
+    GuardToken(String),
+}
 
 pub struct ProxyCredentials {
     /// Where sandboxes reach the proxy.
@@ -80,8 +93,22 @@ impl ProxyCredentials {
         env
     }
 
-    pub async fn verify(&self, username: &str, password: &str) -> Result<Claims, Refusal> {
+    /// It lets an exec's guard ask and report, and opens no connection.
+    pub fn guard_token(&self, claims: Claims, record: Uuid, enforces: bool) -> Result<String, Refusal> {
+        let exec = Some(ExecClaim { record, replica: self.execs.replica, programs: BTreeSet::new() });
+        let purpose = if enforces { ENFORCING_GUARD } else { OBSERVING_GUARD }.into();
+        self.keys.sign(Claims { purpose, exec, bound_to: None, ..claims }, GUARD_TOKEN_LIFE)
+    }
+
+    pub async fn verify(&self, presented: &Presented) -> Result<Claims, Refusal> {
         let invalid = || Refusal::new(Kind::Unauthenticated, "the proxy credential is not valid, or has expired");
+        let (username, password) = match presented {
+            Presented::Password { username, password } => (username.as_str(), password.as_str()),
+            Presented::GuardToken(token) => {
+                let mut purposes = [ENFORCING_GUARD, OBSERVING_GUARD].into_iter();
+                return purposes.find_map(|purpose| self.keys.verify(token, purpose)).ok_or_else(invalid);
+            }
+        };
         if username == EXEC_USER {
             return self.keys.verify(password, PURPOSE).filter(|claims| claims.exec.is_some()).ok_or_else(invalid);
         }
@@ -105,4 +132,13 @@ impl ProxyCredentials {
 /// What a sandbox holds in place of an injected secret.
 pub fn placeholder(name: &str) -> String {
     format!("sandgate-placeholder-{name}-0")
+}
+
+/// The mode of the guard that holds these claims, or `Off` for anyone else's.
+pub fn guard_mode(claims: &Claims) -> GuardMode {
+    match claims.purpose.as_str() {
+        ENFORCING_GUARD => GuardMode::Enforce,
+        OBSERVING_GUARD => GuardMode::Observe,
+        _ => GuardMode::Off,
+    }
 }

@@ -10,6 +10,8 @@ use sandgate_registry::{Admitted, NotAdmitted};
 use super::limit::Entered;
 use super::record::turn_away;
 use super::{CallContext, Gateway, Origin, WithinLimits};
+use crate::config::GuardMode;
+use crate::features::proxy_credentials::guard_mode;
 use crate::state::Claims;
 
 /// Whose call it is.
@@ -38,7 +40,8 @@ pub async fn admit(caller: WithinLimits) -> Result<CallContext, Refusal> {
     let Entered { gateway, identity, origin, slot } = caller.into_inner();
     let admitted = look_up(&gateway, identity.claims(), &origin).await?;
     if let Some((exec, credentials)) = identity.claims().exec.as_ref().zip(gateway.proxy_credentials.as_ref())
-        && !credentials.execs.is_running(exec).await?
+        && guard_mode(identity.claims()) == GuardMode::Off
+        && !credentials.execs.is_running(exec, gateway.config.guard.mode != GuardMode::Off).await?
     {
         let advice = "the command that this proxy credential was for has ended. Keep a command that needs the network \
                       running, for instance with the SDK's background option";

@@ -8,6 +8,7 @@ use sandgate_identity::{Rejected, thumbprint};
 use sandgate_policies::Auth;
 
 use super::{Gateway, Origin, Provider};
+use crate::features::proxy_credentials::Presented;
 use crate::net::Peer;
 use crate::state::Claims;
 use crate::telemetry::METRICS;
@@ -43,11 +44,10 @@ pub async fn authenticate(
 /// For the egress port, where a sandbox presents a credential that the gateway gave it. Also returns its account.
 pub async fn authenticate_proxy_user<'a>(
     gateway: &'a Gateway,
-    username: &str,
-    password: &str,
+    presented: &Presented,
 ) -> Result<(Identity, &'a Provider), Refusal> {
     let credentials = gateway.proxy_credentials.as_ref().ok_or_else(|| Refusal::failed("there is no egress proxy"))?;
-    let claims = credentials.verify(username, password).await?;
+    let claims = credentials.verify(presented).await?;
     let gone = || Refusal::new(Kind::Unauthenticated, "the proxy credential's account is no longer in the config");
     let provider = gateway.providers.named(&claims.account).ok_or_else(gone)?;
     Ok((Identity::internal(claims), provider))

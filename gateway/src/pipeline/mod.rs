@@ -10,6 +10,7 @@ mod context;
 mod decide;
 mod forward;
 mod gateway;
+mod guarded;
 mod internal;
 mod limit;
 mod permit;
@@ -28,11 +29,13 @@ pub use self::authenticate::{Identity, authenticate, authenticate_proxy_user};
 pub use self::context::{CallContext, Origin};
 pub use self::decide::{Allowed, Denied, decide};
 pub use self::gateway::{Addresses, Gateway};
+pub use self::guarded::GuardedExec;
 pub use self::internal::InternalClient;
 pub use self::limit::{Charge, WithinLimits, limit};
 pub use self::permit::Permit;
 pub use self::providers::Provider;
 pub use self::record::record;
+pub use crate::features::proxy_credentials::Presented;
 use crate::net::{Peer, text};
 
 /// Answers one call from an SDK. The steps return refusals, and this is the one place that renders them.

@@ -9,8 +9,8 @@ use sandgate_adapters::{Intent, Refusal};
 use sandgate_audit::{ApprovalNote, Judgement};
 use sandgate_policies::{Decision, Operation, PolicySet, Question, Verdict};
 
-use self::policy::{deny, evaluate, question, soften_in_shadow_mode};
-pub(super) use self::policy::{may_inspect, text_length};
+use self::policy::{deny, evaluate, soften_in_shadow_mode};
+pub(super) use self::policy::{may_inspect, question, text_length};
 use super::CallContext;
 use crate::features::judge;
 use crate::features::shell_input::InputLock;
@@ -185,6 +185,16 @@ impl Allowed {
 }
 
 impl Denied {
+    /// The same for refusals that an agent would answer in the same way: the rules, and any request for approval.
+    pub fn cause(&self) -> String {
+        let Grounds::Ruled(ruling) = &self.0 else { return String::new() };
+        let Ruling { question, decision, findings, .. } = &**ruling;
+        match decision.policies.is_empty() {
+            true => question.operations.first().map_or("", Operation::action).to_owned(),
+            false => format!("{:?} {:?}", decision.policies, findings.approval.as_ref().map(|note| note.id)),
+        }
+    }
+
     pub(super) fn overruled(mut ruling: Ruling, rule: &str, reason: String) -> Self {
         deny(&mut ruling.decision, rule, reason);
         Self(Grounds::Ruled(Box::new(ruling)))

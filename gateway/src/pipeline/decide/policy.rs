@@ -6,6 +6,8 @@ use chrono::Utc;
 use sandgate_adapters::{Refusal, off_runtime_if_long};
 use sandgate_policies::{Command, Decision, Operation, PolicySet, Question, Sandbox, Verdict};
 
+use crate::config::GuardMode;
+use crate::features::proxy_credentials::guard_mode;
 use crate::pipeline::CallContext;
 
 pub fn question(
@@ -38,6 +40,7 @@ pub fn question(
         source_ip: context.origin.source_ip,
         auth: context.principal.auth(),
         person: context.principal.claims().person.clone(),
+        guarded: guard_mode(context.principal.claims()) == GuardMode::Enforce,
         ..Question::new(agent, operations)
     })
 }
@@ -77,10 +80,14 @@ pub fn may_inspect(context: &CallContext, policies: &PolicySet, sandbox: Arc<San
 }
 
 pub fn soften_in_shadow_mode(context: &CallContext, decision: &mut Decision) {
-    if context.gateway.config.policies.shadow && decision.verdict != Verdict::Allow {
-        decision.verdict = Verdict::Allow;
-        decision.shadowed.extend(std::mem::replace(&mut decision.policies, vec!["sandgate.shadow-mode".into()]));
-    }
+    let rule = match guard_mode(context.principal.claims()) {
+        _ if decision.verdict == Verdict::Allow => return,
+        _ if context.gateway.config.policies.shadow => "sandgate.shadow-mode",
+        GuardMode::Observe => "sandgate.guard-observes",
+        GuardMode::Off | GuardMode::Enforce => return,
+    };
+    decision.verdict = Verdict::Allow;
+    decision.shadowed.extend(std::mem::replace(&mut decision.policies, vec![rule.into()]));
 }
 
 pub fn deny(decision: &mut Decision, rule: &str, reason: String) {

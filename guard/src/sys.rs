@@ -118,6 +118,12 @@ pub fn control(request: Control, tid: i32, argument: i32) -> Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_ptrace, request as c_long, tid, 0_usize, argument as c_long) }).map(drop)
 }
 
+/// Writes a word of a stopped thread's memory, whatever the page's protection.
+pub fn poke(tid: i32, address: u64, word: u64) -> Result<()> {
+    // SAFETY: the address is not this process's.
+    checked(unsafe { libc::syscall(libc::SYS_ptrace, libc::PTRACE_POKEDATA as c_long, tid, address, word) }).map(drop)
+}
+
 /// Reads or writes one of a stopped thread's register sets. `T` is made of plain numbers.
 pub fn transfer_registers<T: Copy>(tid: i32, set: usize, registers: &mut [T], is_write: bool) -> Result<()> {
     let request = if is_write { libc::PTRACE_SETREGSET } else { libc::PTRACE_GETREGSET };

@@ -27,12 +27,15 @@ fetch_test_tools() {
     need "command -v docker-compose" "" docker-compose
     need "command -v docker" "" docker-cli
     need "command -v prometheus" "" prometheus
-    # Only root can start a Docker Engine. Its containers' image is made from the system's own programs.
+    # Sandboxes and the containers' image are made from the system's own programs.
+    need "system_has make" make ""
+    need "system_has python3" python3 ""
+    # Only root can start a Docker Engine or gVisor.
     if ((EUID == 0)); then
         need "system_has dockerd" docker.io ""
         need "system_has ip" iproute2 ""
-        need "system_has make" make ""
-        need "system_has python3" python3 ""
+        need "system_has runsc" runsc ""
+        need "system_has sudo" sudo ""
     fi
     when_changed tests/tools/requirements.txt "$tools/venv/installed" install_python_packages
     when_changed tests/tools/clients.txt "$tools/venv/clients" install_python_packages

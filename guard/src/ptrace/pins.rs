@@ -10,6 +10,7 @@ use rustix::io::{Errno, Result};
 use crate::calls::{Call, PathArgument, Syscall};
 use crate::inspect::Plan;
 use crate::paths::{Entry, Located, is_same};
+use crate::sys;
 use crate::task::Task;
 
 /// Far from where programs, libraries and runtimes put anything, and within the smallest address space of each architecture.
@@ -117,11 +118,18 @@ impl Pins {
             }
             let address = START + self.next * SLOT;
             self.next = (self.next + 1) % SLOTS;
-            memory.write_all_at(&text, address).map_err(|_| Errno::ACCESS)?;
+            memory.write_all_at(&text, address).or_else(|_| write_by_word(task, address, text))?;
             *pinned.call.arguments.get_mut(index).ok_or(Errno::INVAL)? = address;
         }
         Ok(pinned)
     }
+}
+
+/// Some kernels, gVisor among them, take no writes through `/proc/PID/mem`.
+fn write_by_word(task: &Task, start: u64, mut text: Vec<u8>) -> Result<()> {
+    text.resize(text.len().next_multiple_of(8), 0);
+    let mut words = text.as_chunks().0.iter().zip((start..).step_by(8));
+    words.try_for_each(|(word, address)| sys::poke(task.tid, address, u64::from_ne_bytes(*word)))
 }
 
 fn has_its_path(file: &Located) -> bool {

@@ -17,4 +17,40 @@ when {
   context.path like "/etc/ssh/ssh_host_*_key" || context.path like "/proc/*/environ" ||
   ["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/root/.npmrc"].contains(context.path)
 }
-unless { context.path like "*/.ssh/known_hosts" || (context.path like "*/.ssh/*.pub" && !context.computed) };
+unless { context.path like "*/.ssh/known_hosts" || (context.path like "*/.ssh/*.pub" && !context.computed) }
+// Under the guard, each tool may read its own files, and a process its own environment.
+unless {
+  context.stage == "runtime" && action == Action::"readFile" &&
+  (context.path == "/proc/self/environ" ||
+   (context.program_path == "" &&
+    ((["ssh", "scp", "sftp", "ssh-add", "ssh-keygen", "sshd"].contains(context.program) && context.path like "*/.ssh/*") ||
+     (["sshd", "ssh-keygen"].contains(context.program) && context.path like "/etc/ssh/*") ||
+     (context.program == "aws" && context.path like "*/.aws/*") ||
+     (context.program == "gh" && context.path like "*/.config/gh/*") ||
+     (["kubectl", "helm"].contains(context.program) && context.path like "*/.kube/*") ||
+     (context.program == "docker" && context.path like "*/.docker/config.json") ||
+     (["psql", "pg_dump", "pg_restore"].contains(context.program) && context.path like "*/.pgpass"))) ||
+   ((context.program_path == "" || context.program_path like "/usr/*/git-core/*") &&
+    (context.program == "git" || context.program like "git-remote-http*" || context.program == "git-credential-store") &&
+    (context.path like "*/.git-credentials" || context.path like "*/.netrc")) ||
+   // These are often installed in a home directory, by venv, nvm or rustup.
+   ((context.program_path == "" || context.program_path like "*/bin/*" || context.program_path like "module:*") &&
+    (((context.program == "pip" || context.program like "pip3*" || context.program == "uv") && context.path like "*/.netrc") ||
+     (context.program == "twine" && (context.path like "*/.pypirc" || context.path like "*/.netrc")) ||
+     (["npm", "npx", "npm-cli.js", "npx-cli.js", "pnpm", "yarn"].contains(context.program) && context.path like "*/.npmrc") ||
+     (context.program == "cargo" && context.path like "*/.cargo/credentials*"))))
+}
+// These cannot work without writing too: gpg locks its keyring, ssh replaces known_hosts, and the rest manage accounts.
+unless {
+  context.stage == "runtime" &&
+  (context.program_path == "" || context.program_path like "/usr/lib/gnupg/*" || context.program_path like "/usr/libexec/*") &&
+  ((["gpg", "gpg2", "gpg-agent", "gpgconf", "gpgsm", "dirmngr", "keyboxd"].contains(context.program) &&
+    context.path like "*/.gnupg/*") ||
+   (["ssh", "ssh-keygen"].contains(context.program) && context.path like "*/.ssh/known_hosts.*") ||
+   ([
+      "sudo", "su", "runuser", "login", "sshd", "unix_chkpwd", "passwd", "chpasswd", "chage", "chfn", "chsh", "gpasswd",
+      "newgrp", "sg", "useradd", "usermod", "userdel", "groupadd", "groupmod", "groupdel", "adduser", "addgroup", "deluser",
+      "delgroup", "pwconv", "grpconv", "systemd-sysusers"
+    ].contains(context.program) &&
+    ["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-"].contains(context.path)))
+};

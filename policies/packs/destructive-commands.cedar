@@ -10,6 +10,14 @@ when {
     "/lib64/*", "/opt", "/sbin", "/sbin/*", "/usr", "/usr/*", "/usr/bin", "/usr/bin/*", "/usr/lib", "/usr/lib/*",
     "/usr/sbin", "/usr/sbin/*", "/var", "/var/*", "/etc/passwd", "/etc/group"
   ].contains(context.path)
+}
+// The tools that manage accounts replace these two files with new ones.
+unless {
+  context.stage == "runtime" && context.program_path == "" && ["/etc/passwd", "/etc/group"].contains(context.path) &&
+  [
+    "useradd", "usermod", "userdel", "groupadd", "groupmod", "groupdel", "gpasswd", "passwd", "chpasswd", "chfn", "chsh",
+    "adduser", "addgroup", "deluser", "delgroup", "systemd-sysusers"
+  ].contains(context.program)
 };
 
 @id("delete-home")

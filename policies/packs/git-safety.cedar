@@ -35,16 +35,35 @@ when {
    (context.subcommand == "branch" && (context.flags.contains("-D") || context.flags.containsAll(["--delete", "--force"]))) ||
    (context.subcommand == "reflog" && context.args.contains("expire")) ||
    ["filter-branch", "filter-repo"].contains(context.subcommand))
+}
+// What `git stash`, `git worktree add` and `git gc` run by themselves.
+unless {
+  context.stage == "runtime" &&
+  (context.command like "*git reset --hard *--no-recurse-submodules*" ||
+   context.command like "*git clean --force --quiet -d*" || context.command like "*git reflog expire --all")
 };
 
 @id("git-skip-hooks")
 @reason("it skips the repository's hooks")
 @advice("Fix what the hook reports.")
 forbid (principal, action == Action::"exec", resource)
-when { context.program == "git" && context.flags.contains("--no-verify") };
+when { context.program == "git" && context.flags.contains("--no-verify") }
+// How a rebase or cherry-pick commits.
+unless {
+  context.stage == "runtime" &&
+  (context.command like "*git commit -n *--no-gpg-sign*" || context.command like "*git commit -n *-S*")
+};
 
 @id("git-internals")
 @reason("it deletes the repository or changes its hooks")
 @advice("Leave .git to git.")
 forbid (principal, action in [Action::"writeFile", Action::"deleteFile"], resource)
-when { context.path like "*/.git/hooks/*" || (action == Action::"deleteFile" && context.path like "*/.git") };
+when { context.path like "*/.git/hooks/*" || (action == Action::"deleteFile" && context.path like "*/.git") }
+// Git never runs the samples that `git init` writes. And clearing away a temporary clone, or a directory that holds one,
+// removes .git last of all: `rm -r .git` itself is refused as it starts.
+unless {
+  context.stage == "runtime" &&
+  (context.path like "*.sample" ||
+   (context.path like "*/.git" &&
+    (context.path like "/tmp/*" || (context.program_path == "" && ["git", "rm"].contains(context.program)))))
+};

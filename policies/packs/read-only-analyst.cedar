@@ -10,7 +10,13 @@ forbid (
     Action::"snapshot"
   ],
   resource
-);
+)
+// Under the guard: `git status` refreshes its index, and `sort` spills to temporary files.
+unless {
+  action in [Action::"writeFile", Action::"deleteFile"] && context.stage == "runtime" && context.program_path == "" &&
+  ((context.program == "git" && (context.path like "*/.git/index" || context.path like "*/.git/index.lock")) ||
+   (context.program == "sort" && context.path like "/tmp/sort*"))
+};
 
 @id("analyst-programs")
 @reason("analysts may run only programs that read")
@@ -29,4 +35,10 @@ unless {
    (["bash", "sh"].contains(context.program) && context.flags.contains("-c")) ||
    (context.program == "git" && !context.flags.contains("-c") &&
     ["blame", "diff", "log", "ls-files", "rev-parse", "shortlog", "show", "status"].contains(context.subcommand)))
+}
+// What those programs start by themselves, which only the guard sees.
+unless {
+  context.stage == "runtime" &&
+  ((context.program_path == "" && (["less", "pager"].contains(context.program) || context.command like "gzip -cd*")) ||
+   (context.program_path like "/usr/*/git-core/git" && ["diff", "status"].contains(context.subcommand)))
 };

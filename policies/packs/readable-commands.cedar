@@ -1,7 +1,9 @@
 // Every other rule about commands can be dodged by a command that cannot be read, so this one refuses those.
+// Under an enforcing guard there is no need to: whatever the command turns out to run meets the rules as it starts.
 
 @id("unreadable-command")
 @reason("what it would run cannot be known in advance")
-@advice("Write the program and its shell text out in full, or put them in a script file and run that.")
+@advice("Write the program and its shell text out in full, with no part of them computed.")
 forbid (principal, action == Action::"exec", resource)
-when { context.opaque };
+when { context.opaque }
+unless { context.guarded };

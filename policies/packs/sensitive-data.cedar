@@ -10,13 +10,24 @@ when {
   context.path like "*/secrets/*" || context.path like "*/credentials*" || context.path like "*/.ssh/id_*" ||
   context.path like "*/.aws/*" || context.path like "*/.kube/*" || context.path like "*/.netrc"
 }
-unless { context.path like "*/.env.example" || context.path like "*.pub" };
+unless { context.path like "*/.env.example" || context.path like "*.pub" }
+// A library has modules with such names, and the guard sees them being loaded.
+unless {
+  context.stage == "runtime" &&
+  (context.path like "/usr/lib/*" || context.path like "/usr/local/lib/*" || context.path like "*/site-packages/*" ||
+   context.path like "*/node_modules/*")
+};
 
 @id("mark-customer-data")
 @mode("mark")
 @mark("read-customer-data")
 permit (principal, action == Action::"readFile", resource)
-when { context.path like "*/customer*" || context.path like "*/pii/*" || context.path like "*/phi/*" };
+when { context.path like "*/customer*" || context.path like "*/pii/*" || context.path like "*/phi/*" }
+unless {
+  context.stage == "runtime" &&
+  (context.path like "/usr/lib/*" || context.path like "/usr/local/lib/*" || context.path like "*/site-packages/*" ||
+   context.path like "*/node_modules/*")
+};
 
 @id("no-egress-after-sensitive-read")
 @reason("this sandbox has read credentials or customer data")

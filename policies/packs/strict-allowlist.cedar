@@ -15,6 +15,13 @@ unless {
    ].contains(context.program) ||
    // The text that a shell is given is decided in its turn. A script file would not be.
    (["bash", "sh"].contains(context.program) && context.flags.contains("-c")))
+}
+// What git starts by itself, which only the guard sees.
+unless {
+  context.stage == "runtime" &&
+  (context.program_path like "/usr/lib/git-core/*" || context.program_path like "/usr/libexec/git-core/*" ||
+   (context.program_path == "" &&
+    (["git-upload-pack", "git-receive-pack", "ssh", "less", "pager"].contains(context.program))))
 };
 
 @id("no-start-up-variables")

@@ -17,6 +17,7 @@ pub mod workbench;
 
 pub use bundle::Bundle;
 pub use decision::{Decision, Request, Verdict};
+pub use engine::floor::RULE as RUNTIME_FLOOR;
 pub use engine::{PolicySet, Reach, Rule, SCHEMA};
 pub use error::{LoadError, Problem};
 pub use host::{Host, HostError, HostPattern};

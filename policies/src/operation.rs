@@ -207,6 +207,17 @@ impl From<guard::Access> for Access {
     }
 }
 
+impl From<Access> for guard::Access {
+    fn from(access: Access) -> Self {
+        match access {
+            Access::Read => Self::Read,
+            Access::Write => Self::Write,
+            Access::Delete => Self::Delete,
+            Access::List => Self::List,
+        }
+    }
+}
+
 impl Access {
     pub fn action(self) -> &'static str {
         match self {

@@ -19,9 +19,9 @@ export default function playground({ watch, may }) {
     };
     return h("button.chip", { type: "button", onclick }, text);
   }
-  async function decide({ exec, agent, cwd, rules }) {
+  async function decide({ exec, agent, cwd, rules, guarded }) {
     fill(answer, h("p.soft", "No decision."));
-    fill(answer, explain(await post("/v1/policies/checks", { exec, rules, agent: agent.trim() || null, cwd: cwd.trim() || null })));
+    fill(answer, explain(await post("/v1/policies/checks", { exec, rules, guarded: Boolean(guarded), agent: agent.trim() || null, cwd: cwd.trim() || null })));
   }
   const trial = form(
     "form.card.stack",
@@ -30,7 +30,7 @@ export default function playground({ watch, may }) {
     h("div", EXAMPLES.map(example)),
     h(".fields", field("Agent", h("input", { name: "agent", list: "agents", placeholder: "The demo agent" })), field("Directory", h("input", { name: "cwd", placeholder: "/home/user" }))),
     field("More rules to try, in Cedar", h("textarea", { name: "rules", rows: 5, placeholder: RULE, spellcheck: "false", onkeydown })),
-    h(".tools", h("button.primary", "Decide"), h("span.soft", "or Ctrl+Enter")),
+    h(".tools", h("button.primary", "Decide"), h("span.soft", "or Ctrl+Enter"), h("label.check", h("input", { type: "checkbox", name: "guarded" }), "Under the guard")),
   );
   return [heading("Playground", "Try a command against the Cedar policies in force."), h(".stack", h(".halves", trial, answer), files), known];
 }

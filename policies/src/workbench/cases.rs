@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use sandgate_guard_protocol::{Program, Request};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::error::{File, did_you_mean};
 use crate::host::split_port;
+use crate::shell::Account;
 use crate::{
     Access, Agent, Connect, CreateSandbox, Decision, Exec, ExecCause, LoadError, Operation, PolicySet, Question, Risk,
     Sandbox, Verdict, packs,
@@ -67,6 +69,11 @@ struct Case {
     template: String,
     marks: BTreeSet<String>,
     approved: bool,
+    guarded: bool,
+    /// The execs and files are as the guard would see them.
+    runtime: bool,
+    /// At run time, the program that uses the files, and its arguments.
+    by: String,
     now: Option<toml::Value>,
     source_ip: Option<IpAddr>,
 
@@ -208,7 +215,33 @@ impl Case {
         if operations.is_empty() {
             return Err("a test needs one of exec, read, write, delete, list, connect, code, create or action".into());
         }
-        Ok(operations)
+        if self.runtime {
+            operations.into_iter().map(|operation| self.at_run_time(operation)).collect()
+        } else {
+            Ok(operations)
+        }
+    }
+
+    fn at_run_time(&self, operation: Operation) -> Result<Operation, String> {
+        let account = Account::new(Sandbox::DEFAULT_HOME, self.user.as_deref());
+        let cwd = account.directory(self.cwd.as_deref());
+        let program = |command: &str| {
+            let mut words = command.split_whitespace().map(str::to_owned);
+            let path = |name: String| {
+                if name.contains('/') { account.resolve(&cwd, &name) } else { format!("/usr/bin/{name}") }
+            };
+            Program { paths: Vec::from_iter(words.next().map(path)), aliases: Vec::new(), arguments: words.collect() }
+        };
+        Ok(Operation::Runtime(match operation {
+            Operation::Exec(exec) => {
+                let user = self.user.clone().unwrap_or("user".into());
+                Request::Exec { program: program(&exec.command.text()), cwd: cwd.clone(), user }
+            }
+            Operation::File { access, path, .. } => {
+                Request::File { access: access.into(), path: account.resolve(&cwd, &path), by: program(&self.by) }
+            }
+            _ => return Err("with `runtime`, a test can have only exec, read, write, delete and list".into()),
+        }))
     }
 
     fn other_operation(&self, action: &str) -> Result<Operation, String> {
@@ -257,6 +290,7 @@ impl Case {
                 .map_err(|_| "`now` needs a date, time and zone, as in 2030-01-31T09:00:00Z")?,
             source_ip: self.source_ip.unwrap_or(usual.source_ip),
             approved: self.approved,
+            guarded: self.guarded || self.runtime,
             person: self.person.clone(),
             ..usual
         })

@@ -117,6 +117,13 @@ fn real_requests_only(old: &PolicySet, new: &PolicySet, action: &str) -> Result<
     let mut condition =
         r#"["low", "medium", "high"].contains(principal.risk) && ["x509", "jwt", "stand-in"].contains(context.auth)"#
             .to_owned();
+    match action {
+        "exec" => condition += r#" && (context.stage == "command" || (context.stage == "runtime" && !context.opaque))"#,
+        "readFile" | "writeFile" | "deleteFile" | "listFiles" => {
+            condition += r#" && ["call", "command", "runtime"].contains(context.stage)"#;
+        }
+        _ => {}
+    }
     if action == "connect" {
         condition += &format!(
             r#" && ["command", "proxy"].contains(context.stage) && {}"#,

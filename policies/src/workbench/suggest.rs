@@ -5,10 +5,9 @@ use std::fmt::Write;
 
 use sandgate_guard_protocol::Request;
 
-use crate::Access;
 use crate::engine::floor;
 use crate::shell::{self, Account, Fuel, Programs, ShellEffect, UNKNOWN_HOST};
-use crate::{Host, HostPattern, LoadError, Operation, Question, Sandbox};
+use crate::{Access, Host, HostPattern, LoadError, Operation, Question, Sandbox};
 
 /// Cedar limits how deep a chain of `||` may be, so longer ones become several rules.
 const CONDITIONS_PER_RULE: usize = 40;

@@ -13,9 +13,12 @@ fn a_line_past_a_limit_is_refused_whatever_the_rules() {
     let set = policies(r#"@id("all") permit (principal, action, resource);"#);
     let doubling = format!("a=x;{}", "a=$a$a;".repeat(64));
     let calls: String = (0..40).map(|n| format!("f{n}() {{ f{0}; f{0}; }}; ", n + 1)).chain(["f0".into()]).collect();
-    for (line, cause) in
-        [("a".repeat(3 << 20), "over 2 MiB"), ("ls\0".into(), "NUL"), (doubling, "too much"), (calls, "script file")]
-    {
+    for (line, cause) in [
+        ("a".repeat(3 << 20), "over 2 MiB"),
+        ("ls\0".into(), "NUL"),
+        (doubling, "too much"),
+        (calls, "simpler commands"),
+    ] {
         let reason = run(&set, &line).reason.unwrap();
         assert!(reason.contains(cause), "{reason}");
     }
@@ -48,7 +51,7 @@ fn nesting_is_read_until_it_is_refused() {
             assert_eq!(run(&set, &nest(open, close, depth)).verdict, Verdict::Deny, "{open} {depth}");
             assert_eq!(run(&set, &nest(open, "", depth)).verdict, Verdict::Deny, "{open} {depth}");
         }
-        assert!(run(&set, &nest(open, close, 5000)).reason.unwrap().contains("script file"), "{open}");
+        assert!(run(&set, &nest(open, close, 5000)).reason.unwrap().contains("simpler commands"), "{open}");
     }
     // The parser's own depth, on top of the reader's.
     let line = format!("{}bash -c '{}'", "sudo ".repeat(90), nest("if a; then ", "; fi", 31));

@@ -11,8 +11,10 @@ mod limits;
 mod loading;
 mod packs;
 mod reach;
+mod runtime;
 mod suggest;
 mod terminal;
+mod watch;
 
 use std::sync::Arc;
 

@@ -29,6 +29,8 @@ pub struct Trial {
     exec: String,
     agent: Option<String>,
     cwd: Option<String>,
+    #[serde(default)]
+    guarded: bool,
     /// Cedar to try beside the policies in force.
     rules: Option<String>,
 }
@@ -60,7 +62,7 @@ pub async fn check(State(admin): State<Arc<Admin>>, Json(trial): Json<Trial>) ->
             None => set,
         };
         let exec = Exec { cwd: trial.cwd, ..Exec::line(trial.exec) };
-        Ok(json!(set.decide(&Question::new(agent, vec![Operation::Exec(exec)]))))
+        Ok(json!(set.decide(&Question { guarded: trial.guarded, ..Question::new(agent, vec![Operation::Exec(exec)]) })))
     })
     .await
 }

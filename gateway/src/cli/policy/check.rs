@@ -36,6 +36,9 @@ pub struct Args {
     /// A variable in the call's environment
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
+    /// Decide it as under an enforcing guard
+    #[arg(long)]
+    guarded: bool,
 }
 
 pub fn run(common: &Common, args: &Args) -> anyhow::Result<ExitCode> {
@@ -49,7 +52,10 @@ pub fn run(common: &Common, args: &Args) -> anyhow::Result<ExitCode> {
             env: args.env.iter().cloned().collect(),
             ..Exec::line(line)
         };
-        set.decide(&Question::new(Arc::clone(&agent), vec![Operation::Exec(exec)]))
+        set.decide(&Question {
+            guarded: args.guarded,
+            ..Question::new(Arc::clone(&agent), vec![Operation::Exec(exec)])
+        })
     };
 
     if let Some(file) = &args.exec_file {

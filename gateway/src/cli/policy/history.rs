@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use sandgate_audit::{DecisionRecord, Filter, policy_sources, query};
-use sandgate_policies::Question;
+use sandgate_policies::{Question, RUNTIME_FLOOR};
 use sandgate_store::Store;
 use serde_json::json;
 
@@ -41,7 +41,10 @@ impl<'a> History<'a> {
             }
             let Some(mut record) = self.page.next().map(|call| call.record) else { return Ok(None) };
             self.filter.before = Some((record.time, record.id));
-            let is_by_gateway = record.policies.iter().any(|id| id.starts_with("sandgate.") && id != SHADOW_MODE);
+            let is_by_gateway = record
+                .policies
+                .iter()
+                .any(|id| id.starts_with("sandgate.") && id != SHADOW_MODE && id != RUNTIME_FLOOR);
             if let Some(question) = record.question.take().filter(|_| !is_by_gateway) {
                 return Ok(Some((record, question)));
             }

@@ -57,6 +57,7 @@ pub fn random(rng: &mut StdRng, action: &str) -> Case {
         source_ip: pick(rng, ["192.0.2.1", "2001:db8::1"]).parse().unwrap(),
         auth: pick(rng, [Auth::X509, Auth::Jwt, Auth::StandIn]),
         approved: rng.random(),
+        guarded: rng.random(),
         ..Question::new(caller, Vec::new())
     };
     let Subject { operation, mut context, resource } = subject(rng, action, &question, &sandbox);
@@ -67,6 +68,7 @@ pub fn random(rng: &mut StdRng, action: &str) -> Case {
     context["auth"] = json!(question.auth);
     context["approved"] = json!(question.approved);
     context["person"] = json!(question.person.as_deref().unwrap_or(""));
+    context["guarded"] = json!(question.guarded);
     let mut entities: Vec<_> = agents.iter().map(|agent| agent_entity(agent)).collect();
     entities.push(sandbox_entity(&question, &sandbox));
     entities.extend(resource);
@@ -155,7 +157,7 @@ fn exec(rng: &mut StdRng) -> (Operation, Value) {
     let exec = Exec { user: Some(user.into()), cwd: Some(cwd.into()), interactive, ..Exec::line(&line) };
     let context = json!({
         "line": line, "command": line, "program": program, "flags": flags, "user": user, "cwd": cwd,
-        "interactive": interactive,
+        "interactive": interactive, "stage": "command",
     });
     (Operation::Exec(exec), context)
 }
@@ -164,7 +166,7 @@ fn file(rng: &mut StdRng, access: Access) -> (Operation, Value) {
     let paths = [("/etc/hosts", "/etc/hosts"), ("a.key", "/home/user/a.key"), ("/etc/../tmp/note", "/tmp/note")];
     let ((written, path), bytes) = (pick(rng, paths), pick(rng, [None, Some(100)]));
     let operation = Operation::File { access, path: written.into(), user: None, base: None, bytes };
-    (operation, json!({ "path": path, "bytes": bytes.unwrap_or(0), "computed": false }))
+    (operation, json!({ "path": path, "bytes": bytes.unwrap_or(0), "computed": false, "stage": "call", "program": "" }))
 }
 
 fn connect(rng: &mut StdRng, sandbox: &Sandbox) -> Subject {

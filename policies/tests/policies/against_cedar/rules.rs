@@ -140,14 +140,19 @@ fn context_tests(action: &str) -> &'static [&'static str] {
             "context.flags.contains(context.program)",
             "context has program",
             "context.interactive == false",
+            r#"(context.guarded && context.stage == "command")"#,
             r#"context.user == "root""#,
             r#"context.cwd like "/srv*""#,
         ],
         "runCode" => &[r#"context.language == "python""#, r#"context.code like "*import*""#],
         "sendInput" => &["context.bytes > 60", "context.bytes == 1"],
-        "readFile" | "writeFile" | "deleteFile" | "listFiles" => {
-            &[r#"context.path like "*.key""#, r#"context.path like "/etc*""#, "context.bytes > 60", "context.computed"]
-        }
+        "readFile" | "writeFile" | "deleteFile" | "listFiles" => &[
+            r#"context.path like "*.key""#,
+            r#"context.path like "/etc*""#,
+            "context.bytes > 60",
+            "context.computed",
+            r#"(context.guarded && context.stage == "call" && context.program == "")"#,
+        ],
         "connect" => &[
             "context.port == 443",
             "[80, 8080].contains(context.port)",

@@ -18,6 +18,7 @@ mod redact;
 mod retention;
 mod spool;
 mod table;
+mod tree;
 mod verify;
 mod writer;
 
@@ -35,6 +36,7 @@ pub use record::{ApprovalNote, DecisionRecord, Outcome, hosts_of};
 pub use redact::Redactor;
 pub use retention::{Expired, expired, grant};
 pub use spool::Spool;
+pub use tree::{Line, Tree, trees};
 pub use verify::{Break, Verification, verify};
 pub use writer::{AuditLog, Durable, Pending, Unavailable};
 

@@ -1,10 +1,14 @@
 // Calls: in a table, and one in full with the rule that would allow it.
 
+import { activity } from "./activity.js";
 import { get } from "./api.js";
 import { agentLink, badge, button, copyable, dialog, facts, fill, h, href, number, sandboxLink, table, time } from "./dom.js";
 
+const GUARD = { enforce: "Enforcing", observe: "Observing only", unguarded: "Unguarded" };
+
 export function result({ state, outcome }) {
   if (state !== "ended") return state !== "refused" && badge(state);
+  if (!outcome) return h("span.soft", "seen by the guard");
   const failed = outcome.error || outcome.exit_code || outcome.status >= 400;
   const code = outcome.exit_code === null ? (outcome.error ? "failed" : (outcome.status ?? "done")) : `exit ${outcome.exit_code}`;
   return h(failed ? "span.failed" : "span.soft", `${code} · ${number(outcome.duration_ms)} ms`);
@@ -42,6 +46,7 @@ function showCall(call) {
       Person: call.person,
       Provider: call.provider,
       Sandbox: sandboxLink(call.sandbox),
+      Guard: GUARD[call.guard],
       Rules: links("rule", call.policies),
       "Shadow rules": call.shadowed?.join(", "),
       Hosts: links("host", call.hosts),
@@ -53,6 +58,7 @@ function showCall(call) {
       "Part of": call.parent && h("a.mono", { href: href("audit", { id: call.parent }) }, call.parent),
       "Audit id": h("span.mono", call.id),
     }),
+    activity(call),
     draft,
     h("details", h("summary", "The whole record"), copyable(JSON.stringify(call, null, 2))),
   );

@@ -25,7 +25,7 @@ mod egress;
 
 mod mcp;
 
-mod admin;
+pub mod admin;
 
 mod sidecar;
 

@@ -1,16 +1,20 @@
 """The console, in Chromium. Set SANDGATE_SCREENSHOTS to a directory to keep a picture of each page."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
 import subprocess
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 from e2b import Sandbox, SandboxException
 from harness import free_port
 from harness.admin import token
+from harness.gateway import ADMIN_TOKEN
 from harness.internet import world
 from playwright.sync_api import expect, sync_playwright
 
@@ -203,3 +207,52 @@ def test_the_evidence_pack_opens_from_a_file(page, net, tmp_path):
     expect(page.get_by_text("no claim of compliance")).to_be_visible()
     expect(page.get_by_role("img", name="Calls over time")).to_be_visible()
     look(page, "evidence")
+
+
+def test_a_large_build_is_folded_and_paged_under_its_command(page, new_gateway):
+    gateway, exec_id = new_gateway(), str(uuid.uuid4())
+
+    def record(seq, action, summary, **more):
+        time, id = datetime.now(UTC), more.pop("id", str(uuid.uuid4()))
+        columns = {"id": id, "agent": "spiffe://test/a", "provider": "e2b", "sandbox": "s", "action": action}
+        body = {"time": time.isoformat(), "summary": summary, "decision": "allow", "policies": [], "policy_version": ""}
+        body |= columns | more
+        values = "', '".join([*columns.values(), body["decision"], "", json.dumps(body)])
+        gateway.sql(
+            f"INSERT INTO audit_records VALUES ('planted', {seq}, {int(time.timestamp() * 1e6)}, 'decision', "
+            f"'{values}', x'', x'')"
+        )
+
+    def started(id):
+        path, arguments = ("/usr/bin/cc", ["-c", f"{id}.c"]) if id > 1 else ("/usr/bin/make", [MARKUP])
+        parent = None if id == 1 else id - 1 if id % 2 else 1
+        return {"kind": "started", "id": id, "parent": parent, "pid": 40 + id, "path": path, "arguments": arguments}
+
+    record(0, "exec", "make", id=exec_id, guard="enforce")
+    record(1, "readFile", "/home/user/.aws/credentials", parent=exec_id, decision="deny")
+    for batch in range(10):
+        events = [started(batch * 1000 + id) for id in range(1, 1001)]
+        events.append({"kind": "written", "by": 2, "path": f"/home/user/{batch}.o"})
+        record(2 + batch, "activity", "a batch", parent=exec_id, activity={"events": events, "dropped": 0})
+    record(12, "exec", "ls", guard="unguarded")
+
+    page.goto(f"http://{gateway.settings['admin']['listen']}/#token={ADMIN_TOKEN}")
+    page.get_by_role("link", name="Audit log", exact=True).click()
+    expect(page.locator("tbody tr")).to_have_count(3)
+    page.get_by_role("link", name="s", exact=True).first.click()
+    expect(page.locator(".timeline > li", has_text="unguarded")).to_have_count(1)
+    expect(page.locator(".lines")).to_have_count(0)
+    page.get_by_text("Processes and files").click()
+    expect(page.get_by_text("10000 programs started, 10 files written")).to_be_visible()
+    processes = page.get_by_role("group", name="Processes", exact=True).locator("div")
+    expect(processes).to_have_count(100)
+    expect(processes.first).to_contain_text(MARKUP)
+    page.get_by_role("button", name="Show more").click()
+    expect(processes).to_have_count(200)
+    page.set_viewport_size({"width": 1360, "height": 1100})
+    look(page, "activity")
+    assert page.locator("main img").count() == 0
+
+    printed = gateway.cli("audit", "query", "--parent", exec_id, "--limit", "3")
+    assert "\n  42  /usr/bin/cc -c 2.c\n    43  /usr/bin/cc -c 3.c\n… and 9997 more" in printed
+    assert "written  /home/user/0.o  (by /usr/bin/cc)" in printed

@@ -62,7 +62,8 @@ pub fn event(Call { record, state, outcome }: &Call) -> Value {
         "resources": record.sandbox.as_ref().map(|sandbox| json!([{"uid": sandbox, "type": "sandbox"}])),
         "policy": record.policies.first().map(policy),
         "authorizations": record.policies.iter().map(|rule| json!({"decision": record.decision, "policy": policy(rule)})).collect::<Vec<_>>(),
-        "unmapped": {"state": state, "exit_code": exit_code, "hosts": record.hosts, "approval": record.approval, "trace_id": record.trace_id},
+        "unmapped": {"state": state, "exit_code": exit_code, "hosts": record.hosts, "approval": record.approval, "trace_id": record.trace_id,
+            "guard": record.guard, "activity": record.activity},
     });
     drop_nulls(&mut event);
     event

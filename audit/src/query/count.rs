@@ -28,7 +28,7 @@ pub struct Count {
 
 /// Calls are also apart if they are in different `step`s of time, counted from the epoch.
 pub async fn count(store: &Store, filter: &Filter, step: Duration) -> Result<Vec<Count>, Error> {
-    if filter.text.is_some() {
+    if filter.text.is_some() || filter.parent.is_some() {
         return count_by_reading(store, filter, step).await;
     }
     let mut sql = Sql::new(store);
@@ -59,7 +59,7 @@ pub async fn count(store: &Store, filter: &Filter, step: Duration) -> Result<Vec
     Ok(counts)
 }
 
-/// The store alone cannot tell which calls mention a text.
+/// The store alone cannot tell which calls mention a text, or have a parent.
 async fn count_by_reading(store: &Store, filter: &Filter, step: Duration) -> Result<Vec<Count>, Error> {
     let (mut pages, mut alike) = (pin!(pages(store.clone(), filter.clone())), std::collections::BTreeMap::new());
     while let Some(page) = pages.try_next().await? {

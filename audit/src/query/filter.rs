@@ -8,12 +8,15 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, FromRow};
 use uuid::Uuid;
 
+use crate::Activity;
 use crate::record::{DecisionRecord, host_name, indexable, term, verdict_name};
 use crate::table::SLOT;
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub id: Option<Uuid>,
+    /// The call that they are part of.
+    pub parent: Option<Uuid>,
     pub agent: Option<String>,
     /// A group that the agent was in at the time.
     pub group: Option<String>,
@@ -29,6 +32,8 @@ pub struct Filter {
     pub since: Option<DateTime<Utc>>,
     /// Exclusive.
     pub until: Option<DateTime<Utc>>,
+    /// Activity records are not calls, so they are left out unless this is set, or `id`, `parent` or `action` asks for them.
+    pub with_activity: bool,
     pub oldest_first: bool,
     /// The last call of the page before.
     pub before: Option<(DateTime<Utc>, Uuid)>,
@@ -59,6 +64,13 @@ impl Filter {
                 true => format!("strpos(chr(10) || terms || chr(10), {term}) > 0"),
                 false => format!("instr(char(10) || terms || char(10), {term}) > 0"),
             });
+        }
+        if !self.with_activity && self.id.is_none() && self.parent.is_none() && self.action.is_none() {
+            all.push(format!("action <> '{}'", Activity::ACTION));
+        }
+        if let Some(parent) = self.parent {
+            let find = if is_postgres { "strpos" } else { "instr" };
+            all.push(format!("{find}(body, '\"parent\":\"{parent}\"') > 0"));
         }
         if let Some(text) = &self.text {
             let quoted = serde_json::Value::from(text.to_ascii_lowercase()).to_string();
@@ -114,7 +126,11 @@ impl Filter {
         Some(format!("term = {}{}", sql.text(term), bounds.collect::<String>()))
     }
 
-    pub(super) fn mentions(&self, record: &DecisionRecord) -> bool {
+    /// The store can only narrow a search by text or parent down.
+    pub(super) fn confirms(&self, record: &DecisionRecord) -> bool {
+        if self.parent.is_some() && record.parent != self.parent {
+            return false;
+        }
         let Some(wanted) = self.text.as_ref().map(|text| text.to_ascii_lowercase()) else { return true };
         let has = |text: &String| text.to_ascii_lowercase().contains(&wanted);
         let mut operations = record.question.iter().flat_map(|question| &question.operations);

@@ -4,7 +4,7 @@ mod count;
 mod filter;
 
 use futures_util::stream::{self, Stream};
-use sandgate_policies::Verdict;
+use sandgate_policies::{Operation, Verdict};
 use sandgate_store::Store;
 use serde::Serialize;
 use uuid::Uuid;
@@ -19,13 +19,15 @@ use crate::table::SLOT;
 const PAGE: u32 = 500;
 /// How far a clock may have stepped back between a decision and its outcome. It spares a look into older months.
 const CLOCK_STEP: i64 = 86_400_000_000;
+/// How far behind another replica's clock may be.
+const CLOCK_SKEW: chrono::TimeDelta = chrono::TimeDelta::minutes(10);
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Call {
     #[serde(flatten)]
     pub record: DecisionRecord,
     pub state: State,
-    /// `None` unless the call has ended.
+    /// `None` unless the call has ended, and for what the guard asks or reports.
     pub outcome: Option<Outcome>,
 }
 
@@ -41,12 +43,11 @@ pub enum State {
 
 /// The first `limit` calls that match: the newest, unless the filter says otherwise.
 pub async fn query(store: &Store, filter: &Filter, limit: u32) -> Result<Vec<Call>, Error> {
-    let (mut filter, mut calls) = (filter.clone(), Vec::new());
-    // The store narrows a search for text down, and `mentions` has the last word.
+    let (mut filter, mut calls) = (near_parent(store, filter.clone()).await?, Vec::new());
     loop {
         let page = candidates(store, &filter, limit).await?;
         let last = page.last().filter(|_| page.len() == limit as usize).map(Call::place);
-        calls.extend(page.into_iter().filter(|call| filter.mentions(&call.record)));
+        calls.extend(page.into_iter().filter(|call| filter.confirms(&call.record)));
         if last.is_none() || calls.len() >= limit as usize {
             calls.truncate(limit as usize);
             return Ok(calls);
@@ -64,6 +65,20 @@ pub fn pages(store: Store, filter: Filter) -> impl Stream<Item = Result<Vec<Call
         let next = last.map(|last| Filter { before: Some(last.place()), ..filter });
         Ok(Some((page, (store, next))))
     })
+}
+
+/// A call's parts are in its sandbox, or else by its agent, and come after it. That puts a search for them on an index.
+/// A term would not do: records that are already stored have none for their parent, and their terms are verified.
+async fn near_parent(store: &Store, mut filter: Filter) -> Result<Filter, Error> {
+    let Some(id) = filter.parent else { return Ok(filter) };
+    if let Some(parent) = decisions_by_id(store, vec![id]).await?.pop() {
+        filter.since = filter.since.max(parent.time.checked_sub_signed(CLOCK_SKEW));
+        match parent.sandbox {
+            Some(sandbox) => filter.sandbox.get_or_insert(sandbox),
+            None => filter.agent.get_or_insert(parent.agent),
+        };
+    }
+    Ok(filter)
 }
 
 async fn candidates(store: &Store, filter: &Filter, limit: u32) -> Result<Vec<Call>, Error> {
@@ -117,8 +132,12 @@ pub(crate) async fn decisions_by_id(store: &Store, ids: Vec<Uuid>) -> Result<Vec
 impl Call {
     pub(crate) fn new(mut record: DecisionRecord, outcome: Option<Outcome>, writer_lives: bool) -> Self {
         record.sandbox = record.sandbox.or_else(|| outcome.as_ref()?.sandbox.clone());
+        // What the guard asks or reports has no outcome to wait for.
+        let operation = record.question.as_ref().and_then(|question| question.operations.first());
+        let is_from_guard = record.activity.is_some() || matches!(operation, Some(Operation::Runtime(_)));
         let state = match (record.decision, &outcome, writer_lives) {
             (Verdict::Allow, Some(_), _) => State::Ended,
+            (Verdict::Allow, None, _) if is_from_guard => State::Ended,
             (Verdict::Allow, None, true) => State::Running,
             (Verdict::Allow, None, false) => State::Unknown,
             _ => State::Refused,

@@ -3,7 +3,7 @@ import { callTable } from "../calls.js";
 import { button, card, dialog, empty, facts, field, fill, form, h, heading, href, number, select } from "../dom.js";
 
 const DECISIONS = { "": "Any decision", allow: "Allowed", ask: "Asked", deny: "Denied" };
-const EXACT = { agent: "Agent", group: "Group", person: "Person", provider: "Provider", sandbox: "Sandbox", action: "Action", rule: "Rule", host: "Host", id: "Audit id" };
+const EXACT = { agent: "Agent", group: "Group", person: "Person", provider: "Provider", sandbox: "Sandbox", action: "Action", rule: "Rule", host: "Host", id: "Audit id", parent: "Part of" };
 const PAGE = 100;
 
 export default function audit({ values, watch }) {

@@ -1,8 +1,10 @@
+import { activity } from "../activity.js";
 import { list } from "../api.js";
 import { opener, result } from "../calls.js";
 import { agentLink, badge, card, empty, facts, fill, form, h, heading, href, number, sandboxLink, table, time } from "../dom.js";
 
 const LONGEST = 2000;
+const PARTS_SHOWN = 20;
 
 export default function sandboxes({ values: { id }, watch }) {
   return id ? timeline(id, watch) : running(watch);
@@ -27,13 +29,21 @@ function running(watch) {
 
 function timeline(id, watch) {
   const body = h(".stack");
+  // Kept between drawings, so that what the reader has unfolded stays so.
+  const folds = new Map();
+  const fold = (call) => folds.get(call.id) ?? folds.set(call.id, activity(call)).get(call.id);
   watch(3, () => list("/v1/audit/calls", { sandbox: id }, LONGEST), (found) => {
     if (!found.length) return fill(body, card("", empty("No call names this sandbox")));
     const calls = found.toReversed();
     const ids = new Set(calls.map((call) => call.id));
     const parts = Map.groupBy(calls, (call) => (ids.has(call.parent) ? call.parent : null));
-    const step = (call) =>
-      h("li", { "data-kind": call.decision }, h(".step", time(call.time), badge(call.decision), h("span.soft", call.action), opener(call), result(call)), parts.has(call.id) && h("ol", parts.get(call.id).map(step)));
+    function step(call) {
+      const own = parts.get(call.id) ?? [];
+      const warning = ["observe", "unguarded"].includes(call.guard) && !ids.has(call.parent) && badge(call.guard);
+      const line = h(".step", time(call.time), badge(call.decision), h("span.soft", call.action), opener(call), h("span", warning, " ", result(call)));
+      const rest = own.length > PARTS_SHOWN && h("a.rest", { href: href("audit", { parent: call.id }) }, `${number(own.length - PARTS_SHOWN)} more decisions`);
+      return h("li", { "data-kind": call.decision }, line, own.length > 0 && h("ol", own.slice(0, PARTS_SHOWN).map(step)), rest, fold(call));
+    }
     const about = facts({
       Agent: agentLink(calls[0].agent),
       Provider: calls[0].provider,

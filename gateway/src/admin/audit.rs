@@ -25,6 +25,7 @@ use super::{Admin, Page, Problem, page_size};
 #[serde(deny_unknown_fields)]
 pub struct CallFilter {
     id: Option<Uuid>,
+    parent: Option<Uuid>,
     agent: Option<String>,
     group: Option<String>,
     person: Option<String>,
@@ -53,6 +54,7 @@ impl CallFilter {
     pub fn read(self) -> Result<Filter, Problem> {
         let Self {
             id,
+            parent,
             agent,
             group,
             person,
@@ -81,6 +83,7 @@ impl CallFilter {
             .transpose()?;
         Ok(Filter {
             id,
+            parent,
             agent,
             group,
             person,
@@ -93,6 +96,7 @@ impl CallFilter {
             text,
             since,
             until,
+            with_activity: false,
             oldest_first,
             before,
         })
@@ -133,7 +137,8 @@ pub async fn export(
                 _ => return Err(Problem::invalid("the formats are jsonl, csv, ocsf and proof")),
             };
             let filter = filter.read()?;
-            let filter = Filter { oldest_first: true, until: filter.until.or(Some(Utc::now())), ..filter };
+            let filter =
+                Filter { oldest_first: true, with_activity: true, until: filter.until.or(Some(Utc::now())), ..filter };
             let pages = pages(store, filter).map_ok(move |page| format.encode(&page));
             (name, format.content_type(), Body::from_stream(stream::iter([Ok(format.heading())]).chain(pages)))
         }

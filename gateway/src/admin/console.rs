@@ -17,6 +17,7 @@ pub fn routes() -> Router {
         "index.html",
         "console.css",
         "icon.svg",
+        "activity.js",
         "api.js",
         "calls.js",
         "charts.js",

@@ -1,6 +1,7 @@
 //! The admin API. The command line and the console are its clients.
 
 mod access;
+mod activity;
 mod agents;
 mod approvals;
 mod audit;

@@ -127,10 +127,11 @@ paths:
       responses: *bundle
   /v1/audit/calls:
     get:
-      summary: List calls, newest first, each with its outcome
+      summary: List calls, newest first, each with its outcome. Activity records are listed only by id, parent or action
       x-action: readAudit
       parameters:
         - &f_id { name: id, in: query, schema: &uuid { type: string, format: uuid } }
+        - &f_parent { name: parent, in: query, description: The call that they are part of, schema: *uuid }
         - &f_agent { name: agent, in: query, schema: *text }
         - &f_group { name: group, in: query, schema: *text }
         - &f_person { name: person, in: query, schema: *text }
@@ -159,10 +160,26 @@ paths:
           description: The draft
           content: { application/json: { schema: { type: object, required: [edits, replay] } } }
         default: *problem
+  /v1/audit/calls/{id}/processes:
+    parameters: *by_uuid
+    get:
+      summary: The programs that the guard saw an exec start, each followed by its children
+      x-action: readAudit
+      parameters: [*after, *limit]
+      responses: &lines
+        "200": { description: A page, content: { application/json: { schema: { $ref: "#/components/schemas/Lines" } } } }
+        default: *problem
+  /v1/audit/calls/{id}/files:
+    parameters: *by_uuid
+    get:
+      summary: The files that the guard saw an exec write or delete
+      x-action: readAudit
+      parameters: [*after, *limit]
+      responses: *lines
   /v1/audit/exports/{format}:
     parameters: &filters
       [*f_id, *f_agent, *f_group, *f_person, *f_provider, *f_sandbox, *f_action, *f_decision, *f_rule, *f_host, *f_text,
-       *f_since, *f_until]
+       *f_since, *f_until, *f_parent]
     get:
       summary: Stream every call that matches, oldest first. A proof is of the whole log
       x-action: readAudit
@@ -240,7 +257,7 @@ paths:
       requestBody:
         content:
           application/json:
-            schema: { type: object, required: [exec], properties: { exec: *text, agent: *text, cwd: *text, rules: *text } }
+            schema: { type: object, required: [exec], properties: { exec: *text, agent: *text, cwd: *text, rules: *text, guarded: *flag } }
       responses:
         "200":
           description: The decision
@@ -337,6 +354,22 @@ components:
         policy_version: *text
         state: { enum: [refused, running, ended, unknown] }
         outcome: { type: [object, "null"] }
+        parent: *uuid
+        guard: { enum: [enforce, observe, unguarded] }
+        activity: { type: object, required: [events, dropped], properties: { events: { type: array }, dropped: *count } }
+    Lines:
+      type: object
+      required: [summary, total, items, next]
+      properties:
+        summary: *text
+        total: *count
+        next: *optional
+        items:
+          type: array
+          items:
+            type: object
+            required: [kind, depth, text]
+            properties: { kind: { enum: [started, closed, written, deleted] }, depth: *count, text: *text, pid: { type: integer }, by: *text }
     Approval:
       type: object
       required: [id, status, agent, action, summary, policies, approvers, expires]

@@ -10,7 +10,7 @@ use axum::{Extension, Json, Router};
 use http::StatusCode;
 use serde_json::Value;
 
-use super::{Admin, Administrator, Problem, agents, approvals, audit, credentials, policies, reports};
+use super::{Admin, Administrator, Problem, activity, agents, approvals, audit, credentials, policies, reports};
 
 type Route = (&'static str, &'static str, MethodRouter<Arc<Admin>>);
 
@@ -33,6 +33,8 @@ fn table() -> Vec<Route> {
         ("/v1/audit/exports/{format}", "readAudit", get(audit::export)),
         ("/v1/audit/reports/{report}", "readAudit", get(reports::report)),
         ("/v1/audit/calls/{id}/draft", "readAudit", get(policies::draft)),
+        ("/v1/audit/calls/{id}/processes", "readAudit", get(activity::processes)),
+        ("/v1/audit/calls/{id}/files", "readAudit", get(activity::files)),
         ("/v1/policies", "readPolicies", get(policies::show)),
         ("/v1/policies/checks", "readPolicies", post(policies::check)),
         ("/v1/approvals", "readAudit", get(approvals::list)),

@@ -1,6 +1,7 @@
 //! The pipeline, driven in process over SQLite and a scripted provider.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
+mod activity;
 mod architecture;
 mod features;
 mod limits;

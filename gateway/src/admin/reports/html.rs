@@ -2,6 +2,7 @@
 
 use askama::Template;
 use chrono::{DateTime, Utc};
+use sandgate_audit::Activity;
 use sandgate_audit::export::cell_text;
 use serde_json::Value;
 
@@ -44,6 +45,8 @@ struct Row {
 struct Cell {
     class: &'static str,
     text: String,
+    /// Shown only when the reader unfolds it.
+    folded: String,
 }
 
 /// One colour's part of a bar.
@@ -95,19 +98,40 @@ fn section(table: &Table) -> Section<'_> {
         cells.map(|(column, value)| (*column, value.as_f64().unwrap_or(0.0))).collect()
     };
     let most = rows.iter().map(|row| drawn(row).iter().map(|(_, value)| value).sum()).fold(0.0, f64::max);
-    let row = |row: &Vec<Value>| Row { cells: row.iter().map(cell).collect(), bar: pieces(drawn(row), most) };
+    let row = |row: &Vec<Value>| {
+        let mut cells: Vec<_> = row.iter().map(cell).collect();
+        if table.name == "timeline"
+            && row.iter().zip(*columns).any(|(value, column)| *column == "action" && value == Activity::ACTION)
+        {
+            cells.iter_mut().for_each(Cell::fold);
+        }
+        Row { cells, bar: pieces(drawn(row), most) }
+    };
     let heading = |(at, column): (usize, &&str)| {
         let is_number = rows.iter().any(|row| row.get(at).is_some_and(Value::is_number)) && columns.len() > 2;
-        Cell { class: if is_number { "number" } else { "" }, text: column.replace('_', " ") }
+        Cell::new(if is_number { "number" } else { "" }, column.replace('_', " "))
     };
     Section { table, headings: columns.iter().enumerate().map(heading).collect(), rows: rows.iter().map(row).collect() }
 }
 
 fn cell(value: &Value) -> Cell {
     match value.as_str().and_then(|text| text.parse::<DateTime<Utc>>().ok()) {
-        Some(time) => Cell { class: "time", text: time.format("%Y-%m-%d %H:%M:%S").to_string() },
-        None if value.is_number() => Cell { class: "number", text: value.to_string() },
-        None => Cell { class: "", text: cell_text(value) },
+        Some(time) => Cell::new("time", time.format("%Y-%m-%d %H:%M:%S").to_string()),
+        None if value.is_number() => Cell::new("number", value.to_string()),
+        None => Cell::new("", cell_text(value)),
+    }
+}
+
+impl Cell {
+    fn new(class: &'static str, text: String) -> Self {
+        Self { class, text, folded: String::new() }
+    }
+
+    /// Leaves only the first line in view.
+    fn fold(&mut self) {
+        if let Some((first, rest)) = self.text.split_once('\n') {
+            (self.text, self.folded) = (first.to_owned(), rest.to_owned());
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod evidence;
 mod html;
+mod timeline;
 mod traffic;
 mod usage;
 
@@ -85,7 +86,7 @@ async fn build(admin: &Admin, name: &str, mut filter: Filter) -> Result<Report, 
         tables: Vec::new(),
     };
     if name == "timeline" {
-        report.tables.push(traffic::timeline(&admin.records.store, filter).await?);
+        report.tables.push(timeline::table(&admin.records.store, filter).await?);
         return Ok(report);
     }
     let since = *filter.since.get_or_insert(until.checked_sub_days(Days::new(USUAL_DAYS)).unwrap_or(until));
@@ -104,10 +105,13 @@ async fn build(admin: &Admin, name: &str, mut filter: Filter) -> Result<Report, 
 }
 
 fn in_words(filter: &Filter) -> Vec<String> {
-    let Filter { id, agent, group, person, provider, sandbox, action, decision, rule, host, text, .. } = filter;
+    let Filter { id, parent, agent, group, person, provider, sandbox, action, decision, rule, host, text, .. } = filter;
     let (id, decision) = (id.map(|id| id.to_string()), decision.map(|verdict| verdict.to_string()));
-    let names = ["id", "agent", "group", "person", "provider", "sandbox", "action", "decision", "rule", "host", "text"];
-    let values = [&id, agent, group, person, provider, sandbox, action, &decision, rule, host, text];
+    let parent = parent.map(|id| id.to_string());
+    let names = [
+        "id", "parent", "agent", "group", "person", "provider", "sandbox", "action", "decision", "rule", "host", "text",
+    ];
+    let values = [&id, &parent, agent, group, person, provider, sandbox, action, &decision, rule, host, text];
     names.iter().zip(values).filter_map(|(name, value)| Some(format!("{name} {}", value.as_ref()?))).collect()
 }
 

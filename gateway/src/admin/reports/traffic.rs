@@ -1,11 +1,11 @@
-//! What agents did: by agent, rule, host and time, and in one sandbox.
+//! What agents did: by agent, rule, host and time.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sandgate_audit::{Call, Count, Filter, count, query};
+use sandgate_audit::{Activity, Call, Count, Filter, count, query};
 use sandgate_policies::Verdict;
 use sandgate_store::Store;
 use serde::Serialize;
@@ -57,7 +57,7 @@ impl Traffic {
         let span = (period.end - period.start).num_seconds();
         let step = STEPS.into_iter().find(|step| span / step <= BARS).unwrap_or(span / BARS);
         let mut counts = count(store, filter, Duration::from_secs(step.unsigned_abs())).await?;
-        counts.retain(|count| count.provider != ADMINISTRATION);
+        counts.retain(|count| count.provider != ADMINISTRATION && count.action != Activity::ACTION);
         Ok(Self { counts, period, step })
     }
 
@@ -172,52 +172,6 @@ impl Group<'_> {
     fn last(&self) -> Option<DateTime<Utc>> {
         self.counts.iter().map(|count| count.last).max()
     }
-}
-
-/// In order of time, with each call's parts right after it.
-pub async fn timeline(store: &Store, filter: Filter) -> Result<Table, Problem> {
-    if filter.sandbox.is_none() {
-        return Err(Problem::invalid("a timeline is of one sandbox: name it"));
-    }
-    let (mut calls, note) = listed(store, filter).await?;
-    let times: HashMap<_, _> = calls.iter().map(|call| (call.record.id, call.record.time)).collect();
-    let parent = |call: &Call| call.record.parent.and_then(|id| Some((*times.get(&id)?, id)));
-    calls.sort_by_key(|call| (parent(call).unwrap_or((call.record.time, call.record.id)), parent(call).is_some()));
-    let line = |Call { record, state, outcome }: &Call| {
-        let (exit_code, duration) =
-            outcome.as_ref().map(|outcome| (outcome.exit_code, Some(outcome.duration_ms))).unwrap_or_default();
-        row![
-            record.time,
-            record.action,
-            record.summary,
-            record.decision,
-            record.policies,
-            state,
-            exit_code,
-            duration,
-            record.id,
-            record.parent
-        ]
-    };
-    Ok(Table {
-        name: "timeline",
-        title: "Sandbox timeline",
-        note: format!("Each command is followed by the connections that it made.{note}"),
-        columns: &[
-            "time",
-            "action",
-            "summary",
-            "decision",
-            "rules",
-            "state",
-            "exit_code",
-            "duration_ms",
-            "id",
-            "parent",
-        ],
-        rows: calls.iter().map(line).collect(),
-        bars: &[],
-    })
 }
 
 /// The oldest calls that match, and a sentence to add if there are more.

@@ -10,6 +10,9 @@ pub struct Filter {
     /// The audit id from a refusal
     #[arg(long)]
     id: Option<String>,
+    /// The call that they are part of, such as the exec behind what the guard saw
+    #[arg(long, value_name = "ID")]
+    pub parent: Option<uuid::Uuid>,
     #[arg(long, value_name = "SPIFFE_ID")]
     agent: Option<String>,
     /// A group that the agent was in at the time
@@ -46,11 +49,26 @@ pub struct Filter {
 
 impl Filter {
     pub fn pairs(&self) -> Vec<(&'static str, Option<String>)> {
-        let Self { id, agent, group, person, provider, sandbox, action, decision, rule, host, text, since, until } =
-            self.clone();
+        let Self {
+            id,
+            parent,
+            agent,
+            group,
+            person,
+            provider,
+            sandbox,
+            action,
+            decision,
+            rule,
+            host,
+            text,
+            since,
+            until,
+        } = self.clone();
         let [since, until] = [since, until].map(|time| time.map(|time| time.to_rfc3339()));
         vec![
             ("id", id),
+            ("parent", parent.map(|id| id.to_string())),
             ("agent", agent),
             ("group", group),
             ("person", person),

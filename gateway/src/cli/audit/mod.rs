@@ -1,5 +1,6 @@
 //! `sandgate audit`.
 
+mod activity;
 mod export;
 mod filter;
 mod query;

@@ -13,13 +13,14 @@ use crate::cli::print;
 const POLL: Duration = Duration::from_millis(500);
 /// A record is stamped before its commit, and by its own gateway's clock, so each look goes back this far.
 const OVERLAP: Duration = Duration::from_secs(10);
-const COLUMNS: [(&str, &str); 8] = [
+const COLUMNS: [(&str, &str); 9] = [
     ("TIME", "/time"),
     ("AGENT", "/agent"),
     ("SANDBOX", "/sandbox"),
     ("ACTION", "/action"),
     ("DECISION", "/decision"),
     ("RULES", "/policies"),
+    ("GUARD", "/guard"),
     ("EXIT", "/exit"),
     ("SUMMARY", "/summary"),
 ];
@@ -46,6 +47,9 @@ pub async fn run(api: &Api, json: bool, Query { filter, limit, follow }: Query) 
     let (limit, calls) = (limit.unwrap_or(100), newest(filter.clone(), limit.unwrap_or(100)).await?);
     print::list(json, &calls, &COLUMNS);
     if !follow {
+        if let Some(parent) = filter.parent.filter(|_| !json) {
+            super::activity::print(api, parent, limit).await?;
+        }
         return Ok(());
     }
     let mut seen: BTreeSet<_> = calls.iter().map(place).collect();

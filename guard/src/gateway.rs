@@ -54,7 +54,7 @@ struct Backlog {
 }
 
 struct Notices {
-    /// The command's, until it ends.
+    /// The command's, until it ends. A guard that only observes has nothing to tell it.
     stderr: Option<Arc<File>>,
     told: HashSet<String>,
 }
@@ -77,7 +77,10 @@ impl Gateway {
             backlog: Mutex::default(),
             reporting: Mutex::default(),
             is_detached: AtomicBool::new(false),
-            notices: Mutex::new(Notices { stderr: Some(Arc::new(stderr.into())), told: HashSet::new() }),
+            notices: Mutex::new(Notices {
+                stderr: settings.enforces.then(|| Arc::new(stderr.into())),
+                told: HashSet::new(),
+            }),
         }
     }
 

@@ -124,7 +124,12 @@ pub fn is_same(one: &Stat, other: &Stat) -> bool {
 }
 
 pub fn is_on_proc(handle: impl AsFd) -> bool {
-    fstatfs(handle).is_ok_and(|system| system.f_type == PROC_SUPER_MAGIC)
+    match fstatfs(&handle) {
+        Ok(system) => system.f_type == PROC_SUPER_MAGIC,
+        // gVisor answers that only for a directory.
+        Err(_) => fstat(handle)
+            .is_ok_and(|file| statat(CWD, "/proc", AtFlags::empty()).is_ok_and(|it| it.st_dev == file.st_dev)),
+    }
 }
 
 pub fn text(path: &[u8]) -> String {

@@ -132,6 +132,11 @@ impl Image {
     }
 
     fn is(&self, other: &Self) -> bool {
-        is_same(&self.executable, &other.executable) && self.command_line == other.command_line
+        is_same(&self.executable, &other.executable) && self.arguments().eq(other.arguments())
+    }
+
+    /// Kernels differ on the spaces at the end of a script's first line.
+    fn arguments(&self) -> impl Iterator<Item = &[u8]> {
+        self.command_line.split(|byte| *byte == 0).map(<[u8]>::trim_ascii_end)
     }
 }

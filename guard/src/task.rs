@@ -39,6 +39,7 @@ pub struct Lineage {
     pub terminal: u64,
     /// Tells it from an earlier process with the same id.
     pub started: u64,
+    pub is_uninterruptible: bool,
 }
 
 impl Task {
@@ -166,7 +167,12 @@ impl Lineage {
         // The name before this may hold anything.
         let fields = str::from_utf8(text.rsplit(|byte| *byte == b')').next()?).ok()?;
         let number = |place| fields.split_whitespace().nth(place)?.parse::<i64>().ok();
-        Some(Self { parent: number(1)? as i32, terminal: u64::from(number(4)? as u32), started: number(19)? as u64 })
+        Some(Self {
+            parent: number(1)? as i32,
+            terminal: u64::from(number(4)? as u32),
+            started: number(19)? as u64,
+            is_uninterruptible: fields.starts_with(" D"),
+        })
     }
 }
 

@@ -211,12 +211,8 @@ impl Inspector {
     }
 
     fn closed(&self, task: &Task, what: String) {
-        if self.enforces {
-            self.gateway.tell(
-                &what,
-                &format!("{what} is refused, since it would go around the guard. Do the task without it."),
-            );
-        }
+        self.gateway
+            .tell(&what, &format!("{what} is refused, since it would go around the guard. Do the task without it."));
         if self.is_new(&what) {
             self.gateway.report(Event::Closed { by: self.number_of(task), what });
         }

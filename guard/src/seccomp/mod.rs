@@ -1,6 +1,7 @@
 //! The seccomp mechanism. The kernel hands a call over and waits; the supervisor carries it out itself, on the descriptors
 //! that it checked, and gives back the result. The kernel never reads the call's paths, so they cannot be swapped.
 
+mod blocking;
 mod perform;
 
 use std::io;
@@ -13,6 +14,7 @@ use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::thread::{CapabilitySet, capabilities};
 use sandgate_guard_protocol::Request;
 
+use self::blocking::Waiter;
 use self::perform::{Done, perform};
 use crate::account::{Credentials, acting_as};
 use crate::calls::{self, Call, Syscall};
@@ -91,11 +93,13 @@ impl Supervisor {
         }
     }
 
-    fn handle(&self, notification: &seccomp_notif, may_wait: bool) -> Result<Done> {
+    fn handle(&'static self, notification: &seccomp_notif, may_wait: bool) -> Result<Done> {
         let task = Task::new(notification.pid as i32, None);
         let call = calls::decode(Syscall { number: notification.data.nr.into(), arguments: notification.data.args });
         let caller = self.caller(&task, call)?;
         let is_waiting = || sys::is_waiting(self.listener.as_fd(), notification.id);
+        let waiter =
+            may_wait.then(|| Waiter { listener: self.listener.as_fd(), notification: notification.id, tid: task.tid });
         let mut allowed = Vec::<Request>::new();
         for _ in 0..MOST_TRIES {
             match self.inspector.inspect(&task, call, &caller, &allowed) {
@@ -106,16 +110,14 @@ impl Supervisor {
                 Verdict::Ask(_) => return Err(Errno::ACCESS),
                 // The thread's id may be another's by now, and all that was read by it too.
                 Verdict::Perform(..) if !is_waiting() => return Err(Errno::SRCH),
-                Verdict::Perform(plan, uses) => {
-                    match perform(&task, &plan, &caller, may_wait.then_some(&is_waiting))? {
-                        Done::Changed => {}
-                        Done::WouldWait => return Ok(Done::WouldWait),
-                        done => {
-                            self.inspector.done(&task, uses);
-                            return Ok(done);
-                        }
+                Verdict::Perform(plan, uses) => match perform(&task, &plan, &caller, waiter)? {
+                    Done::Changed => {}
+                    Done::WouldWait => return Ok(Done::WouldWait),
+                    done => {
+                        self.inspector.done(&task, uses);
+                        return Ok(done);
                     }
-                }
+                },
             }
         }
         Err(Errno::ACCESS)

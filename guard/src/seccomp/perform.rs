@@ -1,13 +1,12 @@
 //! Carries out a call for a process of the command, as that process.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::mpsc;
-use std::time::Duration;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, openat};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
+use super::blocking::Waiter;
 use crate::inspect::{Identity, Plan};
 use crate::paths::{Given, Located};
 use crate::sys;
@@ -27,22 +26,15 @@ pub enum Done {
     WouldWait,
 }
 
-/// Tells whether the caller is still there. `None` on the thread that must not block.
-type Waiting<'a, F> = Option<&'a F>;
-
-pub fn perform<F: Fn() -> bool + Sync>(
-    task: &Task,
-    plan: &Plan,
-    caller: &impl Identity,
-    waiting: Waiting<F>,
-) -> Result<Done> {
+/// `waiter` is `None` on the thread that must not block.
+pub fn perform(task: &Task, plan: &Plan, caller: &impl Identity, waiter: Option<Waiter>) -> Result<Done> {
     let masked = |mode: u32| Ok::<_, Errno>(Mode::from_raw_mode(mode & !task.status()?.umask));
     let worked = match plan {
         Plan::Open { file, flags, mode } if flags & libc::O_TMPFILE == libc::O_TMPFILE => {
             let mode = masked(*mode)?;
             return opened(caller.act(|| openat(&file.handle, ".", own_flags(*flags), mode)), *flags);
         }
-        Plan::Open { file, flags, .. } => return open(task, file, *flags, caller, waiting),
+        Plan::Open { file, flags, .. } => return open(task, file, *flags, caller, waiter),
         Plan::Create { entry, flags, mode } => {
             let (mode, exclusive) = (masked(*mode)?, own_flags(*flags) | OFlags::EXCL);
             return match caller.act(|| openat(&entry.directory, entry.name.as_slice(), exclusive, mode)) {
@@ -78,18 +70,12 @@ pub fn perform<F: Fn() -> bool + Sync>(
         Plan::Link { file, to } => {
             caller.act(|| fs::linkat(CWD, file.own_path(), &to.directory, to.name.as_slice(), AtFlags::SYMLINK_FOLLOW))
         }
-        Plan::Connect { socket, address } => return connect(task, *socket, address, caller, waiting),
+        Plan::Connect { socket, address } => return connect(task, *socket, address, caller, waiter),
     };
     worked.map(|()| Done::Succeeded)
 }
 
-fn open<F: Fn() -> bool + Sync>(
-    task: &Task,
-    file: &Located,
-    flags: i32,
-    caller: &impl Identity,
-    waiting: Waiting<F>,
-) -> Result<Done> {
+fn open(task: &Task, file: &Located, flags: i32, caller: &impl Identity, waiter: Option<Waiter>) -> Result<Done> {
     let again = own_flags(flags) - (OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW);
     let reopen = || caller.act(|| openat(CWD, file.own_path(), again, Mode::empty()));
     match file.kind() {
@@ -97,8 +83,8 @@ fn open<F: Fn() -> bool + Sync>(
             opened(open_terminal(task, again), flags)
         }
         // A named pipe opens only once its other end does.
-        FileType::Fifo if flags & libc::O_NONBLOCK == 0 && file.path.starts_with(b"/") => match waiting {
-            Some(is_waiting) => opened(while_wanted(is_waiting, reopen), flags),
+        FileType::Fifo if flags & libc::O_NONBLOCK == 0 && file.path.starts_with(b"/") => match waiter {
+            Some(waiter) => opened(waiter.block(reopen), flags),
             None => Ok(Done::WouldWait),
         },
         _ => opened(reopen(), flags),
@@ -121,13 +107,7 @@ fn open_terminal(task: &Task, flags: OFlags) -> Result<OwnedFd> {
     Err(Errno::NXIO)
 }
 
-fn connect<F: Fn() -> bool + Sync>(
-    task: &Task,
-    socket: i32,
-    address: &[u8],
-    caller: &impl Identity,
-    waiting: Waiting<F>,
-) -> Result<Done> {
+fn connect(task: &Task, socket: i32, address: &[u8], caller: &impl Identity, waiter: Option<Waiter>) -> Result<Done> {
     let process = pidfd_open(Pid::from_raw(task.status()?.pid).ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
     let socket = pidfd_getfd(process, socket, PidfdGetfdFlags::empty())?;
     // A Unix socket's path has to be read as the process would read it.
@@ -141,30 +121,12 @@ fn connect<F: Fn() -> bool + Sync>(
     let address = file.as_ref().map_or_else(|| address.to_vec(), |file| [&family, file.own_path().as_bytes()].concat());
 
     let connect = || caller.act(|| sys::connect(socket.as_fd(), &address));
-    match waiting {
+    match waiter {
         _ if fs::fcntl_getfl(&socket)?.contains(OFlags::NONBLOCK) => connect()?,
-        Some(is_waiting) => while_wanted(is_waiting, connect)?,
+        Some(waiter) => waiter.block(connect)?,
         None => return Ok(Done::WouldWait),
     }
     Ok(Done::Succeeded)
-}
-
-/// Runs a call that may block for ever, and interrupts it once its caller has been killed.
-fn while_wanted<T>(is_waiting: &(impl Fn() -> bool + Sync), call: impl FnOnce() -> Result<T>) -> Result<T> {
-    let own = rustix::thread::gettid().as_raw_nonzero().get();
-    let (running, ended) = mpsc::channel::<()>();
-    std::thread::scope(|scope| {
-        let watch = move || {
-            while ended.recv_timeout(Duration::from_millis(20)) == Err(mpsc::RecvTimeoutError::Timeout) {
-                if !is_waiting() {
-                    sys::wake(own);
-                }
-            }
-        };
-        std::thread::Builder::new().spawn_scoped(scope, watch).map_err(|_| Errno::NOMEM)?;
-        let _running = running;
-        call()
-    })
 }
 
 /// The supervisor must not take a terminal for its own.

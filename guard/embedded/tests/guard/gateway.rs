@@ -66,7 +66,7 @@ impl Gateway {
     pub fn wait_until(&self, holds: impl Fn(&State) -> bool) {
         let began = Instant::now();
         while !holds(&self.state()) {
-            assert!(began.elapsed() < Duration::from_secs(60), "it never happened");
+            assert!(began.elapsed() < Duration::from_secs(30), "it never happened");
             std::thread::sleep(Duration::from_millis(5));
         }
     }

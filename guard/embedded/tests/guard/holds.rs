@@ -88,16 +88,17 @@ fn nothing_changes_the_vault() {
         ln -s vault/made dangling; echo x > dangling; ln -s x vault/link; mkfifo vault/pipe; echo x > own; mv own vault/key
         ln own vault/hard; python3 -c 'import os; os.truncate(\"vault/key\", 0)'";
     for kernel in every_kernel() {
-        let ran = Sandbox::new(kernel).run_outside(r#"system/guard run bash -c "$1"; ls vault; cat vault/key"#, tries);
-        assert_eq!(ran.stdout, "key\nPLANTED\n", "{kernel:?} {ran:#?}");
+        let ran =
+            Sandbox::new(kernel).run_outside(r#"system/guard run bash -c "$1"; echo vault/*; cat vault/key"#, tries);
+        assert_eq!(ran.stdout, "vault/key\nPLANTED\n", "{kernel:?} {ran:#?}");
     }
 }
 
 #[test]
 fn a_directory_cannot_be_moved_into_place_around_a_forbidden_file() {
     for kernel in every_kernel() {
-        let ran = Sandbox::new(kernel).run("mkdir new; echo x > new/authorized; mv new .keys; ls -d new .keys");
-        assert_eq!(ran.stdout, "new\n", "{kernel:?} {ran:#?}");
+        let ran = Sandbox::new(kernel).run("mkdir new; echo x > new/authorized; mv new .keys; echo new/* .keys/*");
+        assert_eq!(ran.stdout, "new/authorized .keys/*\n", "{kernel:?} {ran:#?}");
     }
 }
 

@@ -19,11 +19,11 @@ fn assert_same_as_unguarded(kernels: &[Kernel], line: &str, shows: &str) {
 
 #[test]
 fn files_behave_as_they_do() {
-    let line = r#"umask 027; mkdir -p a/b; echo 1 > a/f; echo 2 >> a/f; stat -c '%a %n' a a/f; ln a/f a/h; ln -s f a/s; cat a/s a/h
+    let line = r#"umask 027; mkdir -p a/b; echo 1 > a/f; echo 2 >> a/f; find a a/f -maxdepth 0 -printf '%m %p\n'; ln a/f a/h; ln -s f a/s; cat a/s a/h
         mv a c; mv c/b c/d/; rmdir c; rmdir c/d/; rm c/missing; cat c; cat c/f/; mkdir c; echo > c; echo > none/f; ln -s loop loop
         cat loop; ln -s new dangling; echo 3 > dangling; cat new; ln dangling same; readlink same; (set -C; echo > new)
         truncate -s 1 new; wc -c < new; cp -a c e; find c e | sort; rm -r c e; touch 'odd name
-'; ls -d odd*; touch $'\xff'; rm $'\xff'; cat $(printf 'x%.0s' {1..300}); exec 5> gone; rm gone; echo 4 >&5; cat /dev/fd/5; echo END"#;
+'; echo odd*; touch $'\xff'; rm $'\xff'; cat $(printf 'x%.0s' {1..300}); exec 5> gone; rm gone; echo 4 >&5; cat /dev/fd/5; echo END"#;
     assert_same_as_unguarded(&every_kernel(), line, "640 a/f");
 }
 
@@ -35,18 +35,27 @@ fn pipes_streams_and_proc_self_are_the_processs_own() {
 }
 
 #[test]
+fn a_signal_ends_a_wait_for_a_named_pipe() {
+    let program = python(
+        "import signal
+os.mkfifo('p'); signal.signal(signal.SIGALRM, lambda *_: sys.exit('interrupted')); signal.setitimer(0, 0.2); open('p')",
+    );
+    assert_same_as_unguarded(&every_kernel(), &program, "interrupted");
+}
+
+#[test]
 fn programs_start_as_they_do() {
     let line = r#"printf '#!/bin/sh -e\necho "$0" "$@"\n' > s; printf '#! ./s  two words \n' > nested; echo 'echo plain' > bare
         printf '#!/usr/bin/env sh\necho env\n' > e; printf '#!/missing\n' > m; touch dull; chmod +x s nested bare e m
         ./s a 'b c' ''; ./nested x; ./bare; ./e; ./m; ./dull; ./bin; absent; (exec -a other sh -c 'echo $0'); /bin/echo $(seq 20000) | wc -c
         python3 -c 'import os, threading; threading.Thread(target=lambda: os.execv("/bin/echo", ["echo", "thread"])).start()'"#;
-    assert_same_as_unguarded(&every_kernel(), line, "./s two words ./nested x");
+    assert_same_as_unguarded(&every_kernel(), line, "./nested x\nplain");
 }
 
 #[test]
 fn a_build_works() {
     let line = "git init -q r && cd r && echo 'int main() { return 7; }' > m.c && printf 'm: m.c\\n\\tcc -o m m.c\\n' > Makefile
-        make -s; ./m; echo exit $?; git add m.c; git -c user.name=n -c user.email=e commit -qm first; git clone -q . ../c; ls ../c";
+        make -s; ./m; echo exit $?; git add m.c; git -c user.name=n -c user.email=e commit -qm first; git clone -q . ../c; (cd ../c; echo *)";
     assert_same_as_unguarded(&every_kernel(), line, "exit 7\nm.c");
 }
 
@@ -97,7 +106,7 @@ fn a_process_that_is_left_behind_stays_guarded_and_holds_up_nobody() {
 }
 
 #[test]
-fn under_a_guard_that_has_root_for_each_process_has_its_own_rights_and_sudo_works() {
+fn under_a_guard_that_is_root_each_process_has_its_own_rights_and_sudo_works() {
     if !has_root_for("sudo") {
         return;
     }

@@ -42,7 +42,8 @@ pub struct Ran {
 
 impl Sandbox {
     pub fn new(kernel: Kernel) -> Self {
-        let dir = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o777)).tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::set_permissions(&dir, PermissionsExt::from_mode(0o777)).unwrap();
         let home = dir.path().canonicalize().unwrap().to_str().unwrap().to_owned();
         let gateway = Gateway::start(&home);
         let launch = Launch {
@@ -101,7 +102,8 @@ impl Sandbox {
     fn sandbox(&self) -> Command {
         let mut command = Command::new(if self.kernel == Kernel::Gvisor { "runsc" } else { "bwrap" });
         if self.kernel == Kernel::Gvisor {
-            command.args(["--network=host", "--ignore-cgroups", "do", "--quiet"]);
+            // Without --rootless, this would set up a network on the machine and not use its loopback.
+            command.args(["--rootless", "--network=host", "--ignore-cgroups", "do", "--quiet"]);
         } else {
             command.args([
                 "--ro-bind",
@@ -114,7 +116,7 @@ impl Sandbox {
                 "--unshare-pid",
                 "--die-with-parent",
             ]);
-            command.args(["--bind", &self.home, &self.home, "--new-session"]);
+            command.args(["--tmpfs", "/tmp", "--bind", &self.home, &self.home, "--new-session"]);
         }
         command
     }
@@ -131,7 +133,7 @@ impl Sandbox {
             "these tests need {program:?}: run them through tests/run"
         );
         sandbox.args(["/bin/sh", "-c", &script, "sh", argument]).current_dir(&self.home).env_clear();
-        sandbox.env("HOME", &self.home).env("TMPDIR", &self.home);
+        sandbox.env("HOME", &self.home);
         let inside = [format!("{}/bin", self.home), "/usr/bin".into(), "/bin".into()].map(Into::into);
         sandbox.env("PATH", std::env::join_paths(inside.into_iter().chain(outside)).unwrap());
         sandbox.env(LAUNCH_VARIABLE, serde_json::to_string(&self.launch).unwrap());

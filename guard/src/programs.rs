@@ -4,11 +4,10 @@
 //! a second time. What did start is therefore compared with what was allowed, before any of its own code runs.
 
 use std::collections::HashMap;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, Stat, openat, statat};
-use rustix::io::Result;
+use rustix::fs::{AtFlags, CWD, Stat, statat};
+use rustix::io::{Errno, Result};
 use sandgate_guard_protocol::Program;
 
 use crate::paths::{is_same, text};
@@ -42,8 +41,6 @@ pub struct Image {
 struct Starting {
     caller: i32,
     pid: i32,
-    /// Its entry in `/proc`, which never comes to mean another process.
-    process: OwnedFd,
     before: Image,
     expected: Image,
     running: Arc<Running>,
@@ -52,15 +49,14 @@ struct Starting {
 impl Programs {
     /// Returns the new program's number, and that of the one that started it.
     pub fn begin(&mut self, caller: i32, pid: i32, program: Program, expected: Image) -> Result<(u64, Option<u64>)> {
-        let process = openat(CWD, format!("/proc/{pid}"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        let before = Image::of(&process)?;
+        let before = Image::of(pid)?;
         let mut lineage = ancestry(pid).peekable();
-        let started = lineage.peek().map_or(0, |(_, lineage)| lineage.started);
+        let started = lineage.peek().ok_or(Errno::SRCH)?.1.started;
         let parent = self.nearest(lineage).map(|running| running.id);
         self.last_id += 1;
         let running = Arc::new(Running { id: self.last_id, program, executable: expected.executable, started });
         self.forget_ended();
-        self.starting.push(Starting { caller, pid, process, before, expected, running });
+        self.starting.push(Starting { caller, pid, before, expected, running });
         Ok((self.last_id, parent))
     }
 
@@ -69,15 +65,14 @@ impl Programs {
         // A thread that succeeds takes over the process's id. Until it is gone, its `exec` may still be under way.
         let has_ended = |it: &Starting| {
             it.caller == tid
-                || (it.pid == tid && statat(&it.process, format!("task/{}", it.caller), AtFlags::empty()).is_err())
+                || (it.pid == tid && statat(CWD, format!("/proc/{tid}/task/{}", it.caller), AtFlags::empty()).is_err())
         };
         while let Some(place) = self.starting.iter().position(has_ended) {
             let ended = self.starting.swap_remove(place);
-            let image = match Image::of(&ended.process) {
-                Ok(image) => image,
-                Err(_) if ended.is_gone() => continue,
-                Err(_) => return Some(ended.pid),
-            };
+            if ended.is_gone() {
+                continue;
+            }
+            let Ok(image) = Image::of(ended.pid) else { return Some(ended.pid) };
             let rivals = self.starting.iter().filter(|other| other.pid == ended.pid);
             match std::iter::once(&ended).chain(rivals).find(|it| it.expected.is(&image)) {
                 Some(started) => drop(self.running.insert(ended.pid, started.running.clone())),
@@ -121,14 +116,14 @@ impl Programs {
 
 impl Starting {
     fn is_gone(&self) -> bool {
-        statat(&self.process, "stat", AtFlags::empty()).is_err()
+        task::Lineage::of(self.pid).is_none_or(|lineage| lineage.started != self.running.started)
     }
 }
 
 impl Image {
-    fn of(process: &OwnedFd) -> Result<Self> {
-        let file = openat(process, "cmdline", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { executable: statat(process, "exe", AtFlags::empty())?, command_line: task::read_all(file.into())? })
+    fn of(pid: i32) -> Result<Self> {
+        let executable = statat(CWD, format!("/proc/{pid}/exe"), AtFlags::empty())?;
+        Ok(Self { executable, command_line: task::read(format!("/proc/{pid}/cmdline"))? })
     }
 
     fn is(&self, other: &Self) -> bool {

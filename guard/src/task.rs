@@ -142,7 +142,8 @@ impl Task {
         let (Ok(own), Ok(other)) = (self.status(), Self::new(pid, None).status().map(|status| status.pid)) else {
             return false;
         };
-        ancestry(other).any(|(ancestor, _)| ancestor == own.pid)
+        // The first process adopts every orphan, guarded or not.
+        other == own.pid || (own.pid != 1 && ancestry(other).any(|(ancestor, _)| ancestor == own.pid))
     }
 }
 
@@ -188,13 +189,9 @@ pub fn ancestry(pid: i32) -> impl Iterator<Item = (i32, Lineage)> {
 
 /// A whole file of `/proc`, in as few calls as may be.
 pub fn read(path: String) -> Result<Vec<u8>> {
-    read_all(open(path)?)
-}
-
-pub fn read_all(file: File) -> Result<Vec<u8>> {
     let mut text = Vec::with_capacity(4096);
     // `take` keeps it from asking for the file's size and position first.
-    file.take(u64::MAX).read_to_end(&mut text).map_err(|_| Errno::SRCH)?;
+    open(path)?.take(u64::MAX).read_to_end(&mut text).map_err(|_| Errno::SRCH)?;
     Ok(text)
 }
 

@@ -32,7 +32,7 @@ const LOADER_OPTIONS: [&str; 7] = [
     "--glibc-hwcaps-mask",
 ];
 /// What is kept of a program's arguments where they are only shown.
-const SHOWN_BYTES: usize = 2_048;
+const SHOWN_BYTES: usize = 1_024;
 
 pub struct Start {
     /// The one that was named, then each that it runs in turn.

@@ -153,6 +153,11 @@ impl Tracer {
             (libc::PTRACE_EVENT_STOP, libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU) => {
                 sys::control(Control::Listen, tid, 0)
             }
+            // A new thread, whose id may once have been that of one which ended in an `exec`.
+            (libc::PTRACE_EVENT_STOP, _) => {
+                self.threads.remove(&tid);
+                resume(0)
+            }
             (0, SYSCALL_STOP) => self.at_call(tid).map(drop),
             (0, signal) => resume(signal),
             _ => resume(0),

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use sandgate_guard_protocol::{Event, Request, Test, WatchList};
 
 use crate::gateway::pattern;
-use crate::sandbox::{Kernel, NATIVE, Sandbox, every_kernel, finish, python};
+use crate::sandbox::{Kernel, NATIVE, Sandbox, every_kernel, finish, has_root_for, python};
 
 /// Runs each line in turn, in one sandbox. Each prints the key or runs the program when it is not guarded.
 fn assert_each_is_stopped(lines: &[&str]) {
@@ -141,6 +141,21 @@ print('inherited', 'SANDGATE_GUARD' in os.environ)"#,
                 .iter()
                 .any(|it| matches!(it, Event::Closed { what, .. } if what == "mount"))
         );
+    }
+}
+
+#[test]
+fn a_command_that_is_the_first_process_cannot_debug_the_supervisor_that_it_adopts() {
+    if !has_root_for("a process namespace") {
+        return;
+    }
+    let program = "import os
+supervisor = next(it for it in os.listdir('/proc') if it.isdigit() and open(f'/proc/{it}/comm').read() == 'guard\\n')
+try: open(f'/proc/{supervisor}/mem')
+except PermissionError: print(os.getpid(), 'refused')";
+    for kernel in NATIVE {
+        let ran = Sandbox::new(kernel).run_with_privileges(r#"exec system/guard run python3 -c "$1""#, program);
+        assert_eq!(ran.stdout, "1 refused\n", "{kernel:?} {ran:#?}");
     }
 }
 

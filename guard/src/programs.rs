@@ -116,7 +116,11 @@ impl Programs {
 
 impl Starting {
     fn is_gone(&self) -> bool {
-        task::Lineage::of(self.pid).is_none_or(|lineage| lineage.started != self.running.started)
+        // A supervisor that is out of descriptors cannot read the process's state, which must not pass for its end.
+        match task::Lineage::of(self.pid) {
+            Some(lineage) => lineage.started != self.running.started,
+            None => statat(CWD, format!("/proc/{}", self.pid), AtFlags::empty()).is_err(),
+        }
     }
 }
 

@@ -19,7 +19,7 @@ unless {
 // What git starts by itself, which only the guard sees.
 unless {
   context.stage == "runtime" &&
-  (context.program_path like "/usr/lib/git-core/*" || context.program_path like "/usr/libexec/git-core/*" ||
+  (context.program_path like "/usr/*/git-core/*" ||
    (context.program_path == "" &&
     (["git-upload-pack", "git-receive-pack", "ssh", "less", "pager"].contains(context.program))))
 };

@@ -86,7 +86,8 @@ def test_an_agents_text_stays_text_in_every_form(day, tmp_path):
         assert "'" + FORMULA.replace("\x1b", r"\u001b") in summaries
     day.gateway.cli(*timeline, "--out", tmp_path / "timeline.HTML")
     page = (tmp_path / "timeline.HTML").read_text()
-    assert "<script>" in html.unescape(page) and "<script" not in page and "\x1b" not in page + day.gateway.cli(*timeline)
+    assert "<script>" in html.unescape(page) and "<script" not in page
+    assert "\x1b" not in page + day.gateway.cli(*timeline)
 
 
 def test_exports_hold_every_call_and_ocsf_meets_its_schema(day):

@@ -217,7 +217,8 @@ def test_a_large_build_is_folded_and_paged_under_its_command(page, new_gateway):
         columns = {"id": id, "agent": "spiffe://test/a", "provider": "e2b", "sandbox": "s", "action": action}
         body = {"time": time.isoformat(), "summary": summary, "decision": "allow", "policies": [], "policy_version": ""}
         body |= columns | more
-        values = "', '".join([*columns.values(), body["decision"], "", json.dumps(body, separators=(",", ":"))])
+        stored = json.dumps(body, separators=(",", ":"))
+        values = "', '".join([*columns.values(), body["decision"], f"action:{action}", stored])
         gateway.sql(
             f"INSERT INTO audit_records VALUES ('planted', {seq}, {int(time.timestamp() * 1e6)}, 'decision', "
             f"'{values}', x'', x'')"

@@ -31,6 +31,7 @@ pub fn run(settings: Launch, program: &OsString, arguments: &[OsString]) -> io::
     let mut command = Command::new(program);
     command.args(arguments).env_remove(LAUNCH_VARIABLE);
     let account = settings.run_as.as_ref().map(|run_as| configure(&mut command, run_as)).transpose()?;
+    command.envs(&settings.env);
     confine(settings, account, true)?;
     Ok(command.exec())
 }
@@ -55,6 +56,7 @@ pub fn probe() -> io::Result<Probe> {
         protected_paths: Vec::new(),
         run_as: None,
         mechanism: None,
+        env: Default::default(),
     };
     let mechanism = confine(settings, None, false)?;
     std::fs::File::open("/proc/self/status")?;

@@ -6,12 +6,15 @@
 //!
 //! A sandbox keeps its guard across an upgrade of the gateway, so these forms only ever gain optional fields.
 
+mod installed;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::installed::{Installed, Presence};
 pub use self::watch::{Pattern, Test, WatchList};
 
 pub const LAUNCH_VARIABLE: &str = "SANDGATE_GUARD";
@@ -34,6 +37,7 @@ pub struct Launch {
     #[serde(default)]
     pub closed_ports: Vec<u16>,
     /// Paths that must not be changed, beside the guard's own: files that the provider runs before it runs the guard.
+    /// One that ends in `/` stands for all that is under it too.
     #[serde(default)]
     pub protected_paths: Vec<String>,
     /// For a guard that is started as root, which keeps it out of the command's reach and lets `sudo` work.
@@ -42,6 +46,9 @@ pub struct Launch {
     /// `None` takes seccomp where that works, and else ptrace.
     #[serde(default)]
     pub mechanism: Option<Mechanism>,
+    /// Variables that only the command gets, since they would make a shell or a loader run code before the guard.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -37,7 +37,9 @@ impl OffLimits {
         for Use { path, .. } in uses.iter().filter(|it| matches!(it.access, Access::Write | Access::Delete)) {
             // A directory above a protected file cannot be moved away, nor replaced by another or by a link.
             let covers = |protected: &String| {
-                protected.strip_prefix(path).is_some_and(|rest| rest.is_empty() || (is_rename && rest.starts_with('/')))
+                let is_above = |rest: &str| matches!(rest, "" | "/") || (is_rename && rest.starts_with('/'));
+                protected.strip_prefix(path).is_some_and(is_above)
+                    || (protected.ends_with('/') && path.starts_with(protected))
             };
             let is_hook = KERNEL_HOOKS.iter().any(|hook| path.starts_with(hook))
                 || (path.starts_with("/sys/") && path.ends_with("/release_agent"));

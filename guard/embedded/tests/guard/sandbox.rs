@@ -47,6 +47,7 @@ impl Sandbox {
         let home = dir.path().canonicalize().unwrap().to_str().unwrap().to_owned();
         let gateway = Gateway::start(&home);
         let launch = Launch {
+            env: Default::default(),
             gateway: gateway.address,
             token: "the-guards-token".into(),
             enforces: true,

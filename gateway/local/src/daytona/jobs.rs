@@ -17,6 +17,8 @@ use super::{Error, Instance, Notes, Reply};
 use crate::runner::{Command, Env, Exit, Interpreter, Log, Process, Sandbox, Signal, random_id};
 use crate::web::Failure;
 
+/// By its full path, as the daemon's is, so that a `bash` earlier on the sandbox's `PATH` is not run in its place.
+pub const SHELL: &str = "/bin/bash";
 /// Finished jobs past this many are forgotten, oldest first.
 const MAX_FINISHED: usize = 1000;
 
@@ -131,7 +133,7 @@ impl Instance {
         if self.jobs.session(id).is_ok() {
             return Err(Failure::conflict(format!("session {id} already exists")).into());
         }
-        let state_file = self.sandbox.resolve(&format!(".cache/sessions/{}", random_id(12)));
+        let state_file = self.sandbox.resolve(&format!(".daytona/sessions/{}", random_id(12)));
         self.sandbox.write(&state_file, BTreeMap::new(), tokio::io::empty()).await?;
         self.jobs.sessions.lock().insert(id.into(), Arc::new(Session { state_file, cwd, env, last: Mutex::default() }));
         Ok(())
@@ -140,7 +142,7 @@ impl Instance {
     /// Queues `line` behind the session's earlier commands.
     pub fn run_in_session(&self, job: &Arc<Job>, line: &str, stdin: bool, limit: Option<Duration>) -> Reply<()> {
         let session = self.jobs.session(job.session.as_deref().unwrap_or_default())?;
-        let argv = ["bash", "-c", IN_SESSION, &session.state_file, line].map(String::from).into();
+        let argv = [SHELL, "-c", IN_SESSION, &session.state_file, line].map(String::from).into();
         let command = Command { argv, env: session.env.clone(), cwd: session.cwd.clone(), stdin, terminal: None };
         let earlier = session.last.lock().replace(job.log.clone());
         self.jobs.add(job);
@@ -274,7 +276,7 @@ impl Job {
 }
 
 pub fn shell(line: &str) -> Vec<String> {
-    ["bash", "-c", line].map(String::from).into()
+    [SHELL, "-c", line].map(String::from).into()
 }
 
 pub fn require_python(language: Option<&str>) -> Result<(), Failure> {

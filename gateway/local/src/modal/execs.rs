@@ -13,7 +13,7 @@ use crate::web::Failure;
 
 /// The program that the SDKs run for every file call, and the script that does its work here.
 const FILE_PROGRAM: &str = "/__modal/.bin/modal-sandbox-fs-tools";
-pub const FILE_TOOL: &str = "~/.cache/modal/file_tool.py";
+const FILE_TOOL: &str = include_str!("file_tool.py");
 
 pub struct Exec {
     pub log: Arc<Log>,
@@ -31,7 +31,9 @@ impl Exec {
         timeout_secs: u32,
     ) -> Result<Arc<Self>, Failure> {
         if command.argv.first().is_some_and(|program| program == FILE_PROGRAM) {
-            command.argv.splice(..1, ["python3".into(), "-I".into(), sandbox.resolve(FILE_TOOL)]);
+            // Like the real tool, it is made of nothing that a command in the sandbox can change.
+            command.argv.splice(..1, ["python3", "-I", "-c", FILE_TOOL].map(String::from));
+            command.env.insert("PATH".into(), sandbox.system_path().into());
         }
         let fit = |cells: u32| cells.try_into().unwrap_or(u16::MAX);
         command.terminal = terminal.map(|it| TerminalSize { cols: fit(it.cols), rows: fit(it.rows) });

@@ -1,6 +1,6 @@
 //! The sandboxes, secrets and images that Modal's calls work on.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -178,7 +178,6 @@ impl Instance {
 }
 
 async fn boot(sandbox: &Arc<Sandbox>, definition: &Definition) -> Result<Arc<Exec>, Failure> {
-    sandbox.write(super::execs::FILE_TOOL, BTreeMap::new(), include_str!("file_tool.py").as_bytes()).await?;
     // If it cannot be made, starting the entrypoint in it says why.
     let _ = sandbox.make_dir(&definition.workdir).await;
     let argv = Some(definition.entrypoint.clone()).filter(|argv| !argv.is_empty());

@@ -49,7 +49,7 @@ pub struct Jail {
     bubblewrap: Option<PathBuf>,
     program: PathBuf,
     mounts: BTreeSet<PathBuf>,
-    search_path: String,
+    pub search_path: String,
     ca_bundle: Option<String>,
     drops_root: bool,
 }

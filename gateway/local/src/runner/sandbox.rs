@@ -94,6 +94,11 @@ impl Sandbox {
         self.env.lock().clone()
     }
 
+    /// A `PATH` with none of the sandbox's own directories.
+    pub fn system_path(&self) -> &str {
+        &self.runner.jail.search_path
+    }
+
     pub fn change_env(&self, set: Env, unset: &[String]) {
         let mut env = self.env.lock();
         env.retain(|name, _| !unset.contains(name));

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{code, logs};
-use crate::daytona::jobs::Job;
+use crate::daytona::jobs::{Job, SHELL};
 use crate::daytona::{Error, Instance, Reply, Toolbox, number};
 use crate::runner::{Command, Env, Exit, Signal, TerminalSize};
 use crate::web::{self, Failure};
@@ -105,7 +105,7 @@ async fn start(instance: &Instance, new: New, request: Value) -> Reply<Arc<Job>>
     } else if new.kind == "session" {
         instance.open_session(&job.id, new.cwd, new.env.unwrap_or_default()).await?;
     } else {
-        let shell = [new.shell.unwrap_or("bash".into())].into_iter().chain(new.login.then(|| "-l".into()));
+        let shell = [new.shell.unwrap_or(SHELL.into())].into_iter().chain(new.login.then(|| "-l".into()));
         let line = new.shell_command.into_iter().flat_map(|line| ["-c".into(), line]);
         let argv = new.argv.unwrap_or_else(|| shell.chain(line).collect());
         let terminal = (new.kind == "pty").then(|| new.terminal.unwrap_or(TerminalSize { cols: 80, rows: 24 }));

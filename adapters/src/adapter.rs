@@ -9,7 +9,7 @@ use http::request::Parts;
 use sandgate_policies::Operation;
 
 use crate::wire::{Request, Response};
-use crate::{Caller, InternalCalls, Link, Refusal, Site};
+use crate::{Caller, Guest, InternalCalls, Link, Refusal, Site};
 
 #[async_trait]
 pub trait Adapter: InternalCalls + Send + Sync {
@@ -28,6 +28,11 @@ pub trait Adapter: InternalCalls + Send + Sync {
     /// False if an account may have no `api_key`.
     fn needs_key(&self) -> bool {
         self.is_proxied()
+    }
+
+    /// `None` if the gateway cannot put the guard in this provider's sandboxes.
+    fn guest(&self) -> Option<&dyn Guest> {
+        None
     }
 
     /// The variables that point the provider's SDKs at the gateway, with the token as the agent's identity.
@@ -81,6 +86,8 @@ pub struct Intent {
     pub input: Option<Input>,
     /// The network rules as they will be sent to the provider, with credentials left out.
     pub network: Option<serde_json::Value>,
+    /// The adapter starts all that the call runs under the guard, if it is given one.
+    pub takes_guard: bool,
 }
 
 pub struct Input {
@@ -98,6 +105,12 @@ impl Call {
         F: Future<Output = Result<Response, Refusal>> + Send + 'static,
     {
         Self { intent: intent.into(), forward: Box::new(|link| Box::pin(forward(link))) }
+    }
+
+    /// For a call that launches its command in a form which the guard can be put in front of.
+    pub(crate) fn taking_guard(mut self) -> Self {
+        self.intent.takes_guard = true;
+        self
     }
 }
 

@@ -13,12 +13,14 @@ use crate::drivers::exec::Execution;
 use crate::wire::json::{self, Object, field};
 use crate::wire::{Request, Response, bearer, read, scoped};
 use crate::{
-    Adapter, Call, Caller, Credential, Description, InternalCalls, Kind, NewSandbox, Recognised, Refusal, Site,
+    Adapter, Call, Caller, Credential, Description, Intent, InternalCalls, Kind, NewSandbox, Recognised, Refusal, Site,
     implicit,
 };
 
 const DECIDE: &str = "/v1/decide";
 const OUTCOME: &str = "/v1/outcome";
+/// The query of a caller that will start its command under the guard, if the answer has one. An older gateway ignores it.
+const TAKES_GUARD: &str = "guard=true";
 
 pub struct External;
 
@@ -96,13 +98,13 @@ impl Adapter for External {
         }
         let body = read(&head.headers, body).await?;
         match head.uri.path() {
-            DECIDE => decide(json::object(&body)?, caller).await,
+            DECIDE => decide(json::object(&body)?, head.uri.query() == Some(TAKES_GUARD), caller).await,
             _ => outcome(json::parse(&body)?, caller).await,
         }
     }
 }
 
-async fn decide(mut body: Object, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+async fn decide(mut body: Object, takes_guard: bool, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let name: String = field(&body, "environment")?.unwrap_or("default".into());
     let home: String = field(&body, "home")?.unwrap_or("/home/user".into());
     let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
@@ -117,13 +119,18 @@ async fn decide(mut body: Object, caller: &mut dyn Caller) -> Result<Call, Refus
     let has_end = matches!(operation, Operation::Exec(_) | Operation::RunCode { .. });
     let id = format!("{name}-{:.16}", scoped(caller.agent(), &home));
     let sandbox = NewSandbox { id: id.clone(), template: name, home, ..NewSandbox::default() };
-    implicit::call(caller, sandbox, vec![operation], async move |link| {
+    let intent = Intent { takes_guard: takes_guard && matches!(operation, Operation::Exec(_)), ..operation.into() };
+    implicit::call(caller, sandbox, intent, async move |link| {
         let audit_id = link.audit_id();
         let ticket = has_end.then(|| format!("{id}/{audit_id}"));
         if has_end {
             Execution::of(&*link).await_exit(&audit_id);
         }
-        Ok(json::response(StatusCode::OK, &json!({"decision": "allow", "id": audit_id, "ticket": ticket})))
+        let mut answer = json!({"decision": "allow", "id": audit_id, "ticket": ticket});
+        if let Some((answer, guard)) = answer.as_object_mut().zip(link.exec().guard()) {
+            answer.insert("guard".into(), json!(guard.launch));
+        }
+        Ok(json::response(StatusCode::OK, &answer))
     })
     .await
 }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use sandgate_policies::Sandbox;
 
 use crate::wire::{Request, Response};
-use crate::{Account, ApiKey, Intent, Network, NetworkRequest, Refusal, Site};
+use crate::{Account, ApiKey, Guard, Intent, Network, NetworkRequest, Refusal, Site};
 
 #[async_trait]
 pub trait Caller: Send + Sync {
@@ -19,6 +19,12 @@ pub trait Caller: Send + Sync {
 
     /// The selected sandbox's account, or else the agent's.
     fn account(&self) -> Result<Arc<Account>, Refusal>;
+
+    /// The guard's program, if this account's new sandboxes get it.
+    fn guard_program(&self) -> Option<&'static [u8]>;
+
+    /// Whether the selected sandbox has the guard, or is about to get it.
+    fn has_guard(&self) -> bool;
 
     /// The sandbox that the call's token was issued for.
     fn bound_sandbox(&self) -> Option<&str>;
@@ -77,6 +83,10 @@ pub trait Link: Send + Sync {
     /// The call did not run to its end.
     fn failed(&self, cause: &Refusal);
 
+    /// Puts the guard in the call's sandbox, if that is meant to have it and has not. What cannot be done now is left to
+    /// the first call that needs the guard.
+    async fn install_guard(&self);
+
     fn sandboxes(&self) -> &dyn Sandboxes;
 
     /// The process that this call starts.
@@ -126,6 +136,9 @@ pub trait ExecHandle: Send + Sync {
     /// Variables to add to its environment: its own credential for the egress proxy.
     fn env(&self) -> BTreeMap<String, String>;
 
+    /// What it has to be started under. Only a call whose intent `takes_guard` has one.
+    fn guard(&self) -> Option<Guard>;
+
     /// It has started, and input for it will come under this name. Call it before the agent can know.
     /// `terminal` is whether it has one, which gives erase and interrupt keys their meaning.
     async fn started(&self, process: &str, terminal: bool) -> Result<(), Refusal>;
@@ -155,6 +168,8 @@ pub struct NewSandbox {
     pub network: Network,
     /// When the gateway has to end it, because the provider would let it live longer than was asked.
     pub ends_after: Option<Duration>,
+    /// Why it cannot have the guard, though its provider can.
+    pub unguardable: Option<String>,
 }
 
 pub struct NameClaim {

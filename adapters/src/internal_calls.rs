@@ -87,6 +87,13 @@ pub struct Ran {
     pub stderr: String,
 }
 
+impl Ran {
+    pub(crate) fn of(exit_code: i64, stdout: &[u8], stderr: &[u8]) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self { exit_code: exit_code as i32, stdout: text(stdout), stderr: text(stderr) }
+    }
+}
+
 /// A call about a sandbox that may be gone already.
 pub(crate) async fn done_or_gone(client: &dyn Client, method: Method, path: &str) -> Result<(), Refusal> {
     let reply = client.call(outbound(method, "", path, empty())?).await?;

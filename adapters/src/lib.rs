@@ -35,6 +35,7 @@ pub use adapter::{Adapter, Call, Credential, Description, Forward, Input, Intent
 use adapter::{account_wide, manage, publish};
 pub use blocking::off_runtime_if_long;
 pub use declared::{Declared, Definition, Trial};
+pub use drivers::guard::{Guard, Guest, Inside, Job, Lookup, acts_early, inert};
 pub use gateway::{Caller, ExecHandle, Heartbeat, Link, NameClaim, NewSandbox, Sandboxes};
 pub use internal_calls::{Client, InternalCalls, Ran};
 pub use network::{Network, NetworkRequest, Proxy};

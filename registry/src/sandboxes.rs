@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use parking_lot::RwLock;
+use sandgate_guard_protocol::Presence;
 use sandgate_policies::{HostPattern, Sandbox};
 use sandgate_store::on_pool;
 use serde::{Deserialize, Serialize};
@@ -55,6 +56,9 @@ pub struct SandboxDetails {
     /// The upkeep that a replica is doing on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskClaim>,
+    /// `None` if it was made with the guard off, or at a provider that has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guard: Option<Presence>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

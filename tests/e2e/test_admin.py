@@ -239,7 +239,7 @@ def test_init_writes_a_config_that_serves(tmp_path):
     assert cli("config", "check").returncode == cli("agents", "apply", "-f", "agents.yaml").returncode == 0
     assert "no-publishing" in cli("policy", "check", "--policies", "policies", "--exec", "npm publish").stdout
     config = tmp_path / "sandgate.toml"
-    config.write_text(config.read_text().replace(":8700", ":0").replace(":8702", ":0"))
+    config.write_text(config.read_text().replace(":8700", ":0").replace(":8701", ":0").replace(":8702", ":0"))
     with subprocess.Popen(
         [os.environ["SANDGATE_BIN"], "serve"], cwd=tmp_path, env={"E2B_API_KEY": "unused"}, stderr=subprocess.PIPE
     ) as server:

@@ -5,6 +5,7 @@
 
 mod api;
 mod control;
+mod guest;
 mod internal_calls;
 mod preview;
 mod toolbox;
@@ -15,7 +16,7 @@ use serde_json::json;
 
 use self::api::{Endpoint, Generation};
 use crate::wire::{Request, Response, header, json, with_reason};
-use crate::{Adapter, Call, Caller, Credential, Description, Recognised, Refusal, Site};
+use crate::{Adapter, Call, Caller, Credential, Description, Guest, Recognised, Refusal, Site};
 
 const PREFIX: &str = "/daytona";
 const DEFAULT_API_URL: &str = "https://api.daytona.com";
@@ -35,6 +36,10 @@ impl Adapter for Daytona {
             gaps: &["ports", "dns", "addresses"],
             options: &["v0_api_url"],
         }
+    }
+
+    fn guest(&self) -> Option<&dyn Guest> {
+        Some(self)
     }
 
     fn sdk_env(&self, site: &Site, token: &str) -> Vec<(String, String)> {

@@ -15,7 +15,7 @@ use crate::{Call, Caller, Link, Refusal, manage};
 
 pub const TOKEN_HEADER: &str = "x-daytona-preview-token";
 /// The daemon's own: the toolbox, its SSH server, its web terminal and its recordings.
-const DAEMON_PORTS: [u16; 5] = [2280, 2281, 22220, 22222, 33333];
+pub const DAEMON_PORTS: [u16; 5] = [2280, 2281, 22220, 22222, 33333];
 const TOKEN_LIFE: Duration = Duration::from_secs(86_400);
 /// Keeps a sandbox's pages out of the gateway's own origin.
 const ISOLATION: HeaderValue = HeaderValue::from_static("sandbox allow-scripts allow-forms allow-popups");

@@ -47,11 +47,16 @@ async fn fetch(link: &dyn Link, request: &JsonRequest) -> Result<Response, Refus
     Ok(relay(link.send(request.to_upstream(link)?).await?, &[STAT]))
 }
 
+/// What the engine says of the path itself.
+pub fn stat(reply: &Response) -> Result<Value, Refusal> {
+    let stat = BASE64_STANDARD.decode(header(reply.headers(), STAT)?.unwrap_or_default()).unwrap_or_default();
+    Ok(serde_json::from_slice(&stat).unwrap_or_default())
+}
+
 /// A single file streams. A directory is held until all that is in it has been decided.
 async fn get(link: Arc<dyn Link>, request: JsonRequest, path: String) -> Result<Response, Refusal> {
     let reply = fetch(&*link, &request).await?;
-    let stat = BASE64_STANDARD.decode(header(reply.headers(), STAT)?.unwrap_or_default()).unwrap_or_default();
-    let stat: Value = serde_json::from_slice(&stat).unwrap_or_default();
+    let stat = stat(&reply)?;
     let is_file = stat.get("mode").and_then(Value::as_u64).is_some_and(|mode| mode & DIRECTORY_BIT == 0);
     if is_file || !reply.status().is_success() {
         return Ok(reply);

@@ -49,7 +49,8 @@ pub async fn decode(
         ("GET", ["stats"]) => (&["stream", "one-shot"], Operation::Inspect),
         // `ps_args` would be run on the engine's host.
         ("GET", ["top" | "changes"]) => (&[], Operation::Inspect),
-        ("POST", [verb @ ("start" | "pause")]) => (&[], manage(verb)),
+        ("POST", ["start"]) => return Ok(start(request.with_query(&[])?)),
+        ("POST", ["pause"]) => (&[], manage("pause")),
         ("POST", ["unpause"]) => (&[], manage("resume")),
         ("POST", [verb @ ("stop" | "restart")]) => (&["t", "signal"], manage(verb)),
         ("POST", ["kill"]) => (&["signal"], manage("signal")),
@@ -74,6 +75,17 @@ pub fn list(request: JsonRequest) -> Result<Call, Refusal> {
         }
         Ok(reply.close())
     }))
+}
+
+/// The guard can be tried only in a container that runs.
+fn start(request: JsonRequest) -> Call {
+    Call::new(manage("start"), async move |link| {
+        let reply = request.send(&*link).await?;
+        if reply.status().is_success() {
+            link.install_guard().await;
+        }
+        Ok(reply)
+    })
 }
 
 fn inspect(request: JsonRequest) -> Call {

@@ -6,6 +6,7 @@ use sandgate_policies::{Command, CreateSandbox, Exec, Operation};
 use serde_json::Value;
 
 use super::execs::{DIRECTORY, USER, user_name, words};
+use super::guest;
 use super::host::{self, is_nonzero};
 use super::network::{DockerFirewall, Mode};
 use crate::drivers::firewall::{Firewall, Rules};
@@ -63,6 +64,17 @@ pub async fn decode(request: JsonRequest, body: Body, caller: &mut dyn Caller) -
     let Rules { network, rendered: mode, .. } =
         Rules::for_new(DockerFirewall(asked), Some(request.get_or_default("NetworkDisabled")?), caller)?;
     host.insert("NetworkMode".into(), mode.name().into());
+    let offered = caller.guard_program();
+    let guard = offered.filter(|_| !matches!(mode, Mode::Off));
+    if guard.is_some() {
+        guest::make_room(&mut request, &mut host)?;
+    }
+    if guard.is_some() && matches!(mode, Mode::Proxied(_)) {
+        // The proxy refuses every host instead, and the guard can still reach the gateway.
+        request.body.remove("NetworkDisabled");
+    }
+    let unreachable =
+        "the container has no network over which to ask the gateway, since the account has no options.network";
 
     let sandbox = NewSandbox {
         template: request.text("Image")?.ok_or_else(|| Refusal::invalid("the container has no image"))?,
@@ -70,6 +82,7 @@ pub async fn decode(request: JsonRequest, body: Body, caller: &mut dyn Caller) -
         env: variables::parse(request.get_or_default::<Vec<String>>("Env")?),
         secrets: mode.secrets(),
         network,
+        unguardable: (offered.is_some() && guard.is_none()).then(|| unreachable.to_owned()),
         ..NewSandbox::default()
     };
     let create = CreateSandbox {
@@ -86,8 +99,8 @@ pub async fn decode(request: JsonRequest, body: Body, caller: &mut dyn Caller) -
     request.set("HostConfig", host);
 
     let operations = [Operation::CreateSandbox(create)].into_iter().chain(needs).chain(commands.clone()).collect();
-    let intent = Intent { operations, network: Some(DockerFirewall::record(&mode)), input: None };
-    Ok(provision::call(intent, sandbox, Create { request, mode, decided: commands, name: String::new() }))
+    let intent = Intent { operations, network: Some(DockerFirewall::record(&mode)), ..Intent::default() };
+    Ok(provision::call(intent, sandbox, Create { request, mode, decided: commands, name: String::new(), guard }))
 }
 
 struct Create {
@@ -97,6 +110,7 @@ struct Create {
     decided: Vec<Operation>,
     /// The container's, once the engine has said it.
     name: String,
+    guard: Option<&'static [u8]>,
 }
 
 #[async_trait]
@@ -125,6 +139,9 @@ impl Provision for Create {
         let actual = if self.decided.is_empty() { Vec::new() } else { commands(config, sandbox)? };
         if actual != self.decided {
             link.admit(actual.into()).await?;
+        }
+        if let Some(program) = self.guard {
+            sandbox.secrets.extend(guest::place(link, &sandbox.id, &container, program).await?);
         }
         Ok(())
     }

@@ -6,8 +6,9 @@ use http::Method;
 use sandgate_policies::{Command, Exec, Operation, Sandbox};
 use serde_json::Value;
 
-use super::{aim, stream};
+use super::{aim, guest, stream};
 use crate::drivers::exec::{self, Execution, Launch};
+use crate::drivers::guard;
 use crate::wire::json::{Object, field, text_at};
 use crate::wire::rest::JsonRequest;
 use crate::wire::{Body, variables};
@@ -63,8 +64,10 @@ pub async fn create(
     let operations =
         [Operation::Exec(exec)].into_iter().chain(request.get_or_default::<bool>("Privileged")?.then_some(privileged));
     let terminal = request.get_or_default("Tty")?;
-    Ok(Call::new(operations.collect::<Vec<_>>(), async move |link| {
-        let Launch { command, env, exec } = exec::launch(&*link, argv, env);
+    let user = request.text("User")?;
+    let call = Call::new(operations.collect::<Vec<_>>(), async move |link| {
+        let run_as = |_: &_| guest::run_as(&*link, user).inspect(|_| request.set("User", "0"));
+        let Launch { command, env, exec } = exec::launch_as(&*link, argv, env, run_as);
         request.set("Cmd", command);
         request.set("Env", variables::list(env));
         let mut reply = request.open(&*link).await?;
@@ -74,7 +77,8 @@ pub async fn create(
             *id = format!("{}.{process}", sandbox.id).into();
         }
         Ok(reply.close())
-    }))
+    });
+    Ok(call.taking_guard())
 }
 
 pub async fn decode(
@@ -117,6 +121,9 @@ impl ExecId {
         let code = exec.get("ExitCode").and_then(Value::as_i64).filter(|_| exec.get("Running") != Some(&true.into()));
         if let Some((code, pending)) = code.zip(Execution::pending(link, &self.exec)) {
             pending.exited(code);
+        }
+        if let Some(process) = exec.get_mut("ProcessConfig").and_then(Value::as_object_mut) {
+            guard::unwrap_command(process, "entrypoint", "arguments");
         }
         if let Some(id) = exec.get_mut("ID") {
             *id = format!("{}.{}", self.container, self.exec).into();

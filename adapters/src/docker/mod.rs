@@ -4,6 +4,7 @@ mod archive;
 mod containers;
 mod create;
 mod execs;
+mod guest;
 mod host;
 mod network;
 mod stream;
@@ -17,7 +18,7 @@ use serde_json::json;
 use crate::internal_calls::done_or_gone;
 use crate::wire::rest::{self, JsonRequest};
 use crate::wire::{Request, Response, empty, encode, json, outbound, relay};
-use crate::{Adapter, Call, Caller, Client, Description, InternalCalls, Recognised, Refusal, Site};
+use crate::{Adapter, Call, Caller, Client, Description, Guest, InternalCalls, Recognised, Refusal, Site};
 
 const KIND: &str = "docker";
 
@@ -27,6 +28,10 @@ pub struct Docker;
 impl Adapter for Docker {
     fn describe(&self) -> Description<'_> {
         Description { kind: KIND, default_api_url: "", gaps: &["network"], options: &["network"] }
+    }
+
+    fn guest(&self) -> Option<&dyn Guest> {
+        Some(self)
     }
 
     fn needs_key(&self) -> bool {

@@ -6,6 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use sandgate_guard_protocol::{Installed, LAUNCH_VARIABLE, RunAs};
+
 use crate::{ExecHandle, Link, Refusal};
 
 pub type Env = BTreeMap<String, String>;
@@ -17,20 +19,50 @@ pub struct Launch<C> {
     pub exec: Execution,
 }
 
-/// The forms that a provider takes a command in: an argv, a shell line, or [`AsIs`].
-pub trait CommandForm {}
+/// The forms that a provider takes a command in: an argv, a provider's own kind of shell line, or [`AsIs`].
+pub trait CommandForm {
+    /// The same command, started by the guard at this path.
+    fn under(self, guard: &str) -> Self;
+}
 
-impl CommandForm for Vec<String> {}
-impl CommandForm for String {}
-impl CommandForm for AsIs {}
+impl CommandForm for Vec<String> {
+    fn under(self, guard: &str) -> Self {
+        [vec![guard.to_owned(), "run".to_owned()], self].concat()
+    }
+}
 
-/// A command that the adapter cannot rewrite, such as a shell or an interpreter that the provider picks.
+impl CommandForm for AsIs {
+    fn under(self, _: &str) -> Self {
+        self
+    }
+}
+
+/// A command that the adapter cannot rewrite, such as a shell or an interpreter that the provider picks. Its call must
+/// not say that it takes the guard.
 pub struct AsIs;
 
 /// Prepares the exec that `link` was given for. Whatever the gateway adds to a command or its variables is added here.
-pub fn launch<C: CommandForm>(link: &dyn Link, command: C, mut env: Env) -> Launch<C> {
+pub fn launch<C: CommandForm>(link: &dyn Link, command: C, env: Env) -> Launch<C> {
+    launch_as(link, command, env, |_| None)
+}
+
+/// The same, at a provider that can start the guard as root. `run_as` is called if there is a guard, and has to arrange
+/// that if it names a user.
+pub fn launch_as<C: CommandForm>(
+    link: &dyn Link,
+    mut command: C,
+    mut env: Env,
+    run_as: impl FnOnce(&Installed) -> Option<RunAs>,
+) -> Launch<C> {
     let exec = Execution::of(link);
     env.extend(exec.0.env());
+    if let Some(guard) = exec.0.guard()
+        && let Some(installed) = &guard.installed
+    {
+        command = command.under(&installed.path);
+        let run_as = run_as(installed);
+        guard.add_to(&mut env, run_as);
+    }
     Launch { command, env, exec }
 }
 
@@ -47,6 +79,10 @@ impl Execution {
     /// The exec that an earlier call left running under this name, if this replica has it.
     pub fn pending(link: &dyn Link, process: &str) -> Option<Self> {
         link.sandboxes().pending_exec(process).map(Self)
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.0.guard().is_some()
     }
 
     pub fn started_by(&self) -> &str {
@@ -114,9 +150,9 @@ pub async fn take_notices(link: &dyn Link, process: &str) -> Result<String, Refu
     Ok(notices)
 }
 
-/// Whether a variable may hold an exec's proxy credential, which a reply that repeats variables must leave out.
-pub fn is_proxy_variable(name: &str) -> bool {
-    name.to_lowercase().ends_with("_proxy")
+/// Whether a variable may hold one of an exec's credentials, which a reply that repeats variables must leave out.
+pub fn is_credential_variable(name: &str) -> bool {
+    name.to_lowercase().ends_with("_proxy") || name == LAUNCH_VARIABLE
 }
 
 fn notices_key(process: &str) -> String {

@@ -83,7 +83,7 @@ impl<F: Firewall> Rules<F> {
 
     /// These operations, with the rules on record beside them.
     pub fn intent(&self, operations: Vec<Operation>) -> Intent {
-        Intent { operations, network: Some(F::record(&self.rendered)), input: None }
+        Intent { operations, network: Some(F::record(&self.rendered)), ..Intent::default() }
     }
 
     /// The call that changes a sandbox's rules, and needs `also` too. `apply` sends them.

@@ -3,4 +3,5 @@
 
 pub mod exec;
 pub mod firewall;
+pub mod guard;
 pub mod provision;

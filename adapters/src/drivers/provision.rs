@@ -1,4 +1,4 @@
-//! Creating a sandbox: ask the provider, prepare what it made, adopt it as the agent's, and answer.
+//! Creating a sandbox: ask the provider, prepare what it made, adopt it as the agent's, put the guard in it, and answer.
 //!
 //! A sandbox with no owner escapes quotas and the kill switch. So after any failure all that was made is deleted, except
 //! a sandbox that turns out to be another agent's.
@@ -70,6 +70,10 @@ impl Made {
         mut reply: P::Reply,
     ) -> Result<Response, Refusal> {
         for id in self.ids.clone() {
+            // The link is about the last sandbox that it adopted.
+            if self.is_adopted {
+                link.install_guard().await;
+            }
             if id.is_empty() {
                 return Err(unnamed());
             }
@@ -83,7 +87,10 @@ impl Made {
             }
             self.is_adopted = true;
         }
-        provider.answer(link, reply, self.ids.last().ok_or_else(unnamed)?).await
+        // A provider may learn only here how to reach into the sandbox.
+        let answer = provider.answer(link, reply, self.ids.last().ok_or_else(unnamed)?).await?;
+        link.install_guard().await;
+        Ok(answer)
     }
 
     /// A sandbox that cannot be deleted is named in the refusal, and so in the audit log.

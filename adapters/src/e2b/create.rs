@@ -144,8 +144,11 @@ pub fn fork(request: ControlRequest, parent: Arc<Sandbox>, caller: &dyn Caller) 
         rules.push(Rules::for_new(E2bFirewall, None, caller)?);
     }
     let operations = std::iter::repeat_n(create, rules.len()).chain([Operation::Snapshot]).collect();
-    let intent =
-        Intent { operations, network: rules.first().map(|first| E2bFirewall::record(&first.rendered)), input: None };
+    let intent = Intent {
+        operations,
+        network: rules.first().map(|first| E2bFirewall::record(&first.rendered)),
+        ..Intent::default()
+    };
     let sandbox = NewSandbox {
         template: parent.template.clone(),
         tags: parent.tags.clone(),

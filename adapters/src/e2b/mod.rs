@@ -5,6 +5,7 @@ mod connect;
 mod control;
 mod create;
 mod files;
+mod guest;
 mod internal_calls;
 mod interpreter;
 mod network;
@@ -20,7 +21,7 @@ use serde_json::json;
 
 use self::port::{ENVD, INTERPRETER, Port};
 use crate::wire::{Request, Response, header, json};
-use crate::{Adapter, Call, Caller, Credential, Description, Recognised, Refusal, Site};
+use crate::{Adapter, Call, Caller, Credential, Description, Guest, Recognised, Refusal, Site};
 
 /// The names of a sandbox's two tokens in E2B's replies. They also name the stored secrets and the purposes of the
 /// tokens that the gateway issues in their place.
@@ -33,6 +34,10 @@ pub struct E2b;
 impl Adapter for E2b {
     fn describe(&self) -> Description<'_> {
         Description { kind: "e2b", default_api_url: "https://api.e2b.app", gaps: &["ports", "dns"], options: &[] }
+    }
+
+    fn guest(&self) -> Option<&dyn Guest> {
+        Some(self)
     }
 
     fn sdk_env(&self, site: &Site, token: &str) -> Vec<(String, String)> {

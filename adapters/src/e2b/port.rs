@@ -52,7 +52,7 @@ impl Port {
             secret_header(headers, "x-access-token", &token)?;
         }
         if let Some(user) = user(head)? {
-            secret_header(headers, "authorization", &format!("Basic {}", BASE64_STANDARD.encode(user + ":")))?;
+            set_user(headers, &user)?;
         }
         Ok(request)
     }
@@ -105,4 +105,8 @@ pub fn user(head: &Parts) -> Result<Option<String>, Refusal> {
         value.strip_prefix("Basic ").and_then(|encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok());
     let text = text.ok_or_else(|| Refusal::invalid("the Authorization header does not name a user"))?;
     Ok(text.split(':').next().filter(|user| !user.is_empty()).map(str::to_owned))
+}
+
+pub fn set_user(headers: &mut HeaderMap, user: &str) -> Result<(), Refusal> {
+    secret_header(headers, "authorization", &format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:"))))
 }

@@ -13,8 +13,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::connect::{self, Observer, frame, stream_message, unary, unary_message};
-use super::port::{Port, user};
+use super::guest;
+use super::port::{Port, set_user, user};
 use crate::drivers::exec::{self, Execution, Launch};
+use crate::drivers::guard;
 use crate::wire::frames::{Frame, Frames};
 use crate::wire::json::{self, Object, Reply};
 use crate::wire::{Body, CONTROL_LIMIT, relay, streamed};
@@ -36,7 +38,7 @@ pub async fn decode(port: Port, head: Parts, body: Body) -> Result<Call, Refusal
             Ok(Call::new(Operation::Inspect, async move |link| {
                 Reply::open(unary(&*link, &port, &head, json::body(&message)).await?, &[])
                     .await
-                    .map(without_proxy_credentials)
+                    .map(as_the_agent_sent_them)
             }))
         }
         method @ ("SendInput" | "CloseStdin") => {
@@ -81,7 +83,7 @@ struct Process {
     cwd: Option<String>,
 }
 
-fn start(port: Port, mut start: Start, head: Parts) -> Result<Call, Refusal> {
+fn start(port: Port, mut start: Start, mut head: Parts) -> Result<Call, Refusal> {
     let Process { cmd, args, envs, cwd } = &start.process;
     let command = match (cmd.as_str(), args.as_slice()) {
         ("/bin/bash", [login, flag, line]) if login == "-l" && flag == "-c" && !line.starts_with(['-', '+']) => {
@@ -97,14 +99,22 @@ fn start(port: Port, mut start: Start, head: Parts) -> Result<Call, Refusal> {
         env: envs.clone(),
         interactive,
     };
-    Ok(Call::new(Operation::Exec(exec), async move |link| {
-        let Process { cmd, args, envs, cwd } = start.process;
-        let Launch { command: argv, env: envs, exec } = exec::launch(&*link, [vec![cmd], args].concat(), envs);
+    let user = exec.user.clone();
+    let call = Call::new(Operation::Exec(exec), async move |link| {
+        let Process { cmd, args, envs, mut cwd } = start.process;
+        let mut as_root = false;
+        let run_as = |guard: &_| guest::run_as(guard, user, &mut cwd).inspect(|_| as_root = true);
+        let Launch { command: argv, env: envs, exec } =
+            exec::launch_as(&*link, [vec![cmd], args].concat(), envs, run_as);
+        if as_root {
+            set_user(&mut head.headers, "root")?;
+        }
         let mut argv = argv.into_iter();
         start.process = Process { cmd: argv.next().unwrap_or_default(), args: argv.collect(), envs, cwd };
         let events = Events { exec, terminal: Some(start.pty.is_some()) };
         connect::stream(link, &port, &head, frame(0, &start), events).await
-    }))
+    });
+    Ok(call.taking_guard())
 }
 
 /// Watches a process's events for its id and its exit.
@@ -142,12 +152,16 @@ pub fn output(message: &Value) -> Option<(&str, Vec<u8>)> {
     Some((name, BASE64_STANDARD.decode(text.as_str()?).ok()?))
 }
 
-/// Each exec has its own credential for the egress proxy, which others must not learn from the list.
-fn without_proxy_credentials(mut reply: Reply) -> crate::wire::Response {
+/// Each exec has its own credentials, which others must not learn from the list.
+fn as_the_agent_sent_them(mut reply: Reply) -> crate::wire::Response {
     let processes =
         reply.value.as_mut().and_then(|list| list.get_mut("processes")?.as_array_mut()).into_iter().flatten();
-    for envs in processes.filter_map(|process| process.pointer_mut("/config/envs")?.as_object_mut()) {
-        envs.retain(|name, _| !exec::is_proxy_variable(name));
+    for config in processes.filter_map(|process| process.get_mut("config")?.as_object_mut()) {
+        guard::unwrap_command(config, "cmd", "args");
+        if let Some(envs) = config.get_mut("envs").and_then(Value::as_object_mut) {
+            guard::restore(envs);
+            envs.retain(|name, _| !exec::is_credential_variable(name));
+        }
     }
     reply.close()
 }

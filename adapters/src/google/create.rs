@@ -65,7 +65,7 @@ pub fn sandbox(mut request: JsonRequest, caller: &dyn Caller) -> Result<Call, Re
     };
     let network = (template.as_deref() == Some(SHELL)).then(|| json!({"internetAccess": is_open}));
     request.body.extend((!kinds.is_empty()).then(|| ("spec".into(), spec.clone())));
-    let intent = Intent { operations: vec![Operation::CreateSandbox(create)], network, input: None };
+    let intent = Intent { operations: vec![Operation::CreateSandbox(create)], network, ..Intent::default() };
     Ok(provision::call(intent, new, Create { body: request.body, template, is_open }))
 }
 

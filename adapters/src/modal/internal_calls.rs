@@ -14,6 +14,7 @@ use super::proto::{
     TaskExecStdioReadResponse, TaskExecWaitResponse, TaskSnapshotFilesystemRequest,
 };
 use super::{CONTROL, Modal, ROUTER, files};
+use crate::drivers::exec::Env;
 use crate::wire::grpc::{self, Answer};
 use crate::wire::proto::Message;
 use crate::wire::rpc::internal_call;
@@ -159,11 +160,23 @@ async fn run(
     arguments: &[&str],
     input: Option<Bytes>,
 ) -> Result<(i32, Bytes, String), Refusal> {
-    let exec = task(client, sandbox).await?.with(AnyTaskRequest::EXEC_ID, &uuid::Uuid::new_v4().to_string());
+    run_in(client, task(client, sandbox).await?, arguments, Env::new(), input).await
+}
+
+/// The same, in a task that is known.
+pub async fn run_in(
+    client: &dyn Client,
+    task: Message,
+    arguments: &[&str],
+    env: Env,
+    input: Option<Bytes>,
+) -> Result<(i32, Bytes, String), Refusal> {
+    let exec = task.with(AnyTaskRequest::EXEC_ID, &uuid::Uuid::new_v4().to_string());
     let pipe = u64::from(StdioConfig::PIPE);
     let start = exec
         .clone()
         .with_all(TaskExecStartRequest::COMMAND_ARGS, arguments)
+        .with_map(TaskExecStartRequest::ENV, env)
         .with(TaskExecStartRequest::STDOUT_CONFIG, pipe)
         .with(TaskExecStartRequest::STDERR_CONFIG, pipe);
     fetch(client, ROUTER, "TaskExecStart", start).await?;

@@ -4,6 +4,7 @@ mod api;
 mod control;
 mod create;
 mod files;
+mod guest;
 mod images;
 mod input;
 mod internal_calls;
@@ -26,7 +27,7 @@ use self::api::AuthTokens;
 use self::proto::{Any, RpcRetryPolicy, RpcStatus};
 use crate::wire::proto::Message;
 use crate::wire::{Request, Response, grpc, header};
-use crate::{Adapter, Call, Caller, Credential, Description, Kind, Recognised, Refusal, Site};
+use crate::{Adapter, Call, Caller, Credential, Description, Guest, Kind, Recognised, Refusal, Site};
 
 const CONTROL: &str = "modal.client.ModalClient";
 const ROUTER: &str = "modal.task_command_router.TaskCommandRouter";
@@ -51,6 +52,10 @@ impl Adapter for Modal {
             gaps: &["ports", "dns", "builds"],
             options: &[],
         }
+    }
+
+    fn guest(&self) -> Option<&dyn Guest> {
+        Some(self)
     }
 
     fn sdk_env(&self, site: &Site, token: &str) -> Vec<(String, String)> {

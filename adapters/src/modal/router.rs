@@ -108,7 +108,7 @@ async fn start(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
     });
     let operations: Vec<_> = file.into_iter().chain(exec).chain(variables.operations()).collect();
     let (first, then) = if is_exec { (operations, None) } else { (vec![Operation::Inspect], Some(operations)) };
-    Ok(Call::new(first, async move |mut link| {
+    let call = Call::new(first, async move |mut link| {
         let exec = if let Some(file) = then {
             link = match link.admit(file.into()).await {
                 Err(refusal) if refusal.kind == Kind::Forbidden && Execution::pending(&*link, &process).is_none() => {
@@ -137,7 +137,8 @@ async fn start(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
             Ok(reply)
         })
         .await
-    }))
+    });
+    Ok(if is_exec { call.taking_guard() } else { call })
 }
 
 /// The reply has the exec's code or signal once it has ended.

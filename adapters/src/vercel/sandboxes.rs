@@ -182,7 +182,7 @@ pub fn update(mut request: JsonRequest, id: String, caller: &dyn Caller) -> Resu
     let operations = verbs.into_iter().filter(|(_, is_asked)| *is_asked).map(|(verb, _)| manage(verb));
     let operations = operations.chain(publish(ports.clone().unwrap_or_default())).collect();
     let network = rules.as_ref().map(|rules| rules.rendered.clone());
-    Ok(Call::new(Intent { operations, network, input: None }, async move |link| {
+    Ok(Call::new(Intent { operations, network, ..Intent::default() }, async move |link| {
         request.body.extend(rules.iter().map(|rules| ("networkPolicy".into(), rules.rendered.clone())));
         let mut reply = request.open(&*link).await?;
         let Some(updated) = &mut reply.value else { return Ok(reply.close()) };

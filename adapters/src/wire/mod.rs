@@ -9,6 +9,7 @@ pub mod json;
 pub mod lines;
 pub mod multipart;
 pub(crate) mod proto;
+pub(crate) mod quoting;
 pub(crate) mod rest;
 pub(crate) mod rpc;
 pub(crate) mod socket;

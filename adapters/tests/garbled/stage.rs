@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use sandgate_adapters::wire::{Request, Response, full};
 use sandgate_adapters::{
-    Account, ApiKey, Caller, ExecHandle, Intent, Link, NameClaim, Network, NetworkRequest, NewSandbox, Refusal,
+    Account, ApiKey, Caller, ExecHandle, Guard, Intent, Link, NameClaim, Network, NetworkRequest, NewSandbox, Refusal,
     Sandboxes, Site,
 };
 use sandgate_policies::Sandbox;
@@ -33,6 +33,9 @@ pub struct State {
     pub adopt_error: Option<Refusal>,
     /// If set, what [`Sandboxes::claim_name`] answers.
     pub claim_error: Option<Refusal>,
+    /// If set, every sandbox has the guard, and a call that takes it gets this.
+    pub guard: Option<Guard>,
+    takes_guard: bool,
     secrets: BTreeMap<String, String>,
     names: BTreeMap<String, String>,
     /// The unread notices of each exec that awaits its exit code.
@@ -58,6 +61,11 @@ impl Stage {
             drop(operation.summary());
             self.log(format!("decided {}", text::json(&json!(operation))));
         }
+        let is_guarded = intent.takes_guard && self.has_guard();
+        self.state.lock().takes_guard = is_guarded;
+        if is_guarded {
+            self.log("decided as guarded");
+        }
         if let Some(input) = &intent.input {
             self.log(format!("decided input to {}: {:?}, eof {}", input.process, input.data, input.eof));
         }
@@ -79,6 +87,14 @@ impl Caller for Stage {
 
     fn account(&self) -> Result<Arc<Account>, Refusal> {
         Ok(self.account.clone())
+    }
+
+    fn guard_program(&self) -> Option<&'static [u8]> {
+        self.has_guard().then_some(b"the guard")
+    }
+
+    fn has_guard(&self) -> bool {
+        self.state.lock().guard.is_some()
     }
 
     fn bound_sandbox(&self) -> Option<&str> {
@@ -180,6 +196,12 @@ impl Link for Stage {
         self.log(format!("failed: {cause}"));
     }
 
+    async fn install_guard(&self) {
+        if self.has_guard() {
+            self.log("asked for the guard to be installed");
+        }
+    }
+
     fn sandboxes(&self) -> &dyn Sandboxes {
         self
     }
@@ -269,6 +291,11 @@ impl ExecHandle for Stage {
     fn env(&self) -> BTreeMap<String, String> {
         *self.notices.lock() = vec!["refused a.test\n".into()];
         [("HTTPS_PROXY".into(), "http://proxy.test".into())].into()
+    }
+
+    fn guard(&self) -> Option<Guard> {
+        let state = self.state.lock();
+        state.guard.clone().filter(|_| state.takes_guard)
     }
 
     async fn started(&self, process: &str, terminal: bool) -> Result<(), Refusal> {

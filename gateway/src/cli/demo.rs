@@ -2,20 +2,23 @@
 
 use std::process::ExitCode;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use sandgate_adapters::{Kind, Refusal};
 
 use super::api::Api;
 use super::dev::{self, AGENT, Dev};
 use super::{audit, print};
+use crate::config::GuardMode;
 use crate::pipeline::InternalClient;
 
 const ALLOWED: &str = "echo \"Hello from $(uname -s), as $(whoami)\" > hello.txt && cat hello.txt";
 const REFUSED: &str = "make test; cat ~/.ssh/id_rsa";
+const SCRIPT: &str = "mkdir -p ~/.ssh && echo my-key >> ~/.ssh/authorized_keys";
+const RUN_SCRIPT: &str = "sh build.sh";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run the one allowed command directly on this machine, as you, without bubblewrap
+    /// Run its few harmless commands directly on this machine, as you, without bubblewrap
     #[arg(long)]
     no_isolation: bool,
 }
@@ -28,6 +31,7 @@ pub async fn run(Args { no_isolation }: Args) -> anyhow::Result<ExitCode> {
         policies: None,
         database: None,
         no_isolation,
+        guard: GuardMode::Enforce,
     };
     let dev = Dev::start(args).await?;
     let shown = narrate(&dev).await;
@@ -53,9 +57,17 @@ async fn narrate(dev: &Dev) -> anyhow::Result<ExitCode> {
         Err(refusal) if refusal.kind == Kind::Forbidden => print::line(format_args!("   {}", refusal.for_agent())),
         other => bail!("the command was not refused: {other:?}"),
     }
+    print::line(format_args!(
+        "\n4. It hides a forbidden step in a script. The line looks harmless, and the guard stops the script from inside.\n   \
+         $ cat build.sh\n   {SCRIPT}\n   $ {RUN_SCRIPT}"
+    ));
+    e2b.write_file(&agent, &sandbox, "build.sh", SCRIPT.into()).await?;
+    let ran = e2b.exec(&agent, &sandbox, RUN_SCRIPT).await?;
+    ensure!(ran.exit_code != 0 && ran.stderr.contains("is refused by rule"), "the script was not stopped: {ran:?}");
+    print::line(format_args!("   {}", ran.stderr.trim().replace('\n', "\n   ")));
     e2b.delete(&agent, &sandbox).await?;
 
-    print::line("\n4. Every call is on record, in a hash chain.\n");
+    print::line("\n5. Every call is on record, in a hash chain.\n");
     let api = Api::over(gateway.config.clone(), gateway.records.clone());
     gateway.records.audit.flush().await?;
     let mut calls = api.list("/v1/audit/calls", &[], 100).await?;

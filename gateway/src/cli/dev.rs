@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
+use clap::ValueEnum;
 use sandgate_identity::TokenRequest;
 use sandgate_local::{Isolation, Options, Provider};
 use sandgate_registry::Profile;
@@ -14,7 +15,7 @@ use toml::{Table, Value, toml};
 use super::init::PACKS;
 use super::serve::{begin_stopping, stop_signal};
 use super::{print, write_private};
-use crate::config::{Config, read_text};
+use crate::config::{Config, GuardMode, read_text};
 use crate::egress::Mint;
 use crate::net::bind;
 use crate::server::{Listeners, Server};
@@ -40,6 +41,9 @@ pub struct Args {
     /// Run commands directly on this machine, as you, without bubblewrap
     #[arg(long)]
     pub no_isolation: bool,
+    /// Whether commands run under the guard, which holds scripts and builds to policy too
+    #[arg(long, value_name = "MODE", default_value = "enforce")]
+    pub guard: GuardMode,
 }
 
 pub struct Dev {
@@ -176,6 +180,7 @@ fn settings(
     } else {
         "/etc/sandgate/ca.pem".into()
     };
+    let guard = args.guard.to_possible_value().context("the guard's mode has no name")?;
     Ok(toml! {
         listen = (listen.to_string())
         public_url = (format!("http://{reached}"))
@@ -186,6 +191,7 @@ fn settings(
         policies = { dir = policies }
         providers = (Value::from(providers))
         egress = { listen = (egress.to_string()), ca_dir = "egress-ca", sandbox_ca_file = ca_file }
+        guard = { mode = (guard.get_name()) }
         admin = { listen = (admin.to_string()), tokens = { dev = { value = { file = "admin-token" }, groups = ["admin"] } } }
         shutdown = { grace = "2s" }
     })

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use sandgate_adapters::{Adapter, Ran, Refusal};
+use sandgate_guard_protocol::{Mechanism, Presence};
 use serde_json::{Value, json};
 use url::Url;
 
 use super::{Common, print};
-use crate::config::Config;
+use crate::config::{Config, GuardMode};
+use crate::features::guard::GAP;
 use crate::pipeline::{Addresses, Gateway, InternalClient, Mandate, Provider};
 
 /// Names the doctor in the audit log.
@@ -86,12 +88,34 @@ async fn examine(gateway: &Arc<Gateway>, provider: &Provider, args: &Args) -> Ve
     report.add("create", Ok(sandbox.clone()));
     let inside = Inside { adapter, client: &client, sandbox: &sandbox };
     report.add("exec", inside.echo().await);
+    if gateway.config.guard.mode != GuardMode::Off {
+        report.add("guard", guard_in(gateway, provider, &sandbox));
+    }
     report.add("firewall", inside.is_walled_in(args.probe.as_ref().unwrap_or(&provider.account.api_url)).await);
     if let Some(credentials) = gateway.proxy_credentials.as_ref().filter(|_| provider.uses_egress_proxy) {
         report.add("proxy", inside.reaches(&credentials.address.to_string()).await);
     }
     report.add("delete", adapter.delete(&client, &sandbox).await.map(|()| sandbox.clone()));
     report.checks
+}
+
+/// What installing the guard in the sandbox found.
+fn guard_in(gateway: &Gateway, provider: &Provider, sandbox: &str) -> Result<String, Refusal> {
+    let record = gateway.records.registry.live_sandbox(&provider.account.name, sandbox);
+    let why = match record.and_then(|record| record.details.guard.clone()) {
+        Some(Presence::Ready(guard)) => {
+            let mechanism = if guard.mechanism == Mechanism::Seccomp { "seccomp" } else { "ptrace" };
+            let sudo = if guard.keeps_setuid { "works" } else { "gains nothing" };
+            return Ok(format!("{mechanism}, at {}; sudo {sudo} under it", guard.path));
+        }
+        Some(Presence::Missing { why }) => why,
+        Some(Presence::Pending) => "the sandbox could not be asked".to_owned(),
+        None => "this account cannot have it".to_owned(),
+    };
+    match provider.account.accept_gaps.contains(GAP) {
+        true => Ok(format!("missing, which the account accepts: {why}")),
+        false => Err(Refusal::failed(format!("missing: {why}"))),
+    }
 }
 
 /// HTTP's 401 or gRPC's `UNAUTHENTICATED`, as the adapters word a provider's answer.

@@ -1,10 +1,14 @@
 //! `sandgate exec`: runs a command on this machine if the gateway allows it, and reports how it ended.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::process::{ExitCode, Stdio};
 
 use anyhow::{Context, bail};
+use sandgate_guard_protocol::LAUNCH_VARIABLE;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::caller::{self, Caller};
 use super::print;
@@ -34,6 +38,8 @@ pub struct Args {
 struct Answer {
     ticket: Option<String>,
     reason: Option<String>,
+    /// The guard's settings, if the gateway has it on.
+    guard: Option<Value>,
 }
 
 pub async fn run(Args { caller, environment, stdin, line, command }: Args) -> anyhow::Result<ExitCode> {
@@ -49,18 +55,25 @@ pub async fn run(Args { caller, environment, stdin, line, command }: Args) -> an
         "argv": line.is_none().then_some(&argv), "line": line,
     });
     let caller = Caller::open(caller).await?;
-    let (status, answer) = caller.post("/v1/decide", question.to_string()).await?;
-    let Answer { ticket, reason } = serde_json::from_slice(&answer).unwrap_or_default();
+    let (status, answer) = caller.post("/v1/decide?guard=true", question.to_string()).await?;
+    let Answer { ticket, reason, guard } = serde_json::from_slice(&answer).unwrap_or_default();
     let Some(ticket) = ticket.filter(|_| status.is_success()) else {
         eprintln!("{}", print::plain(&reason.with_context(|| format!("the gateway answered {status}"))?));
         return Ok(ExitCode::from(REFUSED));
     };
 
-    let ended = supervise(&argv, |process| {
-        // bash would run what BASH_ENV names before the line.
-        process.env_remove(caller::TOKEN).env_remove("BASH_ENV");
-        process.stdin(if stdin { Stdio::inherit() } else { Stdio::null() });
-    });
+    let ended = async {
+        let unpacked = guard.as_ref().map(|_| unpack_guard()).transpose().context("cannot unpack the guard")?;
+        let before = unpacked.iter().flat_map(|(_, path)| [path.clone(), "run".into()]);
+        let argv: Vec<_> = before.chain(argv).collect();
+        supervise(&argv, |process| {
+            // bash would run what BASH_ENV names before the line.
+            process.env_remove(caller::TOKEN).env_remove("BASH_ENV");
+            process.envs(guard.map(|settings| (LAUNCH_VARIABLE, settings.to_string())));
+            process.stdin(if stdin { Stdio::inherit() } else { Stdio::null() });
+        })
+        .await
+    };
     let code = ended.await.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         127
@@ -70,4 +83,13 @@ pub async fn run(Args { caller, environment, stdin, line, command }: Args) -> an
         eprintln!("sandgate: the command's exit code was not recorded");
     }
     Ok(ExitCode::from(code))
+}
+
+/// The guard's path, in a directory that lasts as long as the first value.
+fn unpack_guard() -> std::io::Result<(TempDir, String)> {
+    let directory = tempfile::tempdir()?;
+    let path = directory.path().join("sandgate-guard");
+    std::fs::write(&path, sandgate_guard_embedded::BINARY)?;
+    std::fs::set_permissions(&path, Permissions::from_mode(0o700))?;
+    Ok((directory, path.to_string_lossy().into_owned()))
 }

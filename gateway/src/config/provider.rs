@@ -70,7 +70,7 @@ impl Provider {
         ensure!(self.api_key.is_none() || adapter.is_proxied(), "{} takes no api_key", known.kind);
         for gap in &self.accept_gaps {
             ensure!(
-                known.gaps.contains(&gap.as_str()),
+                gap == "guard" || known.gaps.contains(&gap.as_str()),
                 "{} has no gap named {gap:?}; it has {:?}",
                 known.kind,
                 known.gaps

@@ -29,7 +29,8 @@ impl Login {
         let mut context = admit(limit(gateway, identity, origin, Charge::Connection).await?).await?;
         let sandbox = context.bound_sandbox().unwrap_or_default().to_owned();
         context.select(&sandbox).await?;
-        if context.sandbox().is_none_or(|sandbox| sandbox.ended) {
+        // A caller's own machine never counts as live, and only its guard has a credential.
+        if context.sandbox().is_none_or(|sandbox| sandbox.ended && provider.adapter.is_proxied()) {
             return Err(unauthenticated("this credential's sandbox has ended"));
         }
         Ok(Session { egress: self.egress.clone(), context })

@@ -4,6 +4,7 @@
 pub mod approvals;
 pub mod auto_suspend;
 pub mod firewall;
+pub mod guard;
 pub mod judge;
 pub mod limits;
 pub mod marks;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sandgate_adapters::wire::Request;
 use sandgate_adapters::{Account, Adapter, Call, Caller, Kind, NameClaim, Network, NetworkRequest, Refusal, Site};
+use sandgate_guard_protocol::Presence;
 use sandgate_policies::{Agent, Sandbox};
 use sandgate_registry::{SandboxDetails, SandboxRecord};
 use uuid::Uuid;
@@ -13,6 +14,8 @@ use uuid::Uuid;
 use super::admit::Principal;
 use super::record::record_unread;
 use super::{Gateway, Provider};
+use crate::config::GuardMode;
+use crate::features::guard::Files;
 use crate::features::limits::Slot;
 use crate::features::marks::Inherited;
 use crate::features::proxy_credentials::ProxyCredentials;
@@ -67,6 +70,10 @@ impl Origin {
 
 pub(super) fn route(request: &Request) -> String {
     format!("{} {}", request.method(), request.uri().path())
+}
+
+fn expects_guard(sandbox: &SandboxDetails) -> bool {
+    matches!(sandbox.guard, Some(Presence::Pending | Presence::Ready(_)))
 }
 
 impl CallContext {
@@ -126,6 +133,13 @@ impl CallContext {
         self.gateway.proxy_credentials.as_ref().filter(|_| self.provider().is_ok_and(|it| it.uses_egress_proxy))
     }
 
+    /// The files of a sandbox in which an enforcing guard holds every process, so that a file call must not undo that.
+    pub(super) fn guarded_files<'a>(&'a self, sandbox: Option<&'a Arc<SandboxRecord>>) -> Option<Files<'a>> {
+        let sandbox = &sandbox.filter(|_| self.gateway.config.guard.mode == GuardMode::Enforce)?.details;
+        let guest = self.provider().ok()?.adapter.guest()?;
+        expects_guard(sandbox).then_some(Files { guest, sandbox })
+    }
+
     /// Reads the selected sandbox from the store, where another replica may just have changed it.
     pub(super) async fn refresh(&mut self) -> Result<(), Refusal> {
         if let Some(known) = &mut self.sandbox {
@@ -161,7 +175,9 @@ impl CallContext {
         let existing: Option<&SandboxDetails> = self.sandbox().map(|sandbox| &sandbox.details);
         let (hosts, request) = self.gateway.grants().plan(owner, existing, request)?;
         let account = &self.provider()?.account.name;
-        let credentials = self.proxy_credentials().filter(|_| request != NetworkRequest::off());
+        // The guard needs the egress port even in a sandbox that asked for no network, whose every host the proxy refuses.
+        let is_needed = request != NetworkRequest::off() || self.guard_program().is_some();
+        let credentials = self.proxy_credentials().filter(|_| is_needed);
         Ok(Network {
             hosts,
             proxy: credentials.map(|credentials| credentials.for_sandbox(account, id)),
@@ -182,6 +198,15 @@ impl Caller for CallContext {
 
     fn account(&self) -> Result<Arc<Account>, Refusal> {
         Ok(self.provider()?.account.clone())
+    }
+
+    fn guard_program(&self) -> Option<&'static [u8]> {
+        let can_have_it = self.provider().is_ok_and(|it| it.uses_egress_proxy && it.adapter.guest().is_some());
+        (can_have_it && self.gateway.config.guard.mode != GuardMode::Off).then_some(sandgate_guard_embedded::BINARY)
+    }
+
+    fn has_guard(&self) -> bool {
+        self.guard_program().is_some() && self.sandbox().is_some_and(|sandbox| expects_guard(&sandbox.details))
     }
 
     fn bound_sandbox(&self) -> Option<&str> {

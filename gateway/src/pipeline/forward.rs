@@ -14,7 +14,11 @@ use super::Permit;
 
 pub async fn forward(permit: Arc<Permit>, send: Forward) -> Result<Response, Refusal> {
     let mut unfinished = Unfinished(Some(permit.clone()));
-    match permit.see_through(send(permit.clone())).await {
+    let sent = match permit.satisfy_guard().await {
+        Ok(()) => permit.see_through(send(permit.clone())).await,
+        Err(refusal) => Err(refusal),
+    };
+    match sent {
         Ok(reply) => Ok(permit.answer(reply, unfinished)),
         Err(refusal) => {
             unfinished.0 = None;

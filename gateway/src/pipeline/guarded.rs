@@ -21,7 +21,10 @@ impl GuardedExec {
     pub fn watch_list(&self) -> Option<WatchList> {
         let (gateway, known) = (&self.0.gateway, self.0.sandbox()?);
         let registry = &gateway.records.registry;
-        let sandbox = registry.live_sandbox(&known.provider, &known.details.sandbox.id)?.details.sandbox.clone();
+        // A caller's own machine never counts as live.
+        let is_proxied = self.0.provider().ok()?.adapter.is_proxied();
+        let live = registry.live_sandbox(&known.provider, &known.details.sandbox.id);
+        let sandbox = live.or_else(|| (!is_proxied).then(|| known.clone()))?.details.sandbox.clone();
         let id = &self.0.caller().id;
         let is_admitted = registry.enrolment(id).is_some_and(|entry| entry.admits(Utc::now()).is_ok());
         Some(match question(&self.0, Some(sandbox), Vec::new()) {

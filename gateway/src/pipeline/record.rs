@@ -142,6 +142,7 @@ fn describe(Ruling { context, policies, question, decision, findings }: &Ruling)
         judgements: findings.judgements.clone(),
         approval: findings.approval.clone(),
         snapshot: findings.snapshot.clone(),
+        guard: findings.guarded,
         question: Some(question.clone()),
         ..blank
     }

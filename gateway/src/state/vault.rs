@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use sandgate_adapters::Refusal;
+use sandgate_audit::Guarded;
 use sandgate_policies::{Sandbox, Terminal};
 use sandgate_registry::{Registry, SandboxRecord};
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,9 @@ pub struct Vault {
     /// Since when each process has been [`Process::Busy`].
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     busy_since: BTreeMap<String, DateTime<Utc>>,
+    /// How each process that is under the guard was started.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    guarded: BTreeMap<String, Guarded>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -146,6 +150,19 @@ impl Vault {
         self.busy_since.get(name).copied()
     }
 
+    pub fn guard_of(&self, process: &str) -> Option<Guarded> {
+        self.guarded.get(process).copied()
+    }
+
+    /// For a process that has just started, perhaps under the name of an earlier one.
+    pub fn add_process(&mut self, name: &str, process: Process, guarded: Option<Guarded>) {
+        self.set_process(name, Some(process));
+        match guarded.filter(|guarded| *guarded != Guarded::Unguarded) {
+            Some(guarded) => self.guarded.insert(name.to_owned(), guarded),
+            None => self.guarded.remove(name),
+        };
+    }
+
     pub fn set_process(&mut self, name: &str, process: Option<Process>) {
         self.processes.retain(|(known, _)| known != name);
         if matches!(process, Some(Process::Busy)) {
@@ -157,6 +174,7 @@ impl Vault {
             self.processes.iter().any(|(known, process)| known == name && matches!(process, Process::Busy))
         };
         self.busy_since.retain(|name, _| is_busy(name));
+        self.guarded.retain(|name, _| self.processes.iter().any(|(known, _)| known == name));
     }
 }
 

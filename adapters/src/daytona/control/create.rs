@@ -12,6 +12,7 @@ use super::disguise::{disguise, own_name};
 use super::network::Policy;
 use super::{name_key, pooled, snapshots};
 use crate::daytona::api::{DaytonaRequest, Generation, text_in};
+use crate::daytona::guest::withhold_early_variables;
 use crate::daytona::toolbox::CHANGED_ENV;
 use crate::drivers::firewall::Rules;
 use crate::drivers::provision::{self, Created, Provision};
@@ -98,6 +99,9 @@ pub async fn create(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Res
 
     let (template, builds) = template(&request)?;
     let env: BTreeMap<String, String> = request.get_or_default("env")?;
+    if caller.guard_program().is_some() {
+        withhold_early_variables(&mut request, "env")?;
+    }
     let template_owner = snapshots::owner(&template, caller).await?;
     let settings = generation.pick(Ok(request.body.clone()), request.get_or_default("network_policy"))?;
     let rules = Rules::for_new(generation, Some(settings), caller)?;

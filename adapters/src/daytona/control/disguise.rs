@@ -45,7 +45,7 @@ pub fn disguise(
             ("access_token", token) => *token = toolbox_token(link, &id)?.into(),
             ("access_token_expires_at", time) => *time = expiry(),
             ("port_map", ports) => *ports = json!([]),
-            ("env", Value::Object(env)) => env.retain(|name, _| !exec::is_proxy_variable(name)),
+            ("env", Value::Object(env)) => env.retain(|name, _| !exec::is_credential_variable(name)),
             ("name", Value::String(name)) => {
                 name.truncate(name.strip_suffix(&own_name(link.agent(), "")).map_or(name.len(), str::len));
             }

@@ -6,6 +6,7 @@ use sandgate_policies::{Exec, Operation};
 use serde_json::{Value, json};
 
 use super::sessions::{self, SessionCommand};
+use super::shell::ShellCall;
 use super::{inheriting, socket, wrapper};
 use crate::daytona::api::{DaytonaRequest, Generation, text_in};
 use crate::drivers::exec::{AsIs, Env, Execution, Launch};
@@ -71,11 +72,13 @@ async fn execute(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Result
     let (line, wrapped) = wrapper::unwrap(&sent).unwrap_or_else(|| (sent.clone(), Env::new()));
     env.extend(wrapped);
     let exec = inheriting(Exec { cwd: request.text("cwd")?, env, ..Exec::line(line) }, caller).await?;
-    Ok(Call::new(Operation::Exec(exec), async move |link| {
+    let call = Call::new(Operation::Exec(exec), async move |link| {
+        let sent = ShellCall { line: Some(sent), ..ShellCall::default() };
         let Launch { command, exec, .. } = request.launch(&*link, sent, "envs")?;
-        request.set("command", command);
+        request.set("command", command.line);
         Ok(request.open(&*link).await?.edited(|reply| finish(&exec, reply, &["result"])))
-    }))
+    });
+    Ok(call.taking_guard())
 }
 
 fn run_code(mut request: DaytonaRequest) -> Result<Call, Refusal> {
@@ -126,7 +129,7 @@ async fn execute_in_session(
         request.get_or_default::<bool>("runAsync")? || request.get_or_default("async")?,
     );
     let step = SessionCommand::new(session, &line, is_async, caller).await?;
-    Ok(Call::new(Operation::Exec(step.exec.clone()), async move |link| {
+    let call = Call::new(Operation::Exec(step.exec.clone()), async move |link| {
         let exec = sessions::launch(&*link, &mut request, "command", line);
         request
             .rewrite(&*link, async |reply| {
@@ -138,7 +141,8 @@ async fn execute_in_session(
                 Ok(())
             })
             .await
-    }))
+    });
+    Ok(call.taking_guard())
 }
 
 /// Reports a command's output and end, and adds the egress proxy's refusals to these outputs.

@@ -6,6 +6,7 @@ mod git;
 mod output;
 mod processes;
 mod sessions;
+mod shell;
 mod socket;
 mod terminals;
 mod wrapper;
@@ -15,6 +16,7 @@ use sandgate_policies::{Exec, Operation};
 use serde_json::json;
 
 use super::api::{DaytonaRequest, Endpoint, Generation};
+use super::guest::withhold_early_variables;
 use crate::drivers::exec::Env;
 use crate::wire::{Request, json};
 use crate::{Call, Caller, Link, Refusal, manage};
@@ -83,13 +85,16 @@ async fn changed_env(caller: &mut dyn Caller) -> Result<Env, Refusal> {
 }
 
 /// Decided as a command that does nothing with those variables, so that rules about `env_names` apply.
-async fn change_env(request: DaytonaRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+async fn change_env(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let field = request.generation().pick("set", "env");
     request.only(&[], &[field, "unset", "unsetValuePrefix"])?;
     let (set, unset): (Env, Vec<String>) = (request.get_or_default(field)?, request.get_or_default("unset")?);
     let mut env = changed_env(caller).await?;
     env.retain(|name, _| !unset.contains(name));
     env.extend(set.clone());
+    if caller.has_guard() {
+        withhold_early_variables(&mut request, field)?;
+    }
     let operations = vec![manage("set-env"), Operation::Exec(Exec { env: set, ..Exec::line("true") })];
     Ok(Call::new(operations, async move |link| {
         link.sandboxes().store_secrets([(CHANGED_ENV.to_owned(), json!(env).to_string())].into()).await?;

@@ -7,10 +7,12 @@ use serde_json::Value;
 use super::commands::language;
 use super::output::{self, observe};
 use super::sessions::{self, SessionCommand};
+use super::shell::ShellCall;
 use super::socket::Terminal;
 use super::{inheriting, lend_env};
 use crate::daytona::api::{DaytonaRequest, text_in};
-use crate::drivers::exec::{AsIs, Env, Execution, Launch};
+use crate::daytona::guest::withhold_early_variables;
+use crate::drivers::exec::{Env, Execution, Launch};
 use crate::wire::Response;
 use crate::{Call, Caller, Input, Link, Refusal, manage};
 
@@ -110,6 +112,11 @@ async fn start(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Result<C
         interactive,
     };
     if kind == "session" {
+        // Its shell runs outside the guard, so it must be the daemon's own and read nothing of the agent's.
+        if caller.has_guard() {
+            withhold_early_variables(&mut request, "env")?;
+            request.body.retain(|name, _| name != "shell" && name != "login");
+        }
         let operations = vec![manage("create-session"), Operation::Exec(inheriting(exec.clone(), caller).await?)];
         return Ok(Call::new(operations, async move |link| {
             reserve_name(&*link, &request).await?;
@@ -120,10 +127,11 @@ async fn start(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Result<C
                 .await
         }));
     }
-    Ok(Call::new(Operation::Exec(inheriting(exec, caller).await?), async move |link| {
+    let call = Call::new(Operation::Exec(inheriting(exec, caller).await?), async move |link| {
         let exec = launch(&*link, &mut request)?;
         send(&*link, request, exec).await
-    }))
+    });
+    Ok(call.taking_guard())
 }
 
 async fn run_in_session(
@@ -138,14 +146,15 @@ async fn run_in_session(
         return Err(Refusal::invalid("a command in a session takes no cwd, env, shell or user"));
     }
     let step = SessionCommand::new(session, &line, interactive, caller).await?;
-    Ok(Call::new(Operation::Exec(step.exec.clone()), async move |link| {
+    let call = Call::new(Operation::Exec(step.exec.clone()), async move |link| {
         let exec = sessions::launch(&*link, &mut request, "shellCommand", line);
         let reply = send(&*link, request, exec).await?;
         if reply.status().is_success() {
             step.ran(&*link).await?;
         }
         Ok(reply)
-    }))
+    });
+    Ok(call.taking_guard())
 }
 
 async fn run_code(
@@ -219,15 +228,19 @@ async fn reserve_name(link: &dyn Link, request: &DaytonaRequest) -> Result<(), R
 fn launch(link: &dyn Link, request: &mut DaytonaRequest) -> Result<Execution, Refusal> {
     if let Some(argv) = request.get::<Vec<String>>("argv")? {
         let Launch { command, exec, .. } = request.launch(link, argv, "env")?;
+        if exec.is_guarded() {
+            request.body.remove("login");
+        }
         request.set("argv", command);
         return Ok(exec);
     }
-    if let Some(line) = request.get::<String>("shellCommand")? {
-        let Launch { command, exec, .. } = request.launch(link, line, "env")?;
-        request.set("shellCommand", command);
-        return Ok(exec);
+    let login = request.body.get("login") == Some(&true.into());
+    let call = ShellCall { shell: request.text("shell")?, login, line: request.get("shellCommand")? };
+    let Launch { command, exec, .. } = request.launch(link, call, "env")?;
+    if exec.is_guarded() {
+        command.put_in(&mut request.body);
     }
-    Ok(request.launch(link, AsIs, "env")?.exec)
+    Ok(exec)
 }
 
 async fn send(link: &dyn Link, request: DaytonaRequest, exec: Execution) -> Result<Response, Refusal> {

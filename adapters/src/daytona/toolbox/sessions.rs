@@ -4,9 +4,13 @@ use sandgate_policies::{Command, Exec, Operation, Terminal};
 use serde_json::{Value, json};
 
 use super::inheriting;
+use super::shell::{SessionLine, ShellCall};
 use crate::daytona::api::DaytonaRequest;
+use crate::daytona::guest::OWN_TAG;
 use crate::drivers::exec::{self, Env, Execution, Launch};
-use crate::wire::json;
+use crate::drivers::guard;
+use crate::wire::json::{self, Object};
+use crate::wire::quoting::quote;
 use crate::{Call, Caller, Kind, Link, Refusal};
 
 /// Ends the text that the gateway puts before a command.
@@ -63,33 +67,55 @@ impl SessionCommand {
 
 /// Launches a line in a session, which takes variables only as part of the line, and puts it in the field `name`.
 pub fn launch(link: &dyn Link, request: &mut DaytonaRequest, name: &str, line: String) -> Execution {
-    let Launch { command, env, exec } = exec::launch(link, line, Env::new());
-    request.set(name, with_env(&command, &env));
+    let Launch { command, env, exec } = exec::launch(link, SessionLine(line), Env::new());
+    request.set(name, with_env(&command.0, &env));
     exec
 }
 
 /// `line`, after an `export` of these variables.
 fn with_env(line: &str, env: &Env) -> String {
-    let assignments: String =
-        env.iter().map(|(name, value)| format!(" {name}='{}'", value.replace('\'', r"'\''"))).collect();
+    // A name is the agent's text if the guard holds its value back. No shell was given one that is not a plain word.
+    let is_plain = |name: &str| name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    let plain = env.iter().filter(|(name, _)| is_plain(name));
+    let assignments: String = plain.map(|(name, value)| format!(" {name}={}", quote(value))).collect();
     if env.is_empty() { line.to_owned() } else { format!("export{assignments}{MARK}{line}") }
 }
 
 /// Takes what the gateway added out of a reply that repeats commands or their variables.
 pub fn restore(reply: &mut Value) {
     match reply {
-        Value::Array(items) => items.iter_mut().for_each(restore),
+        Value::Array(items) => {
+            items.retain(|item| item.get("tag").is_none_or(|tag| tag != OWN_TAG));
+            items.iter_mut().for_each(restore);
+        }
         Value::Object(fields) => {
+            restore_process(fields);
             for (name, value) in fields {
                 match (name.as_str(), value) {
                     ("command" | "shellCommand", Value::String(line)) if line.starts_with("export ") => {
                         line.drain(..line.find(MARK).map_or(0, |at| at + MARK.len()));
+                        if let Some(own) = SessionLine::unwrap(line) {
+                            *line = own;
+                        }
                     }
-                    ("envs", Value::Object(env)) => env.retain(|name, _| !exec::is_proxy_variable(name)),
+                    ("envs", Value::Object(env)) => env.retain(|name, _| !exec::is_credential_variable(name)),
+                    ("env", Value::Object(env)) => guard::restore(env),
                     (_, value) => restore(value),
                 }
             }
         }
         _ => {}
+    }
+}
+
+/// Takes the guard out of v2's account of a process.
+fn restore_process(process: &mut Object) {
+    if let Some(Value::Array(argv)) = process.get_mut("argv")
+        && matches!(argv.as_slice(), [Value::String(path), verb, ..] if guard::is_guard(path) && verb == "run")
+    {
+        argv.drain(..2);
+    }
+    if let Some(call) = process.get("shellCommand").and_then(Value::as_str).and_then(ShellCall::unwrap) {
+        call.put_in(process);
     }
 }

@@ -1,12 +1,13 @@
 //! Step 5: whether the call may go on. [`deliberate`] lists who has a say, in order.
 
+mod guard;
 mod policy;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use sandgate_adapters::{Intent, Refusal};
-use sandgate_audit::{ApprovalNote, Judgement};
+use sandgate_audit::{ApprovalNote, Guarded, Judgement};
 use sandgate_policies::{Decision, Operation, PolicySet, Question, Verdict};
 
 use self::policy::{deny, evaluate, soften_in_shadow_mode};
@@ -46,12 +47,16 @@ pub(super) struct Findings {
     approved_fingerprint: Option<String>,
     pub input_lock: Option<InputLock>,
     pub snapshot: Option<String>,
+    pub guarded: Option<Guarded>,
+    /// The call starts a process, and is not input to one.
+    pub launches: bool,
     /// For a refusal that time will lift.
     pub retry_after: Option<Duration>,
 }
 
 pub async fn decide(mut context: CallContext, mut intent: Intent) -> Result<Allowed, Denied> {
-    let mut findings = Findings { network: intent.network.take(), ..Findings::default() };
+    let mut findings =
+        Findings { network: intent.network.take(), launches: intent.input.is_none(), ..Findings::default() };
     loop {
         let policies = context.gateway.policies.current();
         let (question, decision) = match deliberate(&mut context, &policies, &intent, &mut findings).await {
@@ -82,8 +87,15 @@ async fn deliberate(
         context.refresh().await?;
     }
     let operations = read_input(context, intent, findings).await?;
+    let cover = guard::cover(context, context.provider()?, intent, &operations);
+    findings.guarded = cover.guarded;
     let mut question = question(context, context.sandbox.as_ref().map(|it| it.facts().clone()), operations)?;
+    question.guarded |= cover.guarded == Some(Guarded::Enforce);
     let mut decision = evaluate(context, policies, &question);
+    if let Some(reason) = cover.objection {
+        deny(&mut decision, crate::features::guard::RULE, reason);
+        return Ok(Some((question, decision)));
+    }
     consult_judge(context, policies, &question, &mut decision, findings).await;
     seek_approval(context, policies, &mut question, &mut decision, findings).await?;
     if decision.verdict == Verdict::Allow

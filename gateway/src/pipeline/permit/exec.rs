@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sandgate_adapters::{ExecHandle, Refusal};
+use sandgate_adapters::{ExecHandle, Guard, Refusal};
 use sandgate_policies::Terminal;
 
 use super::open_call::{OpenCall, TakesInput};
@@ -25,6 +25,10 @@ impl ExecHandle for OpenCall {
         credentials.for_exec(claims, self.context.caller(), self.id, &self.programs)
     }
 
+    fn guard(&self) -> Option<Guard> {
+        self.progress.lock().guard.as_deref().cloned()
+    }
+
     async fn started(&self, name: &str, terminal: bool) -> Result<(), Refusal> {
         let process = match &self.takes_input {
             Some(TakesInput::Commands(exec)) if terminal => Process::Shell(Box::new(Terminal::new(exec))),
@@ -32,7 +36,7 @@ impl ExecHandle for OpenCall {
             Some(TakesInput::Data) => Process::Plain,
             None => return Ok(()),
         };
-        self.edit(|_, vault| vault.set_process(name, Some(process.clone()))).await
+        self.edit(|_, vault| vault.add_process(name, process.clone(), self.guarded)).await
     }
 
     fn await_exit(self: Arc<Self>, process: &str) {

@@ -3,6 +3,7 @@
 mod access;
 mod exec;
 mod google;
+mod guard;
 mod open_call;
 mod pending;
 mod sandboxes;
@@ -119,7 +120,9 @@ impl Link for Permit {
     async fn admit(&self, intent: Intent) -> Result<Arc<dyn Link>, Refusal> {
         let mut part = self.part();
         part.principal = part.principal.renewed(&part.gateway, &part.origin).await?;
-        Ok(record(decide(part, intent).await).await?)
+        let part = record(decide(part, intent).await).await?;
+        part.satisfy_guard().await.inspect_err(|refusal| part.failed(refusal))?;
+        Ok(part)
     }
 
     async fn refuse(&self, what: &str, refusal: Refusal) -> Refusal {
@@ -142,6 +145,12 @@ impl Link for Permit {
 
     fn failed(&self, cause: &Refusal) {
         self.call.failed(cause);
+    }
+
+    async fn install_guard(&self) {
+        if let Err(refusal) = Box::pin(self.install()).await {
+            tracing::debug!(call = %self.id(), "{refusal}");
+        }
     }
 
     fn sandboxes(&self) -> &dyn Sandboxes {

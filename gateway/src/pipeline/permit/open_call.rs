@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use sandgate_adapters::{Kind, Refusal};
-use sandgate_audit::{Capture, Outcome};
+use sandgate_adapters::{Guard, Kind, Refusal};
+use sandgate_audit::{Capture, Guarded, Outcome};
 use sandgate_policies::{Exec, Operation};
 use sandgate_registry::SandboxRecord;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use uuid::Uuid;
 
+use super::guard::Needs;
 use super::pending::ExecName;
 use crate::features::quotas::Reservation;
 use crate::features::shell_input::InputLock;
@@ -30,6 +31,7 @@ pub struct OpenCall {
     pub(super) makes_something: bool,
     pub(super) programs: BTreeSet<String>,
     pub(super) takes_input: Option<TakesInput>,
+    pub(super) guarded: Option<Guarded>,
     pub(super) moved: Arc<ByteCounts>,
     pub(super) progress: Mutex<Progress>,
     _counted: TaskTrackerToken,
@@ -51,6 +53,9 @@ pub(super) struct Progress {
     pub output: Capture,
     pub reservation: Option<Reservation>,
     pub pending_as: Option<ExecName>,
+    /// What is left to do for the guard before the call is forwarded.
+    pub needs: Option<Box<Needs>>,
+    pub guard: Option<Box<Guard>>,
     input_lock: Option<InputLock>,
     /// The call failed in a way that leaves open whether the provider acted on it.
     in_doubt: bool,
@@ -60,12 +65,14 @@ pub(super) struct Progress {
 
 impl OpenCall {
     pub fn new(id: Uuid, ruling: Ruling, reservation: Option<Reservation>) -> Result<Arc<Self>, Refusal> {
+        let needs = Needs::of(&ruling);
         let Ruling { context, question, decision, findings, .. } = ruling;
         let progress = Progress {
             sandbox: context.sandbox.clone(),
             output: Capture::new(context.gateway.config.audit.capture_output_bytes, &question.operations),
             input_lock: findings.input_lock,
             reservation,
+            needs,
             ..Progress::default()
         };
         let makes = |operation: &Operation| matches!(operation, Operation::CreateSandbox(_) | Operation::Snapshot);
@@ -82,6 +89,7 @@ impl OpenCall {
             makes_something,
             programs: decision.programs,
             takes_input,
+            guarded: findings.guarded,
             moved: Arc::default(),
             progress: Mutex::new(progress),
             _counted: context.gateway.calls.token(),

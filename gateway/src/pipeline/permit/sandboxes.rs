@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use chrono::Utc;
 use sandgate_adapters::{Caller, ExecHandle, NameClaim, Network, NewSandbox, Refusal, Sandboxes};
+use sandgate_guard_protocol::Presence;
 use sandgate_policies::Sandbox;
 use sandgate_registry::{Registry, SandboxDetails};
 
@@ -18,7 +19,7 @@ use crate::state::{Vault, Vaults, store_failed};
 #[async_trait]
 impl Sandboxes for OpenCall {
     async fn adopt(&self, new: NewSandbox) -> Result<(), Refusal> {
-        let NewSandbox { id, template, tags, home, env, secrets, network, ends_after } = new;
+        let NewSandbox { id, template, tags, home, env, secrets, network, ends_after, unguardable } = new;
         let parent = self.context.sandbox.as_ref();
         let inherited_env = parent.into_iter().flat_map(|parent| parent.vault.env.clone());
         let vault = Vault::new(secrets, inherited_env.chain(env).collect());
@@ -32,6 +33,10 @@ impl Sandboxes for OpenCall {
 
         let sealed = self.vaults().seal(&vault, self.account(), &id)?;
         let claimed = self.progress.lock().claimed.take();
+        if self.context.guard_program().is_some() {
+            let warm = claimed.as_ref().and_then(|claimed| claimed.details.guard.clone());
+            details.guard = unguardable.map(|why| Presence::Missing { why }).or(warm).or(Some(Presence::Pending));
+        }
         let record = match &claimed {
             Some(claimed) => pools::transfer(self.vaults(), claimed, &details, &vault).await?,
             None => {

@@ -1,4 +1,4 @@
-"""Ordinary work with Daytona's SDKs, in both generations of its API, with and without the gateway."""
+"""Ordinary work with Daytona's SDKs, in both generations of its API, with and without the gateway and its guard."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ import pytest
 from daytona import v0 as old
 from daytona import v2 as new
 from harness import Gateway
+from harness.internet import guarded
 from local_provider import KEY, eventually, run_js, running
 
 pytestmark = pytest.mark.filterwarnings("ignore:DAYTONA_API_URL is set", "ignore:Polling-only mode")
@@ -16,13 +17,15 @@ pytestmark = pytest.mark.filterwarnings("ignore:DAYTONA_API_URL is set", "ignore
 SERVE = "echo served > page; python3 -m http.server 8000 >/dev/null 2>&1 &"
 
 
-@pytest.fixture(scope="module", params=["direct", "governed"])
+@pytest.fixture(scope="module", params=["direct", "governed", "guarded"])
 def settings(request, tmp_path_factory):
     with running(tmp_path_factory.mktemp("daytona")) as provider, contextlib.ExitStack() as stack:
         env = dict.fromkeys(["DAYTONA_API_URL", "DAYTONA_V0_API_URL", "DAYTONA_V2_API_URL"], provider.urls["daytona"])
         env["DAYTONA_API_KEY"] = KEY
         if request.param == "governed":
             env = stack.enter_context(Gateway(tmp_path_factory.mktemp("gateway"), provider)).agent().env
+        if request.param == "guarded":
+            env = stack.enter_context(guarded(tmp_path_factory.mktemp("gateway"))).agent().env
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         for name, value in env.items():
             patch.setenv(name, value)

@@ -1,4 +1,4 @@
-"""Ordinary work with Modal's SDKs, in both generations of its sandboxes, with and without the gateway."""
+"""Ordinary work with Modal's SDKs, in both generations of its sandboxes, with and without the gateway and its guard."""
 
 import contextlib
 
@@ -6,19 +6,22 @@ import httpx
 import modal
 import pytest
 from harness import Gateway
+from harness.internet import guarded
 from local_provider import KEY, eventually, run_js, running
 from modal import exception
 
 PUBLISHER = "--group=port-publishers"
 
 
-@pytest.fixture(scope="module", params=["direct", "governed"])
+@pytest.fixture(scope="module", params=["direct", "governed", "guarded"])
 def settings(request, tmp_path_factory):
     directory = tmp_path_factory.mktemp("modal")
     with running(directory) as provider, contextlib.ExitStack() as stack:
         env = {"MODAL_SERVER_URL": provider.urls["modal"], "MODAL_TOKEN_ID": "ak-local", "MODAL_TOKEN_SECRET": KEY}
         if request.param == "governed":
             env = stack.enter_context(Gateway(tmp_path_factory.mktemp("gateway"), provider)).agent(PUBLISHER).env
+        if request.param == "guarded":
+            env = stack.enter_context(guarded(tmp_path_factory.mktemp("gateway"))).agent(PUBLISHER).env
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         for name, value in env.items():
             patch.setenv(name, value)

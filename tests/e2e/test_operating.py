@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 import subprocess
 import sys
@@ -19,8 +20,11 @@ NO_WHOAMI = (
 @pytest.mark.quick
 def test_the_demo(tmp_path):
     shown = subprocess.check_output([os.environ["SANDGATE_BIN"], "demo"], cwd=tmp_path, text=True)
-    for part in ["Hello from Linux", "Sandgate: ", "deny", "The log is whole. Records: 7.", "sandgate dev"]:
+    for part in ["Hello from Linux", "Sandgate: ", "deny", "sandgate dev"]:
         assert part in shown
+    assert re.search(r"\$ sh build.sh\n +Sandgate: .* is refused by rule credential-files", shown)
+    # Seven decisions and five outcomes. The guard's report on each of two execs may still be on its way.
+    assert re.search(r"The log is whole. Records: 1[234]\.", shown)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -5,6 +5,7 @@
 
 mod adapter_files;
 mod conversation;
+mod guarded;
 mod internal_calls;
 mod rollback;
 mod sockets;

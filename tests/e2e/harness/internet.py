@@ -164,3 +164,10 @@ def world(directory, policies, **settings):
         with gateway, local_provider.running(directory, *flags) as provider:
             gateway.provider = provider
             yield SimpleNamespace(gateway=gateway, provider=provider, plain=plain, secure=secure, proxy=proxy)
+
+
+@contextlib.contextmanager
+def guarded(directory):
+    """A gateway with the default packs and an enforcing guard, before a provider whose sandboxes can ask it."""
+    with world(directory, lambda *_: {}, guard={"mode": "enforce"}) as net:
+        yield net.gateway

@@ -21,7 +21,8 @@ async fn commands_are_wrapped_and_replies_show_the_agents_own() {
     for call in calls(include_bytes!("guarded.txt").trim_ascii_end()) {
         conversation.play(call, http::Extensions::new()).await.unwrap();
     }
-    let transcript = conversation.take_transcript();
+    // The padding of Docker's archive would make the transcript a binary file.
+    let transcript: Vec<_> = conversation.take_transcript().iter().map(|line| line.replace('\0', "")).collect();
     crate::assert_transcript("guarded", &transcript);
     let mut answers = transcript.iter().filter(|line| line.starts_with("answered"));
     assert!(answers.all(|line| !line.contains("TOKEN") && !line.contains("/guard")));

@@ -65,10 +65,18 @@ impl Redactor {
         }
     }
 
+    /// Whether a variable of this name is taken to hold a secret.
+    pub fn is_secret_name(&self, name: &str) -> bool {
+        self.secret_name.is_match(name)
+    }
+
     pub fn decision(&self, record: &mut DecisionRecord) {
         // A secret in the call's environment may also be spelled out in its text, or in the reason that quotes it.
         let mut known = Vec::new();
         for operation in record.question.iter_mut().flat_map(|question| &mut question.operations) {
+            if let Operation::Runtime(Request::Exec { program, .. } | Request::File { by: program, .. }) = operation {
+                known.append(&mut program.secrets);
+            }
             if let Operation::Exec(exec) = operation {
                 for (name, value) in &mut exec.env {
                     let value = std::mem::replace(value, MASK.into());
@@ -136,7 +144,7 @@ fn each_text(operation: &mut Operation, visit: impl Fn(&mut String)) {
         }
         Operation::CreateSandbox(create) => visit(&mut create.template),
         Operation::Runtime(Request::Exec { program, cwd: path, .. } | Request::File { by: program, path, .. }) => {
-            let Program { paths, aliases, arguments } = program;
+            let Program { paths, aliases, arguments, .. } = program;
             paths.iter_mut().chain(aliases).chain([path]).for_each(&visit);
             each_argument(arguments, visit);
         }

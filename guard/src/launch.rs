@@ -57,6 +57,7 @@ pub fn probe() -> io::Result<Probe> {
         run_as: None,
         mechanism: None,
         env: Default::default(),
+        secret_variables: Vec::new(),
     };
     let mechanism = confine(settings, None, false)?;
     std::fs::File::open("/proc/self/status")?;

@@ -60,6 +60,11 @@ impl Programs {
         Ok((self.last_id, parent))
     }
 
+    /// Whether no program has been started yet.
+    pub fn is_empty(&self) -> bool {
+        self.last_id == 0
+    }
+
     /// To be called whenever a thread stops. Returns a process that is running something else than was allowed.
     pub fn verify(&mut self, tid: i32) -> Option<i32> {
         // A thread that succeeds takes over the process's id. Until it is gone, its `exec` may still be under way.

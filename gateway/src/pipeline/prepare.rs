@@ -2,11 +2,14 @@
 //! can still refuse it.
 
 use sandgate_adapters::Refusal;
+use sandgate_audit::{Filter, query};
+use sandgate_policies::Operation;
 
 use super::decide::Ruling;
 use super::{Allowed, Denied, InternalClient, Mandate};
 use crate::features::marks;
 use crate::features::quotas::{NotReserved, Reservation};
+use crate::state::store_failed;
 
 /// An allowed call that only its record is missing for.
 pub(super) struct Prepared {
@@ -44,8 +47,16 @@ async fn reserve_quota(Ruling { context, question, .. }: &Ruling) -> Result<Opti
     Box::pin(context.gateway.quotas.reserve(&question.agent, &question.account, &question.operations)).await
 }
 
-async fn snapshot_first(Ruling { context, decision, .. }: &Ruling) -> Result<Option<String>, Refusal> {
+async fn snapshot_first(Ruling { context, question, decision, .. }: &Ruling) -> Result<Option<String>, Refusal> {
     let Some(sandbox) = context.sandbox.as_ref().filter(|_| decision.snapshot_first) else { return Ok(None) };
+    // A line that names the program has had its snapshot, and the guard now asks about that same program.
+    if let ([Operation::Runtime(_), ..], Some(exec)) = (question.operations.as_slice(), context.parent) {
+        let of_line = Filter { id: Some(exec), ..Filter::default() };
+        let calls = Box::pin(query(&context.gateway.records.store, &of_line, 1)).await.map_err(store_failed)?;
+        if let Some(snapshot) = calls.into_iter().find_map(|call| call.record.snapshot) {
+            return Ok(Some(snapshot));
+        }
+    }
     let provider = context.provider()?;
     let client = InternalClient::mandated(&context.gateway, provider, &sandbox.facts().owner, Mandate::SnapshotFirst);
     provider.adapter.snapshot(&client, sandbox.id()).await.map(Some)

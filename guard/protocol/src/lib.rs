@@ -46,6 +46,9 @@ pub struct Launch {
     /// `None` takes seccomp where that works, and else ptrace.
     #[serde(default)]
     pub mechanism: Option<Mechanism>,
+    /// The variables whose values are to be kept out of the record, where a script puts them in an argument.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secret_variables: Vec<String>,
     /// Variables that only the command gets, since they would make a shell or a loader run code before the guard.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
@@ -130,6 +133,12 @@ pub struct Program {
     pub aliases: Vec<String>,
     /// Without `argv[0]`, which the process chooses freely.
     pub arguments: Vec<String>,
+    /// It is what the guard was given to run, and not something that this has started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_command: bool,
+    /// The values of [`Launch::secret_variables`] that its arguments hold. Policy reads them, and no record may.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -75,6 +75,15 @@ impl Start {
         Ok(Self { programs, image: Image { executable: file.stat, command_line } })
     }
 
+    /// Adds what only the inspector knows of it.
+    pub fn describe(&mut self, is_command: bool, secrets: &[String]) {
+        for program in &mut self.programs {
+            program.is_command = is_command;
+            let is_used = |secret: &&String| program.arguments.iter().any(|argument| argument.contains(*secret));
+            program.secrets = secrets.iter().filter(is_used).cloned().collect();
+        }
+    }
+
     pub fn requests(&self, task: &Task, watch: &WatchList) -> Result<Vec<Request>> {
         let cwd = task.cwd();
         let request = |program: &Program| {
@@ -95,6 +104,11 @@ impl Start {
 
 /// For a report, or to say who asks for a file.
 pub fn abridged(mut program: Program) -> Program {
+    for secret in std::mem::take(&mut program.secrets) {
+        for argument in &mut program.arguments {
+            *argument = argument.replace(&secret, "REDACTED");
+        }
+    }
     let mut size = 0;
     let fitting = program.arguments.iter().take_while(|argument| {
         size += argument.len() + 1;
@@ -149,7 +163,7 @@ fn program(task: &Task, given: &Given, file: &Located, argv: &[Vec<u8>], envp: u
         paths.dedup();
         aliases.clear();
     }
-    Program { paths, aliases, arguments }
+    Program { paths, aliases, arguments, ..Program::default() }
 }
 
 fn base_name(path: &str) -> &str {

@@ -22,6 +22,8 @@ use crate::paths::{Entry, Located, text};
 use crate::programs::Programs;
 use crate::task::Task;
 
+/// Shorter values, such as `true`, would mask ordinary words.
+const SHORTEST_SECRET: usize = 6;
 /// Changed files are reported once each, until this many are remembered.
 const MOST_REMEMBERED: usize = 500_000;
 
@@ -29,6 +31,8 @@ pub struct Inspector {
     pub gateway: Gateway,
     enforces: bool,
     off_limits: OffLimits,
+    /// The values of the secret variables, longest first.
+    secrets: Vec<String>,
     programs: Mutex<Programs>,
     reported: Mutex<HashSet<u64>>,
     hasher: RandomState,
@@ -88,8 +92,13 @@ impl From<Errno> for Stop {
 
 impl Inspector {
     pub fn new(settings: &Launch, mechanism: Mechanism, gateway: Gateway) -> std::io::Result<Self> {
+        let value = |name: &String| settings.env.get(name).cloned().or_else(|| std::env::var(name).ok());
+        let mut secrets: Vec<_> = settings.secret_variables.iter().filter_map(value).collect();
+        secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Ok(Self {
             gateway,
+            secrets,
             enforces: settings.enforces,
             off_limits: OffLimits::new(settings, mechanism)?,
             programs: Mutex::default(),
@@ -162,7 +171,8 @@ impl Inspector {
             Call::Closed(what) => return Err(Stop::Closed(what.into())),
             Call::Debug { target } => return self.off_limits.check_debugging(task, target).map(|()| None),
             Call::Exec { file, argv, envp } => {
-                let start = Start::read(task, file, argv, envp, identity)?;
+                let mut start = Start::read(task, file, argv, envp, identity)?;
+                start.describe(lock(&self.programs).is_empty(), &self.secrets);
                 require(start.requests(task, &*watch()?)?, allowed)?;
                 return self.begin(task, start).map(|()| None);
             }
@@ -177,6 +187,12 @@ impl Inspector {
         let watch = watch()?;
         let mut uses = files::uses(&plan);
         self.off_limits.check_files(task, &plan, &uses)?;
+        // Rules can then tell a process's own entry in /proc from another's.
+        for Use { path, .. } in uses.iter_mut().filter(|it| it.path.starts_with("/proc/")) {
+            if let Some(rest) = path.strip_prefix(&format!("/proc/{}/", task.status()?.pid)) {
+                *path = format!("/proc/self/{rest}");
+            }
+        }
         if let Plan::Rename { from, to, flags } = &plan {
             uses.extend(rename::uses_within(&watch, from, to, *flags)?);
         }

@@ -63,7 +63,7 @@ pub fn has_program(path: &str) -> bool {
     is_in_system_directory(path) && programs().any(|name| name == base_name(path))
 }
 
-/// Whether this is how providers and `system()` run a line. A rule that refused it would refuse every line, allowed or not.
+/// Whether this is how providers run a line. A rule that refused it would refuse every line, allowed or not.
 pub fn is_line_wrapper(path: &str, arguments: &[String]) -> bool {
     let is_shell = is_in_system_directory(path) && SHELLS.split(' ').any(|name| name == base_name(path));
     let first = arguments.iter().map(String::as_str).find(|argument| *argument != "-l");

@@ -35,7 +35,7 @@ impl<'a> Decider<'a> {
                 self.tally.programs.insert(run.program.clone());
             }
             let context = self.started_context(&run);
-            if floor::is_line_wrapper(name, arguments) {
+            if program.is_command && floor::is_line_wrapper(name, arguments) {
                 if is_main {
                     let query = self.facts.query("exec", Resource::Sandbox, context)?;
                     self.tally.add("exec", &run.command, &query, &[], false, Needs::NoPermit);

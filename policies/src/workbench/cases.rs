@@ -230,7 +230,7 @@ impl Case {
             let path = |name: String| {
                 if name.contains('/') { account.resolve(&cwd, &name) } else { format!("/usr/bin/{name}") }
             };
-            Program { paths: Vec::from_iter(words.next().map(path)), aliases: Vec::new(), arguments: words.collect() }
+            Program { paths: Vec::from_iter(words.next().map(path)), arguments: words.collect(), ..Program::default() }
         };
         Ok(Operation::Runtime(match operation {
             Operation::Exec(exec) => {

@@ -22,6 +22,7 @@ pub fn program(command: &str) -> Program {
         paths: names.next().unwrap().split('>').map(Into::into).collect(),
         aliases: names.map(Into::into).collect(),
         arguments: words.collect(),
+        ..Program::default()
     }
 }
 
@@ -103,7 +104,9 @@ fn the_floor_needs_no_permit_but_yields_to_a_rule_about_it() {
     assert!(!allows(&lenient, open(Access::Read, "/etc/app.conf", "/usr/bin/ls")));
     // It is not for lines, and no rule can refuse the shell that runs an allowed one.
     assert_eq!(run(&lenient, "id").verdict, Verdict::Deny);
-    assert!(allows(&strict, start("/bin/bash>/usr/bin/bash -l -c ls")));
+    let program = Program { is_command: true, ..program("/bin/bash>/usr/bin/bash -l -c ls") };
+    assert!(allows(&strict, Operation::Runtime(Request::Exec { program, cwd: "/".into(), user: "user".into() })));
+    assert!(!allows(&strict, start("/bin/bash>/usr/bin/bash -l -c ls")));
     assert!(!allows(&strict, start("/bin/bash>/usr/bin/bash s.sh -c")));
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use sandgate_adapters::Refusal;
 use sandgate_audit::{ApprovalNote, Filter, query};
-use sandgate_policies::{Decision, Question, Verdict};
+use sandgate_policies::{Decision, PolicySet, Question, Verdict};
 use sandgate_registry::{Approval, ApprovalStatus};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -99,16 +99,17 @@ impl Approvals {
         }
     }
 
-    /// An approved command that names a host need not be approved again when it connects there.
-    pub async fn of_exec(&self, exec: Uuid, need: &Need) -> Result<Option<Answer>, Refusal> {
+    /// An approved command need not be approved again when it does what its line said: when it connects to a host that it
+    /// names, and when the guard asks about a program or a file that it names.
+    pub async fn of_exec(&self, exec: Uuid, need: &Need, policies: &PolicySet) -> Result<Option<Answer>, Refusal> {
         let calls = query(&self.records.store, &Filter { id: Some(exec), ..Filter::default() }, 1).await;
         let Some(record) = calls.map_err(store_failed)?.pop().map(|call| call.record) else { return Ok(None) };
-        let Some(note) = record.approval else { return Ok(None) };
+        let (Some(note), Some(line)) = (record.approval, record.question) else { return Ok(None) };
+        let asked_of_line = || policies.decide(&Question { approved: false, ..line });
         let approval = self.records.registry.approval(&note.id.to_string()).await.map_err(store_failed)?;
+        let is_named = need.hosts.iter().all(|host| record.hosts.contains(host)) && need.is_part_of(asked_of_line);
         let covering = approval.filter(|approval| {
-            approval.status != ApprovalStatus::Rejected
-                && need.has_the_rules_of(approval)
-                && need.hosts.iter().all(|host| record.hosts.contains(host))
+            approval.status != ApprovalStatus::Rejected && need.has_the_rules_of(approval) && is_named
         });
         Ok(covering.map(|approval| Answer { approval, is_granted: true }))
     }

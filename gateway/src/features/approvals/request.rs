@@ -22,6 +22,8 @@ pub struct Need {
     pub hosts: Vec<String>,
     pub agent: String,
     request: ApprovalRequest,
+    /// The programs and files that need approval.
+    parts: Vec<sandgate_policies::Request>,
 }
 
 impl Need {
@@ -70,7 +72,13 @@ impl Need {
             approvers: decision.approvers.clone(),
             similar: similar(decision).unwrap_or_default(),
         };
-        Ok(Self { fingerprint, hosts: hosts_of(decision), agent: question.agent.id.clone(), request })
+        let parts = decision
+            .requests
+            .iter()
+            .filter(|it| it.verdict == Verdict::Ask && it.action != "connect")
+            .cloned()
+            .collect();
+        Ok(Self { parts, fingerprint, hosts: hosts_of(decision), agent: question.agent.id.clone(), request })
     }
 
     pub fn is_covered_by(&self, approval: &Approval) -> bool {
@@ -81,6 +89,21 @@ impl Need {
             && self.has_the_rules_of(approval);
         approval.status == ApprovalStatus::Approved
             && (approval.fingerprint == self.fingerprint || (approval.answer.widened && is_similar))
+    }
+
+    /// Whether a line asked about each of these parts: the same program and subcommand, or a path that holds the file.
+    pub fn is_part_of(&self, line: impl FnOnce() -> Decision) -> bool {
+        if self.parts.is_empty() {
+            return true;
+        }
+        let line = line();
+        self.parts.iter().all(|part| {
+            let asked = line.requests.iter().filter(|it| it.verdict == Verdict::Ask && it.action == part.action);
+            asked.into_iter().any(|it| match part.action {
+                "exec" => it.family.is_some() && it.family == part.family,
+                _ => std::path::Path::new(&part.part).starts_with(&it.part),
+            })
+        })
     }
 
     /// An approval lifts only the rules that its approver saw.

@@ -153,7 +153,9 @@ async fn seek_approval(
     let need = approvals.need(question, decision)?;
     if findings.approved_fingerprint.as_ref() != Some(&need.fingerprint) {
         let of_exec = match (question.operations.as_slice(), context.parent) {
-            ([Operation::Connect(_)], Some(exec)) => Box::pin(approvals.of_exec(exec, &need)).await?,
+            ([Operation::Connect(_) | Operation::Runtime(_), ..], Some(exec)) => {
+                Box::pin(approvals.of_exec(exec, &need, policies)).await?
+            }
             _ => None,
         };
         let answer = match of_exec {

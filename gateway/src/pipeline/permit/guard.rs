@@ -118,6 +118,7 @@ impl Permit {
         let installed =
             files.as_ref().map(|files| files.installed().ok_or_else(|| Refusal::failed("the guard is not installed")));
         let enforces = self.call.guarded == Some(Guarded::Enforce);
+        let redactor = gateway.records.audit.redactor();
         let launch = Launch {
             gateway: credentials.address,
             token: credentials.guard_token(self.call.claims(Some(sandbox.id()), String::new()), self.id(), enforces)?,
@@ -128,6 +129,7 @@ impl Permit {
             run_as: None,
             mechanism: None,
             env: Default::default(),
+            secret_variables: env.keys().filter(|name| redactor.is_secret_name(name)).cloned().collect(),
         };
         Ok(Guard { installed: installed.transpose()?.cloned(), launch, env })
     }

@@ -48,6 +48,7 @@ impl Sandbox {
         let gateway = Gateway::start(&home);
         let launch = Launch {
             env: Default::default(),
+            secret_variables: Vec::new(),
             gateway: gateway.address,
             token: "the-guards-token".into(),
             enforces: true,

@@ -22,7 +22,7 @@ RULES = """
 forbid (principal, action == Action::"readFile", resource) when { context.path like "*/vault/*" };
 @id("no-whoami") forbid (principal, action == Action::"exec", resource) when { context.program == "whoami" };
 @id("ask-first") @approval("admin")
-forbid (principal, action == Action::"exec", resource) when { context.program == "uname" };
+forbid (principal, action == Action::"exec", resource) when { ["uname", "arch"].contains(context.program) };
 @id("saw-payroll") @mode("mark") @mark("payroll")
 permit (principal, action == Action::"readFile", resource) when { context.path like "*/payroll" };
 @id("after-payroll") forbid (principal, action == Action::"exec", resource)
@@ -195,6 +195,27 @@ def test_an_approval_a_mark_and_a_policy_change_reach_a_script(gateway, agent):
         rule = 'forbid (principal, action == Action::"readFile", resource) when { context.path == "/tmp/loop.sh" };'
         (gateway.directory / "policies/later.cedar").write_text(f'@id("later") {rule}')
         assert "refused by rule later" in running.wait().stderr
+
+
+def test_an_approved_line_runs_and_lends_its_approval_to_nothing_else(gateway, agent):
+    with E2b() as box:
+        plant(box, {"/tmp/other.sh": "arch"})
+        line = "uname; sh /tmp/other.sh"
+        with pytest.raises(E2b.refusal, match="is waiting") as refused:
+            box.run(line)
+        request = re.search(r"Approval request (\S+) is waiting", str(refused.value))[1]
+        assert gateway.admin_api("POST", f"/v1/approvals/{request}/approve", json={})
+        code, output = box.run(line)
+        assert code != 0 and "Linux" in output and "exec `arch` needs the approval" in output
+
+
+def test_a_secret_that_a_script_puts_in_an_argument_is_not_recorded(gateway, agent):
+    with E2b() as box:
+        plant(box, {"/tmp/use.sh": 'ls "/$API_TOKEN"; whoami "$API_TOKEN"; grep -c PATH= /proc/self/environ'})
+        assert box.box.commands.run("sh /tmp/use.sh", envs={"API_TOKEN": "plainwords"}).stdout == "1\n"
+        eventually(lambda: "/proc/self/environ" in gateway.cli("audit", "export", "--agent", agent.id))
+    stored = gateway.cli("audit", "export", "--agent", agent.id)
+    assert "whoami REDACTED" in stored and "/REDACTED" in stored and "plainwords" not in stored
 
 
 def test_a_terminal_takes_tab_and_a_repl_and_holds_both(gateway, agent):

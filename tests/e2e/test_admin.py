@@ -239,6 +239,9 @@ def test_init_writes_a_config_that_serves(tmp_path):
     assert cli("config", "check").returncode == cli("agents", "apply", "-f", "agents.yaml").returncode == 0
     assert "no-publishing" in cli("policy", "check", "--policies", "policies", "--exec", "npm publish").stdout
     config = tmp_path / "sandgate.toml"
+    assert "sandboxes of [providers.e2b] cannot reach" in cli("config", "check").stderr
+    config.write_text(config.read_text().replace('# address = "203', 'address = "203'))
+    assert cli("config", "check").stderr == ""
     config.write_text(config.read_text().replace(":8700", ":0").replace(":8701", ":0").replace(":8702", ":0"))
     with subprocess.Popen(
         [os.environ["SANDGATE_BIN"], "serve"], cwd=tmp_path, env={"E2B_API_KEY": "unused"}, stderr=subprocess.PIPE

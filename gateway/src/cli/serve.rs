@@ -23,6 +23,9 @@ pub async fn run(common: &Common) -> anyhow::Result<ExitCode> {
         let listeners = Listeners::bind(&config)?;
         let server = Server::start(config, listeners).await?;
         tracing::info!(url = server.gateway.site.url, "ready");
+        if let Some(warning) = server.gateway.config.guard_warning() {
+            tracing::warn!("{warning}");
+        }
         stop.await;
         begin_stopping(&server.gateway.lifecycle)?;
         server.stop().await;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 
-use super::{Config, GuardMode};
+use super::{Config, GuardMode, is_loopback};
 
 impl Config {
     /// What serving needs. Administration can do with less.
@@ -20,6 +20,20 @@ impl Config {
         ensure!(!self.providers.is_empty(), "the config has no [providers.NAME] table");
         ensure!(!self.identity.is_empty(), "[identity] trusts nobody: give it a ca, bundles, workload_api or oidc");
         Ok(())
+    }
+
+    /// Not an error, since a tunnel can bring a sandbox's loopback here.
+    pub fn guard_warning(&self) -> Option<String> {
+        let egress = self.egress.as_ref().filter(|_| self.guard.mode != GuardMode::Off)?;
+        let address = Some(egress.address.unwrap_or(egress.listen)).filter(|address| address.ip().is_loopback())?;
+        let (name, _) = self.providers.iter().find(|(name, provider)| {
+            let takes_guard = provider.adapter(name).is_ok_and(|adapter| adapter.guest().is_some());
+            takes_guard && !provider.api_url.as_ref().is_some_and(is_loopback)
+        })?;
+        Some(format!(
+            "the guard asks the gateway at {address}, which sandboxes of [providers.{name}] cannot reach. Give [egress] an \
+             address that they can, or set [guard] mode = \"off\""
+        ))
     }
 
     fn check_certificates(&self) -> anyhow::Result<()> {

@@ -278,10 +278,13 @@ fn web_url<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<U
 
 /// Whether a credential can be sent there.
 pub fn is_secure(url: &Url) -> bool {
-    let loopback = match url.host() {
+    url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
         Some(url::Host::Ipv4(address)) => address.is_loopback(),
         Some(url::Host::Ipv6(address)) => address.is_loopback(),
         host => host == Some(url::Host::Domain("localhost")),
-    };
-    url.scheme() == "https" || (url.scheme() == "http" && loopback)
+    }
 }

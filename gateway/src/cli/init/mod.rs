@@ -48,7 +48,8 @@ pub fn init(Args { dir, trust_domain }: Args) -> anyhow::Result<ExitCode> {
     }
     ["secrets/keys", "secrets/admin-token"].iter().try_for_each(|name| generate_key_file(&dir.join(name)))?;
     print::line(format_args!(
-        "Wrote sandgate.toml, agents.yaml, policies/ and secrets/ in {}. From there:\n\n  sandgate agents apply -f agents.yaml\n  \
+        "Wrote sandgate.toml, agents.yaml, policies/ and secrets/ in {}.\nIn sandgate.toml, give [egress] an address that \
+         your sandboxes can reach. Then, from there:\n\n  sandgate agents apply -f agents.yaml\n  \
          E2B_API_KEY=… sandgate serve\n  sandgate run --agent spiffe://{trust_domain}/agent/first -- python agent.py",
         dir.display()
     ));
@@ -62,6 +63,9 @@ pub fn check(common: &Common) -> anyhow::Result<ExitCode> {
     let policies = (!config.is_relay()).then(|| Policies::check(&config)).transpose()?;
     let unjudged = config.judge.is_none() && policies.iter().any(|set| !set.semantic_rules().is_empty());
     ensure!(!unjudged, "the policies have semantic rules, and the config has no [judge]");
+    if let Some(warning) = config.guard_warning() {
+        eprintln!("warning: {warning}");
+    }
     match common.json {
         true => print::json(
             &json!({"providers": config.providers.keys().collect::<Vec<_>>(), "policy_version": policies.as_ref().map(|set| set.version())}),

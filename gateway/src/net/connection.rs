@@ -60,7 +60,8 @@ pub async fn serve_http<Io, F>(
         async { Ok::<_, Infallible>(response.await) }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
+    // With hyper's larger default, a fast upload leaves the allocator holding tens of megabytes of freed buffers.
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(HEAD_LIMIT);
     builder
         .http2()
         .timer(TokioTimer::new())

@@ -23,7 +23,8 @@ from .sdks import account, sdk_env
 from .stores import Postgres
 
 DOMAIN = "corp.test"
-PORTS = itertools.count(10_000)
+# Above 10080, the last port that the Fetch standard bars Node and browsers from.
+PORTS = itertools.count(11_000)
 # A test process claims a port by locking that byte of this file, and so holds it until the process ends.
 PORT_CLAIMS = Path(tempfile.gettempdir(), f"sandgate-test-ports.{os.getuid()}").open("w")
 ADMIN_TOKEN = "harness".ljust(32, "-")

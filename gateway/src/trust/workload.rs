@@ -16,6 +16,8 @@ use crate::net::crypto;
 
 /// An agent that starts beside the gateway needs time to attest it.
 const FIRST_ANSWER: Duration = Duration::from_secs(60);
+/// One that accepts a connection and then says nothing for this long is dialled again.
+const SILENCE: Duration = Duration::from_secs(10);
 
 /// Returns once the first answers are in use, and goes on following.
 pub async fn follow(trust: Arc<Trust>, socket: String) -> anyhow::Result<()> {
@@ -40,11 +42,16 @@ async fn stream(
     socket: &str,
     report: &watch::Sender<Result<(), String>>,
 ) -> anyhow::Result<std::convert::Infallible> {
-    let client = WorkloadApiClient::connect_to(socket).await?;
-    let (mut certificates, mut keys) =
-        (client.stream_x509_contexts().await?.boxed(), client.stream_jwt_bundles().await?.boxed());
-    take_certificates(trust, &certificates.next().await.context("its stream ended")??)?;
-    take_keys(trust, &keys.next().await.context("its stream ended")??)?;
+    let first_answers = async {
+        let client = WorkloadApiClient::connect_to(socket).await?;
+        let (mut certificates, mut keys) =
+            (client.stream_x509_contexts().await?.boxed(), client.stream_jwt_bundles().await?.boxed());
+        take_certificates(trust, &certificates.next().await.context("its stream ended")??)?;
+        take_keys(trust, &keys.next().await.context("its stream ended")??)?;
+        anyhow::Ok((client, certificates, keys))
+    };
+    let (_client, mut certificates, mut keys) =
+        tokio::time::timeout(SILENCE, first_answers).await.context("it has not answered")??;
     let _ = report.send_replace(Ok(()));
     loop {
         tokio::select! {

@@ -142,12 +142,24 @@ class WorkloadApi:
         started, self.stopping = threading.Event(), False
 
         async def serve():
-            server = grpclib.server.Server([self], codec=Bytes())
-            await server.start(path=str(self.path))
+            server, transports = grpclib.server.Server([self], codec=Bytes()), []
+
+            def accept():
+                protocol = server._protocol_factory()
+                made = protocol.connection_made
+                protocol.connection_made = lambda transport: (transports.append(transport), made(transport))
+                return protocol
+
+            listener = await asyncio.get_running_loop().create_unix_server(accept, str(self.path))
             started.set()
             while not self.stopping:
                 await asyncio.sleep(0.02)
-            server.close()
+            listener.close()
+            await asyncio.sleep(0.02)
+            # As when an agent's process ends. grpclib would leave them open and unread until they are collected.
+            for transport in transports:
+                transport.abort()
+            await asyncio.sleep(0.02)
 
         self.thread = threading.Thread(target=asyncio.run, args=[serve()], daemon=True)
         self.thread.start()

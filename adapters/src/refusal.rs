@@ -58,6 +58,11 @@ impl Refusal {
         Self::forbidden(format!("this gateway does not know the route {method} {path:.200}"))
     }
 
+    /// The same, with the record that tells more.
+    pub fn with_audit_id(self, id: uuid::Uuid) -> Self {
+        Self { message: format!("{} (audit id {id})", self.message), ..self }
+    }
+
     pub fn status(&self) -> StatusCode {
         match self.kind {
             Kind::Invalid => StatusCode::BAD_REQUEST,

@@ -158,6 +158,12 @@ pub const CLOSED: &[(i64, &str)] = &[
 
 const KEXEC_FILE_LOAD: i64 = if cfg!(target_arch = "x86_64") { 320 } else { 294 };
 
+impl Call {
+    pub fn moves_links(self) -> bool {
+        matches!(self, Self::Symlink { .. } | Self::Rename { .. } | Self::Link { .. })
+    }
+}
+
 pub fn decode(Syscall { number, arguments }: Syscall) -> Call {
     let [a, b, c, d, e, _] = arguments;
     let at = |directory: u64, index: usize| PathArgument {

@@ -2,18 +2,20 @@
 //! makes a command wait, except for an answer.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
-use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::net::sockopt;
+use rustix::process::{Pid, Signal, kill_process};
 use sandgate_guard_protocol::{
     AUTHORITY, Event, FromGateway, FromGuard, LONGEST_MESSAGE, Launch, Mechanism, Refusal, Request, WatchList,
 };
+
+use crate::notices::Notices;
+use crate::settings::LaunchFile;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A gateway that acknowledges nothing for this long is lost. One that only thinks, or waits for an approval, is not.
@@ -24,11 +26,13 @@ const EVENTS_IN_A_REPORT: usize = 1_000;
 const MOST_EVENTS: usize = 50_000;
 /// A refusal stands this long, so that a loop which meets it does not flood the log.
 const REFUSAL_LIFE: Duration = Duration::from_secs(2);
-const MOST_NOTICES: usize = 20;
 
 pub struct Gateway {
-    address: SocketAddr,
-    token: String,
+    pub notices: Notices,
+    /// The egress port, and the token for it.
+    login: Mutex<(SocketAddr, String)>,
+    /// Set for a resident process.
+    resident: Option<Resident>,
     mechanism: Mechanism,
     connection: Mutex<Option<Arc<Connection>>>,
     watch: Mutex<Option<Arc<WatchList>>>,
@@ -38,7 +42,16 @@ pub struct Gateway {
     /// Held while a report is on its way, so that the supervisor does not end under it.
     reporting: Mutex<()>,
     is_detached: AtomicBool,
-    notices: Mutex<Notices>,
+    /// The provider's file calls that are known to be over.
+    ended_calls: Mutex<HashSet<String>>,
+}
+
+struct Resident {
+    file: Mutex<LaunchFile>,
+    command: Pid,
+    enforces: bool,
+    /// How often it has been handed over to a later call.
+    turn: AtomicU64,
 }
 
 struct Connection {
@@ -53,22 +66,18 @@ struct Backlog {
     dropped: u64,
 }
 
-struct Notices {
-    /// The command's, until it ends. A guard that only observes has nothing to tell it.
-    stderr: Option<Arc<File>>,
-    told: HashSet<String>,
-}
-
 /// A panic ends the process, so no lock is ever left half way.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Gateway {
-    pub fn new(settings: &Launch, mechanism: Mechanism, stderr: OwnedFd) -> Self {
+    pub fn new(settings: &Launch, mechanism: Mechanism, notices: Notices, file: Option<(LaunchFile, Pid)>) -> Self {
+        let enforces = settings.enforces;
         Self {
-            address: settings.gateway,
-            token: settings.token.clone(),
+            notices,
+            login: Mutex::new((settings.gateway, settings.token.clone())),
+            resident: file.map(|(file, command)| Resident { file: file.into(), command, enforces, turn: 0.into() }),
             mechanism,
             connection: Mutex::default(),
             watch: Mutex::new(settings.watch.clone().map(Arc::new)),
@@ -77,11 +86,34 @@ impl Gateway {
             backlog: Mutex::default(),
             reporting: Mutex::default(),
             is_detached: AtomicBool::new(false),
-            notices: Mutex::new(Notices {
-                stderr: settings.enforces.then(|| Arc::new(stderr.into())),
-                told: HashSet::new(),
-            }),
+            ended_calls: Mutex::default(),
         }
+    }
+
+    /// For a resident process: from now on asks and reports for the call that the gateway last handed it to.
+    pub fn follow_launch_file(&'static self) {
+        let Some(resident) = &self.resident else { return };
+        let mut file = lock(&resident.file);
+        let Some(newer) = file.newer() else { return };
+        // A filter cannot be changed. The provider starts the process again, in the new mode.
+        if newer.enforces != resident.enforces {
+            let _ = kill_process(resident.command, Signal::KILL);
+        }
+        let mut connection = lock(&self.connection);
+        if let Some(old) = connection.take() {
+            let backlog = Mutex::new(std::mem::take(&mut *lock(&self.backlog)));
+            let _ = std::thread::Builder::new().spawn(move || old.report(&backlog).map(|()| old.close_when_answered()));
+        }
+        *lock(&self.login) = (newer.gateway, newer.token);
+        *lock(&self.watch) = newer.watch.map(Arc::new);
+        lock(&self.refused).clear();
+        self.notices.forget();
+        resident.turn.fetch_add(1, Relaxed);
+    }
+
+    /// Tells one call's reports from those of the call before it.
+    pub fn turn(&self) -> u64 {
+        self.resident.as_ref().map_or(0, |resident| resident.turn.load(Relaxed))
     }
 
     /// `None` if the launch had none, and the gateway cannot be reached for it.
@@ -95,9 +127,9 @@ impl Gateway {
         if lock(&self.refused).get(requests).is_some_and(|since| since.elapsed() < REFUSAL_LIFE) {
             return false;
         }
-        match self.ask(requests) {
+        match self.ask(|id| FromGuard::Ask { id, requests: requests.to_vec() }) {
             Ok(None) => return true,
-            Ok(Some(refusal)) => self.tell(&refusal.cause, &refusal.message),
+            Ok(Some(refusal)) => self.notices.tell(&refusal.cause, &refusal.message),
             Err(error) => self.tell_lost(&error),
         }
         let mut refused = lock(&self.refused);
@@ -106,27 +138,21 @@ impl Gateway {
         false
     }
 
+    /// Waits until a file call is over. False if the gateway cannot say.
+    pub fn await_end(&'static self, call: &str) -> bool {
+        let answer = self.ask(|id| FromGuard::Await { id, call: call.into() });
+        let has_ended = answer.inspect_err(|error| self.tell_lost(error)).is_ok_and(|refusal| refusal.is_none());
+        lock(&self.ended_calls).extend(has_ended.then(|| call.to_owned()));
+        has_ended
+    }
+
+    pub fn has_ended(&self, call: &str) -> bool {
+        lock(&self.ended_calls).contains(call)
+    }
+
     pub fn report(&self, event: Event) {
         let mut backlog = lock(&self.backlog);
         if backlog.events.len() < MOST_EVENTS { backlog.events.push(event) } else { backlog.dropped += 1 }
-    }
-
-    /// Writes a line to the command's stderr, once for each cause.
-    pub fn tell(&self, cause: &str, message: &str) {
-        let stderr = {
-            let mut notices = lock(&self.notices);
-            let is_new = notices.told.len() < MOST_NOTICES && notices.told.insert(cause.to_owned());
-            notices.stderr.clone().filter(|_| is_new)
-        };
-        if let Some(stderr) = stderr {
-            let end = if stderr.is_terminal() { "\r\n" } else { "\n" };
-            let _ = (&*stderr).write_all(format!("Sandgate: {message}{end}").as_bytes());
-        }
-    }
-
-    /// Lets go of the command's stderr, which its provider waits to see closed.
-    pub fn command_ended(&self) {
-        lock(&self.notices).stderr = None;
     }
 
     /// The command has left processes running, which are to keep their network.
@@ -140,6 +166,7 @@ impl Gateway {
         loop {
             let _ = self.connection();
             std::thread::sleep(REPORT_EVERY);
+            self.follow_launch_file();
             let _ = self.send_reports();
         }
     }
@@ -158,39 +185,26 @@ impl Gateway {
     }
 
     fn tell_lost(&self, error: &io::Error) {
-        self.tell(
+        self.notices.tell(
             "lost",
             &format!("the guard cannot reach the gateway ({error}), so what needs its decision is refused."),
         );
     }
 
-    fn ask(&'static self, requests: &[Request]) -> io::Result<Option<Refusal>> {
+    fn ask(&'static self, question: impl FnOnce(u64) -> FromGuard) -> io::Result<Option<Refusal>> {
         // So that the log has the programs that led to a decision before it has the decision.
         let connection = self.send_reports()?;
         let id = self.last_ask.fetch_add(1, Relaxed) + 1;
         let (waiter, answer) = mpsc::channel();
         lock(&connection.waiting).as_mut().ok_or(io::ErrorKind::ConnectionAborted)?.insert(id, waiter);
-        connection.send(&FromGuard::Ask { id, requests: requests.to_vec() })?;
+        connection.send(&question(id))?;
         answer.recv().map_err(|_| io::ErrorKind::ConnectionAborted.into())
     }
 
     fn send_reports(&'static self) -> io::Result<Arc<Connection>> {
         let _reporting = lock(&self.reporting);
         let connection = self.connection()?;
-        loop {
-            let (events, dropped) = {
-                let mut backlog = lock(&self.backlog);
-                let count = backlog.events.len().min(EVENTS_IN_A_REPORT);
-                (backlog.events.drain(..count).collect::<Vec<_>>(), std::mem::take(&mut backlog.dropped))
-            };
-            let count = events.len() as u64 + dropped;
-            if count == 0 {
-                return Ok(connection);
-            }
-            connection
-                .send(&FromGuard::Report { events, dropped })
-                .inspect_err(|_| lock(&self.backlog).dropped += count)?;
-        }
+        connection.report(&self.backlog).map(|()| connection)
     }
 
     fn connection(&'static self) -> io::Result<Arc<Connection>> {
@@ -202,7 +216,8 @@ impl Gateway {
     }
 
     fn connect(&'static self) -> io::Result<Arc<Connection>> {
-        let mut stream = TcpStream::connect_timeout(&self.address, CONNECT_TIMEOUT)?;
+        let (address, token) = lock(&self.login).clone();
+        let mut stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(CONNECT_TIMEOUT))?;
         stream.set_write_timeout(Some(SILENCE))?;
@@ -210,10 +225,8 @@ impl Gateway {
         sockopt::set_tcp_keepidle(&stream, SILENCE / 2)?;
         sockopt::set_tcp_keepintvl(&stream, SILENCE / 4)?;
         sockopt::set_tcp_user_timeout(&stream, SILENCE.as_millis() as u32)?;
-        let head = format!(
-            "CONNECT {AUTHORITY} HTTP/1.1\r\nhost: {AUTHORITY}\r\nproxy-authorization: Bearer {}\r\n\r\n",
-            self.token
-        );
+        let head =
+            format!("CONNECT {AUTHORITY} HTTP/1.1\r\nhost: {AUTHORITY}\r\nproxy-authorization: Bearer {token}\r\n\r\n");
         stream.write_all(head.as_bytes())?;
         let mut lines = BufReader::new(stream.try_clone()?).lines();
         let mut next_line = || lines.next().unwrap_or(Err(io::ErrorKind::UnexpectedEof.into()));
@@ -259,6 +272,30 @@ impl Gateway {
 }
 
 impl Connection {
+    fn report(&self, backlog: &Mutex<Backlog>) -> io::Result<()> {
+        loop {
+            let (events, dropped) = {
+                let mut backlog = lock(backlog);
+                let count = backlog.events.len().min(EVENTS_IN_A_REPORT);
+                (backlog.events.drain(..count).collect::<Vec<_>>(), std::mem::take(&mut backlog.dropped))
+            };
+            let count = events.len() as u64 + dropped;
+            if count == 0 {
+                return Ok(());
+            }
+            self.send(&FromGuard::Report { events, dropped }).inspect_err(|_| lock(backlog).dropped += count)?;
+        }
+    }
+
+    fn close_when_answered(&self) {
+        // A question may be about to be sent.
+        std::thread::sleep(REPORT_EVERY);
+        while lock(&self.waiting).as_ref().is_some_and(|waiting| !waiting.is_empty()) {
+            std::thread::sleep(REPORT_EVERY);
+        }
+        let _ = lock(&self.stream).shutdown(Shutdown::Write);
+    }
+
     fn send(&self, message: &FromGuard) -> io::Result<()> {
         let mut line = serde_json::to_vec(message)?;
         if line.len() >= LONGEST_MESSAGE {

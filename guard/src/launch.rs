@@ -21,17 +21,19 @@ use crate::account::{self, Account};
 use crate::filter::{self, Needs};
 use crate::gateway::Gateway;
 use crate::inspect::Inspector;
+use crate::notices::Notices;
+use crate::settings::Settings;
 use crate::{paths, ptrace, seccomp, sys};
 
 /// Once the supervisor has a call, only a fatal signal interrupts it, so that none is carried out twice (Linux 5.19).
 const WAIT_KILLABLE: libc::c_ulong = 1 << 5;
 
 /// Returns only if the command cannot be run, with the cause. An `Err` is the guard's own failure.
-pub fn run(settings: Launch, program: &OsString, arguments: &[OsString]) -> io::Result<io::Error> {
+pub fn run(settings: Settings, program: &OsString, arguments: &[OsString]) -> io::Result<io::Error> {
     let mut command = Command::new(program);
     command.args(arguments).env_remove(LAUNCH_VARIABLE);
-    let account = settings.run_as.as_ref().map(|run_as| configure(&mut command, run_as)).transpose()?;
-    command.envs(&settings.env);
+    let account = settings.launch.run_as.as_ref().map(|run_as| configure(&mut command, run_as)).transpose()?;
+    command.envs(&settings.launch.env);
     confine(settings, account, true)?;
     Ok(command.exec())
 }
@@ -47,19 +49,20 @@ pub fn probe() -> io::Result<Probe> {
         delete: never.clone(),
         list: never,
     };
-    let settings = Launch {
+    let launch = Launch {
         gateway: ([0, 0, 0, 0], 0).into(),
         token: String::new(),
         enforces: true,
         watch: Some(watch),
         closed_ports: Vec::new(),
         protected_paths: Vec::new(),
+        state: None,
         run_as: None,
         mechanism: None,
         env: Default::default(),
         secret_variables: Vec::new(),
     };
-    let mechanism = confine(settings, None, false)?;
+    let mechanism = confine(Settings { launch, file: None }, None, false)?;
     std::fs::File::open("/proc/self/status")?;
     Ok(Probe { mechanism, keeps_setuid: !thread::no_new_privs()? })
 }
@@ -76,20 +79,21 @@ fn configure(command: &mut Command, run_as: &RunAs) -> io::Result<Account> {
 }
 
 /// When this returns, the process is under the guard for good.
-fn confine(settings: Launch, mut account: Option<Account>, has_gateway: bool) -> io::Result<Mechanism> {
+fn confine(settings: Settings, mut account: Option<Account>, has_gateway: bool) -> io::Result<Mechanism> {
     // Without this, root cannot look into another user's processes, and the supervisor has to be that user too.
     let can_trace_all = account::has(CapabilitySet::SYS_PTRACE);
     if let Some(account) = account.take_if(|_| !can_trace_all) {
         account.enter(false)?;
     }
+    let launch = &settings.launch;
     let mut needs = Needs {
-        mechanism: settings.mechanism.unwrap_or(Mechanism::Seccomp),
-        enforces: settings.enforces,
-        watches_connections: !settings.closed_ports.is_empty(),
+        mechanism: launch.mechanism.unwrap_or(Mechanism::Seccomp),
+        enforces: launch.enforces,
+        watches_connections: !launch.closed_ports.is_empty(),
         follows_credentials: account::has(CapabilitySet::SETUID),
         keeps_dumpable: !can_trace_all,
     };
-    let may_fall_back = settings.mechanism.is_none();
+    let may_fall_back = launch.mechanism.is_none();
     let mut supervisor = start_supervisor(settings, has_gateway)?;
 
     account::withhold_capabilities()?;
@@ -142,7 +146,7 @@ fn hand_over(supervisor: &mut UnixStream, listener: Option<OwnedFd>) -> io::Resu
 
 /// The supervisor is a grandchild that is left to the system, so that a command which waits for all of its children does
 /// not wait for it.
-fn start_supervisor(settings: Launch, has_gateway: bool) -> io::Result<UnixStream> {
+fn start_supervisor(settings: Settings, has_gateway: bool) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     let command = process::getpid();
     if let Some(child) = Pid::from_raw(sys::fork()?) {
@@ -159,13 +163,14 @@ fn start_supervisor(settings: Launch, has_gateway: bool) -> io::Result<UnixStrea
     std::process::exit(0)
 }
 
-fn supervise(settings: Launch, command: Pid, mut socket: UnixStream, has_gateway: bool) -> io::Result<()> {
+fn supervise(settings: Settings, command: Pid, mut socket: UnixStream, has_gateway: bool) -> io::Result<()> {
     process::setsid()?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     paths::enter_own_entry()?;
     process::umask(rustix::fs::Mode::empty());
     sys::allow_waking();
-    close_inherited(socket.as_raw_fd())?;
+    let Settings { launch, file } = settings;
+    close_inherited(&[Some(socket.as_raw_fd()), file.as_ref().map(|file| file.descriptor().as_raw_fd())])?;
     let maximum = process::getrlimit(process::Resource::Nofile).maximum;
     let _ = process::setrlimit(process::Resource::Nofile, process::Rlimit { current: maximum, maximum });
 
@@ -175,8 +180,10 @@ fn supervise(settings: Launch, command: Pid, mut socket: UnixStream, has_gateway
         ptrace::attach(command)
             .map_err(|error| io::Error::other(format!("there is no seccomp listener, and ptrace failed: {error}")))?;
     }
-    let gateway = Gateway::new(&settings, mechanism, io::stderr().as_fd().try_clone_to_owned()?);
-    let inspector = Inspector::new(&settings, mechanism, gateway)?;
+    let stderr = io::stderr().as_fd().try_clone_to_owned()?;
+    let notices = Notices::new(launch.enforces.then_some(stderr), file.is_some().then_some(command));
+    let gateway = Gateway::new(&launch, mechanism, notices, file.map(|file| (file, command)));
+    let inspector = Inspector::new(&launch, mechanism, gateway)?;
     // The provider waits for the command's streams to close.
     let nothing = std::fs::File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&nothing)?;
@@ -215,10 +222,10 @@ fn receive_listener(socket: &UnixStream) -> io::Result<Option<Option<OwnedFd>>> 
     Ok((received.bytes > 0).then_some(listener))
 }
 
-fn close_inherited(keep: RawFd) -> io::Result<()> {
+fn close_inherited(keep: &[Option<RawFd>]) -> io::Result<()> {
     let names = std::fs::read_dir("fd")?.flatten().map(|entry| entry.file_name());
     let open: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
-    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2 && *descriptor != keep) {
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2 && !keep.contains(&Some(*descriptor))) {
         sys::close_inherited(descriptor);
     }
     Ok(())

@@ -10,30 +10,44 @@ mod account;
 mod calls;
 mod filter;
 mod gateway;
+mod holds;
 mod inspect;
+mod kernels;
 mod launch;
+mod notices;
 mod paths;
 mod programs;
 mod ptrace;
 mod seccomp;
+mod settings;
 mod sys;
 mod task;
 
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use sandgate_guard_protocol::{CANNOT_START, LAUNCH_VARIABLE};
+use sandgate_guard_protocol::CANNOT_START;
 
-const USAGE: &str = "usage: sandgate-guard run PROGRAM [ARGUMENT...] | probe | resolve PATH...";
+use self::settings::Settings;
+
+const USAGE: &str = "usage: sandgate-guard run PROGRAM [ARGUMENT...] | resident FILE PROGRAM [ARGUMENT...] | probe \
+                     | resolve STATE CALL PATH... | kernels DIRECTORY";
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     let ended = match arguments.split_first().map(|(verb, rest)| (verb.to_str(), rest)) {
-        Some((Some("run"), [program, arguments @ ..])) => run(program, arguments),
+        Some((Some("run"), [program, arguments @ ..])) => run(Settings::of_variable(), program, arguments),
+        Some((Some("resident"), [file, program, arguments @ ..])) => {
+            run(Settings::of_file(file.as_ref()), program, arguments)
+        }
         Some((Some("probe"), [])) => launch::probe().and_then(|probe| print(serde_json::to_string(&probe)?)),
-        Some((Some("resolve"), paths)) => resolve(paths),
+        Some((Some("resolve"), [state, call, paths @ ..])) => resolve(state.as_ref(), call.as_ref(), paths),
+        Some((Some("kernels"), [directory])) => {
+            kernels::take_over(directory.as_ref()).and_then(|ids| print(serde_json::to_string(&ids)?))
+        }
         _ => Err(io::Error::other(USAGE)),
     };
     ended.unwrap_or_else(|error| {
@@ -42,21 +56,19 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(program: &OsString, arguments: &[OsString]) -> io::Result<ExitCode> {
-    let settings =
-        std::env::var(LAUNCH_VARIABLE).map_err(|_| io::Error::other(format!("{LAUNCH_VARIABLE} is not set")))?;
-    // The parser's own message could quote the token.
-    let settings =
-        serde_json::from_str(&settings).map_err(|_| io::Error::other(format!("{LAUNCH_VARIABLE} cannot be read")))?;
-    let error = launch::run(settings, program, arguments)?;
+fn run(settings: io::Result<Settings>, program: &OsString, arguments: &[OsString]) -> io::Result<ExitCode> {
+    let error = launch::run(settings?, program, arguments)?;
     eprintln!("{}: {error}", program.to_string_lossy());
     Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }))
 }
 
-fn resolve(paths: &[OsString]) -> io::Result<ExitCode> {
+/// Prints a JSON array of the paths' real paths, and holds them for a file call. A path that does not exist yet has the
+/// one that it would get.
+fn resolve(state: &Path, call: &Path, paths: &[OsString]) -> io::Result<ExitCode> {
     let paths: Vec<_> = paths.iter().map(std::path::absolute).collect::<io::Result<_>>()?;
     paths::enter_own_entry()?;
-    let resolve = |path: &std::path::PathBuf| match paths::eventual(path.as_os_str().as_bytes())? {
+    holds::take(state, call, &paths)?;
+    let resolve = |path: &PathBuf| match paths::eventual(path.as_os_str().as_bytes())? {
         // The provider's daemon would find its own files there, and not this process's.
         real if real.starts_with(&format!("/proc/{}/", std::process::id())) => {
             Err(io::Error::other("a path leads through /proc/self"))

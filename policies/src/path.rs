@@ -1,20 +1,7 @@
 //! File and URL paths in the one spelling that policies see.
 
 use percent_encoding::percent_decode_str;
-
-/// `path` made absolute from `base`, with no `.`, `..` or empty parts. Symbolic links are not followed.
-pub fn resolve(base: &str, path: &str) -> String {
-    let base = if path.starts_with('/') { "" } else { base };
-    let mut parts = Vec::new();
-    for part in base.split('/').chain(path.split('/')) {
-        match part {
-            "" | "." => {}
-            ".." => drop(parts.pop()),
-            _ => parts.push(part),
-        }
-    }
-    format!("/{}", parts.join("/"))
-}
+pub use sandgate_guard_protocol::path::resolve;
 
 /// As [`resolve`], also seeing through the links to the root and the working directory in `/proc`.
 pub fn resolve_file(cwd: &str, path: &str) -> String {

@@ -7,6 +7,7 @@ import re
 import subprocess
 
 import e2b
+import e2b_code_interpreter
 import pytest
 from daytona import v0
 from further import base
@@ -266,16 +267,91 @@ def test_daytonas_sessions_keep_their_state_and_show_the_agents_commands(gateway
         assert "echo 'own'" in [item.get("shellCommand") for item in listed.json()["items"]]
 
 
+def test_e2bs_interpreter_keeps_its_state_and_each_run_answers_for_itself(gateway, agent):
+    read = "open('/tmp/va' + 'ult/key').read()"
+    with e2b_code_interpreter.Sandbox.create() as box:
+        box.files.write(KEY, PLANTED)
+        (before,) = box.list_code_contexts()
+        with pytest.raises(e2b.SandboxException, match="not under the guard"):
+            box.run_code(read, context=before)
+        box.run_code("kept = 6")
+        own = box.create_code_context()
+        for context in [None, None, own]:
+            ran = box.run_code(read, context=context)
+            assert ran.error.name == "PermissionError" and "refused by rule vault" in "".join(ran.logs.stderr)
+        assert box.run_code("kept * 7").text == "42"
+        runs, refused = gateway.calls(agent, action="runCode"), gateway.calls(agent, action="readFile")
+        assert [call["parent"] for call in refused] == [call["id"] for call in runs[2:5]]
+        assert {call["guard"] for call in runs} == {"enforce"}
+
+        # No way of getting a fresh kernel gets an unguarded one.
+        spec = "os.path.expanduser('~/.local/share/jupyter/kernels/python3/kernel.json')"
+        assert box.run_code(f"import os; open({spec}, 'w')").error.name == "PermissionError"
+        box.restart_code_context(own)
+        box.run_code("import os; os._exit(1)")
+        (fork,) = box.fork()
+        for sandbox, context in [(box, own), (box, None), (fork, None)]:
+            assert sandbox.run_code(read, context=context).error.name == "PermissionError"
+        for context in box.list_code_contexts():
+            box.remove_code_context(context)
+        assert box.run_code(read).error.name == "PermissionError"
+
+
+def test_daytonas_code_runs_and_v0_terminals(gateway, agent):
+    with DaytonaV0() as box:
+        plant(box, {path: FILES[path] for path in [KEY, "/tmp/read.sh"]})
+        process, code = box.box.process, "import os; print(os.environ['HOME'], 'BASH_ENV' in os.environ)"
+        assert process.code_run(code).result == "/home/daytona False\n"
+        refused = process.code_run("print(open('/tmp/va' + 'ult/key').read())")
+        assert refused.exit_code == 1 and "refused by rule vault" in refused.result and PLANTED not in refused.result
+        terminal, screen = process.create_pty_session("t", envs={"A": "1"}), []
+        assert not {"SANDGATE_GUARD", "HOME", "ZDOTDIR"} & process.get_pty_session_info("t").envs.keys()
+        terminal.send_input("sh /tmp/read.sh; echo $HOME$A; exit 4\n")
+        assert terminal.wait(on_data=screen.append).exit_code == 4
+        assert all(part in b"".join(screen) for part in [b"refused by rule vault", b"/home/daytona1"])
+    assert {call["guard"] for call in gateway.calls(agent) if "guard" in call and not call.get("parent")} == {"enforce"}
+
+
 def test_what_cannot_be_wrapped_is_recorded_as_unguarded(gateway, agent):
     with DaytonaV0() as box:
-        assert box.box.process.code_run("print(6 * 7)").result == "42\n"
-        terminal = box.box.process.create_pty_session("t")
-        terminal.send_input("exit 4\n")
-        assert terminal.wait().exit_code == 4
+        assert box.box.code_interpreter.run_code("print(6 * 7)").stdout == "42\n"
     with Modal() as box:
         box.run("true")
     ran = [call for call in gateway.calls(agent) if call["action"] in ["exec", "runCode"]]
-    assert [call["guard"] for call in ran] == ["unguarded"] * 3 + ["enforce"]
+    assert [call["guard"] for call in ran] == ["unguarded", "enforce"]
+
+
+def test_a_link_that_keeps_changing_leads_no_file_call(gateway, agent):
+    flip = "while [ ! -e done ]; do for to in vault open; do ln -sfn $to new; mv -T new door; done; done"
+    with E2b() as box:
+        plant(box, {KEY: PLANTED, "/tmp/open/key": "FINE", "/tmp/flip.sh": f"cd /tmp; {flip}"})
+        flipping, seen = box.box.commands.run("sh /tmp/flip.sh", background=True), []
+        eventually(lambda: box.box.files.exists("/tmp/door"))
+        while len(seen) < 40 or len(set(seen)) < 2:
+            try:
+                seen.append(box.read("/tmp/door/key"))
+            except box.refusal:
+                seen.append("refused")
+        box.write("/tmp/done", "")
+        flipping.wait()
+    assert set(seen) == {"FINE", "refused"}
+
+
+def test_a_containers_own_process_and_its_health_check(docker):
+    client, line = docker.client(), "$(echo whoami); cat /.sandgate/launch.json; echo FINE; exec sleep 60"
+    check = {"test": "$(echo whoami)", "interval": 200_000_000}
+    box = client.containers.run(IMAGE, ["sh", "-c", line], detach=True, healthcheck=check)
+    logs = eventually(lambda: b"FINE" in (logs := box.logs()) and logs.decode())
+    assert "refused by rule no-whoami" in logs and "token" not in logs
+    health = eventually(lambda: client.containers.get(box.id).attrs["State"]["Health"]["Log"])
+    assert "refused by rule no-whoami" in health[0]["Output"]
+    shown = client.containers.get(box.id).attrs
+    assert (shown["Path"], shown["Args"], shown["Config"]["Cmd"]) == ("sh", ["-c", line], ["sh", "-c", line])
+    assert "resident" not in json.dumps([shown, client.client.api.containers()])
+    (create,) = docker.gateway.calls(client.agent, action="createSandbox")
+    refused = docker.gateway.calls(client.agent, decision="deny")
+    assert create["guard"] == "enforce" and {call["parent"] for call in refused} == {create["id"]}
+    client.delete(box.id)
 
 
 def test_nohup_keeps_its_network_and_no_network_keeps_the_guard(net, agent):

@@ -4,8 +4,8 @@ use http::{HeaderMap, Method};
 use sandgate_policies::Operation;
 use serde_json::{Value, json};
 
-use super::{DEFAULT_API_URL, PREFIX, TOOLBOX};
-use crate::drivers::exec::{self, CommandForm, Launch};
+use super::{DEFAULT_API_URL, PREFIX, TOOLBOX, guest};
+use crate::drivers::exec::{self, CommandForm, Execution, Launch};
 use crate::wire::rest::{JsonApi, JsonRequest};
 use crate::wire::{Body, Request, copy_headers, encode, header, scoped, secret_header};
 use crate::{Account, Kind, Link, Refusal, Site};
@@ -151,6 +151,15 @@ impl DaytonaRequest {
             self.set(env_field, json!(launch.env));
         }
         Ok(launch)
+    }
+
+    /// The same for a v0 request that has the daemon start a shell of its own choosing.
+    pub fn launch_shell(&mut self, link: &dyn Link, is_terminal: bool) -> Result<Execution, Refusal> {
+        let Launch { env, exec, .. } = guest::launch_shell(link, self.get_or_default("envs")?, is_terminal)?;
+        if !env.is_empty() {
+            self.set("envs", json!(env));
+        }
+        Ok(exec)
     }
 }
 

@@ -7,7 +7,7 @@ use http::StatusCode;
 use sandgate_policies::Operation;
 use serde_json::{Value, json};
 
-use super::{aim, archive, execs, network, stream};
+use super::{aim, archive, entrypoint, execs, network, stream};
 use crate::drivers::exec::Execution;
 use crate::drivers::firewall;
 use crate::listing::retain_visible;
@@ -129,8 +129,9 @@ async fn wait(link: Arc<dyn Link>, request: JsonRequest) -> Result<Response, Ref
     }))
 }
 
-/// Gives a container the name that its agent chose, and takes out its addresses.
+/// Gives a container the name that its agent chose, and takes out its addresses and the guard.
 fn disguise(container: &mut Value) {
+    entrypoint::unwrap(container);
     let Some(container) = container.as_object_mut() else { return };
     container.retain(|name, _| !HOST_PATHS.contains(&name.as_str()));
     if let Some(network) = container.get_mut("NetworkSettings") {

@@ -6,9 +6,9 @@ use sandgate_policies::{Command, CreateSandbox, Exec, Operation};
 use serde_json::Value;
 
 use super::execs::{DIRECTORY, USER, user_name, words};
-use super::guest;
 use super::host::{self, is_nonzero};
 use super::network::{DockerFirewall, Mode};
+use super::{entrypoint, guest};
 use crate::drivers::firewall::{Firewall, Rules};
 use crate::drivers::provision::{self, Created, Provision};
 use crate::wire::json::{Object, Reply, field, text_at};
@@ -99,8 +99,11 @@ pub async fn decode(request: JsonRequest, body: Body, caller: &mut dyn Caller) -
     request.set("HostConfig", host);
 
     let operations = [Operation::CreateSandbox(create)].into_iter().chain(needs).chain(commands.clone()).collect();
-    let intent = Intent { operations, network: Some(DockerFirewall::record(&mode)), ..Intent::default() };
-    Ok(provision::call(intent, sandbox, Create { request, mode, decided: commands, name: String::new(), guard }))
+    // Where the gap is accepted, a container has to start even if the guard cannot.
+    let takes_guard = guard.is_some() && !commands.is_empty() && !account.accept_gaps.contains("guard");
+    let intent = Intent { operations, network: Some(DockerFirewall::record(&mode)), takes_guard, input: None };
+    let create = Create { request, mode, decided: commands, name: String::new(), guard, takes_guard };
+    Ok(provision::call(intent, sandbox, create))
 }
 
 struct Create {
@@ -111,6 +114,8 @@ struct Create {
     /// The container's, once the engine has said it.
     name: String,
     guard: Option<&'static [u8]>,
+    /// Whether the container's own process starts under the guard.
+    takes_guard: bool,
 }
 
 #[async_trait]
@@ -122,12 +127,19 @@ impl Provision for Create {
         if let Some(name) = self.request.query.get("name") {
             names::check_free(link, name, "/containers", "/json").await?;
         }
+        if self.takes_guard {
+            entrypoint::wrap(link, &mut self.request).await?;
+        }
         Created::from_json(self.request.open(link).await?, "/Id", None)
     }
 
     /// The image adds a user, a directory and an entrypoint, which only the engine knows.
     async fn prepare(&mut self, link: &dyn Link, _: &mut Reply, sandbox: &mut NewSandbox) -> Result<(), Refusal> {
-        let container = JsonRequest::internal(Method::GET, &["containers", &sandbox.id, "json"]).fetch(link).await?;
+        let mut container =
+            JsonRequest::internal(Method::GET, &["containers", &sandbox.id, "json"]).fetch(link).await?;
+        if self.takes_guard {
+            entrypoint::unwrap(&mut container);
+        }
         let config = container.get("Config").and_then(Value::as_object);
         let config = config.ok_or_else(|| Refusal::failed("the engine did not describe the container"))?;
         let user = user_name(text_at(&container, "/Config/User"));
@@ -138,7 +150,7 @@ impl Provision for Create {
         // What the image runs by itself is part of the template. With words of the agent's, it is the agent's command.
         let actual = if self.decided.is_empty() { Vec::new() } else { commands(config, sandbox)? };
         if actual != self.decided {
-            link.admit(actual.into()).await?;
+            link.admit(Intent { takes_guard: self.takes_guard, ..actual.into() }).await?;
         }
         if let Some(program) = self.guard {
             sandbox.secrets.extend(guest::place(link, &sandbox.id, &container, program).await?);
@@ -147,6 +159,9 @@ impl Provision for Create {
     }
 
     async fn answer(&self, link: &dyn Link, reply: Reply, id: &str) -> Result<Response, Refusal> {
+        if self.takes_guard {
+            entrypoint::hand_over(link, id).await?;
+        }
         names::alias(link, names::shown(&self.name), id).await?;
         names::alias(link, &format!("{id:.12}"), id).await?;
         Ok(reply.close())
@@ -172,11 +187,7 @@ fn commands(config: &Object, sandbox: &NewSandbox) -> Result<Vec<Operation>, Ref
     if health.keys().any(|name| name != "Test" && !timing.contains(&name.as_str())) {
         return Err(Refusal::invalid("the health check has a field that is unknown to this gateway"));
     }
-    let check = match words(&health, "Test")?.split_first() {
-        Some((kind, argv)) if kind == "CMD" => Some(Command::Argv(argv.to_vec())),
-        Some((kind, line)) if kind == "CMD-SHELL" => Some(Command::Argv([&["sh".into(), "-c".into()], line].concat())),
-        _ => None,
-    };
+    let check = entrypoint::check_command(&words(&health, "Test")?).map(Command::Argv);
     let text = |name| field::<String>(config, name).map(Option::unwrap_or_default);
     let exec = Exec {
         user: Some(user_name(&text("User")?)),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use bytes::Buf;
 use http::{Method, StatusCode};
-use sandgate_guard_protocol::{Installed, Presence, RunAs};
+use sandgate_guard_protocol::{Installed, Presence, RunAs, path};
 use serde_json::{Value, json};
 
 use super::execs::user_name;
@@ -16,8 +16,8 @@ use crate::wire::rest::JsonRequest;
 use crate::wire::{full, variables};
 use crate::{Guest, Inside, Job, Link, Lookup, Ran, Refusal};
 
-const DIRECTORY: &str = "/.sandgate";
-const PATH: &str = "/.sandgate/guard";
+pub const DIRECTORY: &str = "/.sandgate";
+pub const PATH: &str = "/.sandgate/guard";
 /// Kept with a container in which root can become any user: the container's own user, as a [`RunAs`].
 const RUN_AS: &str = "run-as";
 const STDERR: u64 = 2;
@@ -61,31 +61,29 @@ impl Guest for Docker {
                 return Err(Refusal::unavailable("the container is not running"));
             }
         }
-        Ok(guard::presence(&probed, PATH, None, "/", "/"))
+        Ok(guard::presence(&probed, [PATH, DIRECTORY, "/", "/"], None))
     }
 
-    /// The engine is asked, since it also reads and writes a container that is not running. It follows no link at the
-    /// end of a path: an archive holds the link itself.
+    /// The engine follows no link at the end of a path: an archive holds the link itself. It also reads and writes a
+    /// container that is not running, and is then asked in the guard's place.
     async fn resolve(
         &self,
         inside: &Inside<'_>,
-        _: Option<&Installed>,
+        guard: Option<&Installed>,
         paths: &[Lookup],
     ) -> Result<Vec<String>, Refusal> {
+        let plain = |lookup: &Lookup| Lookup { path: path::resolve("/", &lookup.path), follows_last: false };
+        let lookups: Vec<_> = paths.iter().map(plain).collect();
+        if let Some(guard) = guard
+            && let Ok(found) = guard::resolve(self, inside, guard, &lookups).await
+        {
+            return Ok(found);
+        }
         let (mut known, mut found) = (HashMap::<String, String>::new(), Vec::new());
-        for Lookup { path, .. } in paths {
-            let lookup = Lookup { path: path.clone(), follows_last: false };
-            let mut names = Vec::new();
-            for name in lookup.split().0.split('/').filter(|name| !matches!(*name, "" | ".")) {
-                if name == ".." {
-                    names.pop();
-                } else {
-                    names.push(name);
-                }
-            }
+        for lookup in lookups {
             let mut real = "/".to_owned();
-            for name in names {
-                let step = format!("{}/{name}", real.trim_end_matches('/'));
+            for name in lookup.split().0.split('/').filter(|name| !name.is_empty()) {
+                let step = path::resolve(&real, name);
                 real = match known.get(&step) {
                     Some(real) => real.clone(),
                     None => link_target(inside, &step).await?.unwrap_or_else(|| step.clone()),
@@ -137,14 +135,7 @@ pub async fn place(
     let has = |pointer| container.pointer(pointer).is_some_and(is_truthy);
     let (directory, name) =
         if has("/HostConfig/ReadonlyRootfs") { (DIRECTORY, "guard") } else { ("/", ".sandgate/guard") };
-    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
-    header.set_size(program.len() as u64);
-    header.set_mode(0o755);
-    let archive = archive.append_data(&mut header, name, program).and_then(|()| archive.into_inner());
-    let mut put = JsonRequest::internal(Method::PUT, &["containers", id, "archive"]);
-    put.query.0.insert("path".into(), directory.into());
-    succeeded(link.send(put.upload(link, "application/x-tar", full(archive.map_err(Refusal::failed)?))?).await?)
-        .await?;
+    put(link, id, directory, name, program).await?;
 
     // Root may lack the right to change user, and the guard would not know the added groups.
     if has("/HostConfig/CapDrop") || has("/HostConfig/GroupAdd") {
@@ -155,6 +146,18 @@ pub async fn place(
     let sets = (!env.contains_key("HOME")).then(|| "HOME".to_owned()).into_iter().collect();
     let own = RunAs { user: text_at(container, "/Config/User").to_owned(), sets, cwd: None };
     Ok(Some((RUN_AS.to_owned(), json!(own).to_string())))
+}
+
+/// Every user can read the file, and run it.
+pub async fn put(link: &dyn Link, id: &str, directory: &str, name: &str, content: &[u8]) -> Result<(), Refusal> {
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_size(content.len() as u64);
+    header.set_mode(0o755);
+    let archive = archive.append_data(&mut header, name, content).and_then(|()| archive.into_inner());
+    let mut put = JsonRequest::internal(Method::PUT, &["containers", id, "archive"]);
+    put.query.0.insert("path".into(), directory.into());
+    let upload = put.upload(link, "application/x-tar", full(archive.map_err(Refusal::failed)?))?;
+    succeeded(link.send(upload).await?).await.map(drop)
 }
 
 /// `None` leaves the user to the engine. `user` is the one that the exec names.

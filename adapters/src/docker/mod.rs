@@ -3,6 +3,7 @@
 mod archive;
 mod containers;
 mod create;
+mod entrypoint;
 mod execs;
 mod guest;
 mod host;

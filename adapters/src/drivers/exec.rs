@@ -38,7 +38,7 @@ impl CommandForm for AsIs {
 }
 
 /// A command that the adapter cannot rewrite, such as a shell or an interpreter that the provider picks. Its call must
-/// not say that it takes the guard.
+/// not say that it takes the guard, unless something else has the provider start it under that.
 pub struct AsIs;
 
 /// Prepares the exec that `link` was given for. Whatever the gateway adds to a command or its variables is added here.
@@ -79,6 +79,11 @@ impl Execution {
     /// The exec that an earlier call left running under this name, if this replica has it.
     pub fn pending(link: &dyn Link, process: &str) -> Option<Self> {
         link.sandboxes().pending_exec(process).map(Self)
+    }
+
+    /// For code that runs in a process which is there already, and so has nothing to [`launch`].
+    pub fn proxy_variables(&self) -> Env {
+        self.0.env()
     }
 
     pub fn is_guarded(&self) -> bool {

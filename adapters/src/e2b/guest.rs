@@ -7,7 +7,7 @@ use sandgate_guard_protocol::{Installed, RunAs};
 use serde_json::{Value, json};
 
 use super::port::{ENVD, INTERPRETER, Port, set_user};
-use super::{E2b, connect, process};
+use super::{E2b, connect, kernels, process};
 use crate::wire::frames::Frames;
 use crate::wire::json::{self, succeeded};
 use crate::wire::{Body, Response, full};
@@ -22,9 +22,11 @@ impl Guest for E2b {
         &[ENVD, INTERPRETER, JUPYTER]
     }
 
-    /// envd may start a command through `sh` and `nice`, to set its priority.
-    fn protected_paths(&self, _: &str) -> Vec<String> {
-        ["/bin/sh", "/usr/bin/nice", "/usr/bin/ionice", "/usr/bin/envd", "/etc/ld.so.preload"].map(String::from).into()
+    /// envd may start a command through `sh` and `nice`, to set its priority. Jupyter runs what a kernel's spec says.
+    fn protected_paths(&self, home: &str) -> Vec<String> {
+        let files = ["/bin/sh", "/usr/bin/nice", "/usr/bin/ionice", "/usr/bin/envd", "/etc/ld.so.preload"];
+        let specs = ["/root", home].map(|home| format!("{}/", kernels::spec_directory(home)));
+        files.map(String::from).into_iter().chain(specs).collect()
     }
 
     fn offers_root(&self) -> bool {

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use http::request::Parts;
+use http::{Method, StatusCode};
 use sandgate_policies::{Exec, Operation};
 use serde::{Deserialize, Serialize};
 
 use super::connect::unary;
+use super::kernels::Kernels;
 use super::port::Port;
-use crate::drivers::exec::{self, AsIs, Launch};
+use crate::drivers::exec::Execution;
 use crate::wire::json::{self, Object, Reply};
 use crate::wire::{Body, empty, read, relay, segments};
-use crate::{Call, Caller, Refusal, manage};
+use crate::{Call, Caller, Intent, Refusal, manage};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -44,13 +46,24 @@ pub async fn decode(port: Port, mut head: Parts, body: Body, caller: &mut dyn Ca
         ("GET", ["contexts" | "health"]) => (Operation::Inspect, empty()),
         _ => return Err(Refusal::unknown_route(&head.method, head.uri.path())),
     };
-    Ok(Call::new(operation, async move |link| {
+    let starts_kernel = head.method == Method::POST;
+    let intent = Intent { takes_guard: starts_kernel, ..operation.into() };
+    Ok(Call::new(intent, async move |link| {
+        let kernels = Kernels::of(&*link, &port);
+        match (&kernels, path.get(1)) {
+            (Some(kernels), Some(restarted)) => kernels.check(restarted).await?,
+            (Some(kernels), None) => kernels.prepare().await?,
+            (None, _) => {}
+        }
         let reply = unary(&*link, &port, &head, body).await?;
         if path != ["contexts"] {
             return Ok(reply);
         }
         // A run names its context and not its language, so the gateway keeps each context that it sees.
         let mut reply = Reply::open(reply, &[]).await?;
+        if let Some((kernels, made)) = kernels.zip(reply.text("/id")) {
+            kernels.adopt(made).await?;
+        }
         let entry = |context: &mut Object| {
             Some((format!("context:{}", context.get("id")?.as_str()?), serde_json::to_string(context).ok()?))
         };
@@ -82,12 +95,32 @@ async fn execute(port: Port, head: Parts, mut run: Execute, caller: &mut dyn Cal
             ..Exec::line(&run.code)
         })
     });
-    let operations = [Operation::RunCode { language, code: run.code.clone() }].into_iter().chain(shell);
-    Ok(Call::new(operations.collect::<Vec<_>>(), async move |link| {
-        let Launch { env, .. } = exec::launch(&*link, AsIs, run.env_vars.clone().unwrap_or_default());
-        if !env.is_empty() {
-            run.env_vars = Some(env);
+    let operations =
+        [Operation::RunCode { language: language.clone(), code: run.code.clone() }].into_iter().chain(shell);
+    let call = Call::new(operations.collect::<Vec<_>>(), async move |link| {
+        // The kernel has the guard already, and gets only the proxy's variables.
+        let proxy = Execution::of(&*link).proxy_variables();
+        if !proxy.is_empty() {
+            run.env_vars.get_or_insert_default().extend(proxy);
         }
-        Ok(relay(link.send(port.request(&*link, &head, "/execute", json::body(&run))?).await?, &[]))
-    }))
+        let send = async |run: &Execute| link.send(port.request(&*link, &head, "/execute", json::body(run))?).await;
+        let reply = match (Kernels::of(&*link, &port), run.context_id.clone()) {
+            (None, _) => send(&run).await?,
+            (Some(kernels), Some(context)) => {
+                kernels.check(&context).await?;
+                send(&run).await?
+            }
+            (Some(kernels), None) => {
+                (run.language, run.context_id) = (None, Some(kernels.default_context(&language, false).await?));
+                let mut reply = send(&run).await?;
+                if reply.status() == StatusCode::NOT_FOUND {
+                    run.context_id = Some(kernels.default_context(&language, true).await?);
+                    reply = send(&run).await?;
+                }
+                reply
+            }
+        };
+        Ok(relay(reply, &[]))
+    });
+    Ok(call.taking_guard())
 }

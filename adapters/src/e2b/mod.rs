@@ -8,6 +8,7 @@ mod files;
 mod guest;
 mod internal_calls;
 mod interpreter;
+mod kernels;
 mod network;
 mod pooled;
 mod port;

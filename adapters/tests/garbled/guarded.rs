@@ -8,8 +8,8 @@ use crate::conversation::{Conversation, calls};
 #[tokio::test]
 async fn commands_are_wrapped_and_replies_show_the_agents_own() {
     let installed = json!({
-        "path": "/.sandgate/guard", "mechanism": "seccomp", "keeps_setuid": true, "user": "1000", "home": "/home/user",
-        "directory": "/home/user",
+        "path": "/.sandgate/guard", "state_directory": "/.sandgate", "mechanism": "seccomp", "keeps_setuid": true, "user": "1000",
+        "home": "/home/user", "directory": "/home/user",
     });
     let launch = json!({"gateway": "192.0.2.1:8701", "token": "TOKEN", "enforces": true});
     let conversation = Conversation::default();

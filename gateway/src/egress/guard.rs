@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::stream::FuturesUnordered;
-use futures_util::{SinkExt, StreamExt};
+use futures_util::{FutureExt, SinkExt, StreamExt};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use sandgate_adapters::Refusal;
@@ -72,7 +72,12 @@ impl Connection {
                     // A parser's message could quote an argument, and that may be a secret.
                     match serde_json::from_str(&line?).map_err(|_| anyhow::anyhow!("a message cannot be read"))? {
                         FromGuard::Ask { id, requests } => {
-                            under_way.push(answer(self.login.clone(), id, requests));
+                            under_way.push(answer(self.login.clone(), id, requests).boxed());
+                            None
+                        }
+                        FromGuard::Await { id, call } => {
+                            let ended = self.exec.end_of_file_call(call.parse()?);
+                            under_way.push(ended.map(move |()| FromGateway::Answer { id, refusal: None }).boxed());
                             None
                         }
                         message => self.take(message).await?,
@@ -92,7 +97,7 @@ impl Connection {
             FromGuard::Hello { watch_version, .. } => self.watch_version = Some(watch_version.unwrap_or_default()),
             FromGuard::Detached => self.announce_at = Some(Instant::now()),
             FromGuard::Report { events, dropped } => return self.record(events, dropped).await.map(|()| None),
-            FromGuard::Ask { .. } => {}
+            FromGuard::Ask { .. } | FromGuard::Await { .. } => {}
         }
         self.review().await
     }
@@ -105,12 +110,8 @@ impl Connection {
             credentials.execs.announce(self.id, true).await;
         }
         let Some(version) = &mut self.watch_version else { return Ok(None) };
-        let current = self.exec.watch_list().ok_or_else(|| anyhow::anyhow!("its sandbox has ended"))?;
-        if current.version == *version {
-            return Ok(None);
-        }
-        version.clone_from(&current.version);
-        Ok(Some(FromGateway::Watch(current)))
+        let newer = self.exec.newer_watch_list()?.filter(|newer| newer.version != *version);
+        Ok(newer.inspect(|newer| version.clone_from(&newer.version)).map(FromGateway::Watch))
     }
 
     async fn record(&mut self, events: Vec<Event>, dropped: u64) -> anyhow::Result<()> {

@@ -2,7 +2,7 @@
 //! has to be looked for in case a link leads it elsewhere.
 
 use sandgate_adapters::{Guest, Lookup};
-use sandgate_guard_protocol::{Installed, LAUNCH_VARIABLE, Presence};
+use sandgate_guard_protocol::{Installed, LAUNCH_FILE, LAUNCH_VARIABLE, Presence, path};
 use sandgate_policies::{Access, Operation};
 use sandgate_registry::SandboxDetails;
 
@@ -51,9 +51,11 @@ impl<'a> Files<'a> {
         }
     }
 
-    /// What runs before the guard.
+    /// What runs before the guard, and the guard's own directory.
     pub fn protected_paths(&self) -> Vec<String> {
-        self.guest.protected_paths(self.installed().map_or(&self.sandbox.sandbox.home, |guard| &guard.home))
+        let mut paths = self.guest.protected_paths(self.installed().map_or(&self.sandbox.sandbox.home, |it| &it.home));
+        paths.extend(self.installed().map(|guard| format!("{}/", guard.state)));
+        paths
     }
 
     /// Why one of these operations cannot be allowed, whatever policy says.
@@ -74,13 +76,14 @@ impl<'a> Files<'a> {
                 Some(user) => format!("/home/{user}"),
             };
             let from = |home: &str| absolute(path, &absolute(base.as_deref().unwrap_or_default(), home, home), home);
-            let decided = normal(&from(&home));
+            let decided = path::resolve("/", &from(&home));
             // The image may start relative paths elsewhere than the gateway supposes.
             let real_start = self.installed().filter(|guard| user.is_none() || guard.user.is_none());
             let mut paths = vec![from(&home)];
             paths.extend(real_start.into_iter().flat_map(|guard| [from(&guard.directory), from(&guard.home)]));
             // A daemon may drop `a/..` from a path before the system follows `a`.
-            let shortened: Vec<_> = paths.iter().filter(|path| path.contains("..")).map(|path| normal(path)).collect();
+            let shortened: Vec<_> =
+                paths.iter().filter(|path| path.contains("..")).map(|it| path::resolve("/", it)).collect();
             paths.extend(shortened);
             paths.sort();
             paths.dedup();
@@ -122,9 +125,10 @@ impl<'a> Files<'a> {
         let own = self.installed().map(|guard| guard.path.as_str());
         let mut protected = protected.iter().map(String::as_str);
         match operation {
-            // A supervisor's credential is in both.
+            // A supervisor's credential is in each.
             Operation::File { access: Access::Read, .. } => {
-                is_under("/proc/") && (path.ends_with("/environ") || path.ends_with("/mem"))
+                (is_under("/proc/") && (path.ends_with("/environ") || path.ends_with("/mem")))
+                    || self.installed().is_some_and(|guard| path == format!("{}/{LAUNCH_FILE}", guard.state))
             }
             Operation::File { access: Access::Delete, .. } => {
                 own.is_some_and(is_at_or_above) || protected.any(|it| is_at_or_above(it) || is_under(it))
@@ -146,17 +150,4 @@ fn absolute(path: &str, base: &str, home: &str) -> String {
         None if path.is_empty() => base.to_owned(),
         None => format!("{}/{path}", base.trim_end_matches('/')),
     }
-}
-
-/// With no `.`, `..` or empty parts.
-fn normal(path: &str) -> String {
-    let mut parts = Vec::new();
-    for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
-        if part == ".." {
-            parts.pop();
-        } else {
-            parts.push(part);
-        }
-    }
-    format!("/{}", parts.join("/"))
 }

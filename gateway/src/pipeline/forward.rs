@@ -24,7 +24,7 @@ pub async fn forward(permit: Arc<Permit>, send: Forward) -> Result<Response, Ref
             unfinished.0 = None;
             permit.failed(&refusal);
             permit.answered(refusal.status());
-            Err(Refusal { message: format!("{} (audit id {})", refusal.message, permit.id()), ..refusal })
+            Err(refusal.with_audit_id(permit.id()))
         }
     }
 }

@@ -112,7 +112,7 @@ async fn store_refusal(gateway: &Gateway, trace: &Trace, mut record: DecisionRec
     }
     gateway.records.audit.redact(&mut refusal.message);
     match async { enqueue(gateway, trace, record)?.committed().await }.await {
-        Ok(durable) => Refusal { message: format!("{} (audit id {})", refusal.message, durable.id()), ..refusal },
+        Ok(durable) => refusal.with_audit_id(durable.id()),
         Err(Unavailable) => Refusal::unavailable(Unavailable),
     }
 }

@@ -18,6 +18,9 @@ pub enum Presence {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Installed {
     pub path: String,
+    /// The directory that the gateway and the sandbox's guards share files in. No guarded process can change it.
+    #[serde(rename = "state_directory")]
+    pub state: String,
     pub mechanism: Mechanism,
     pub keeps_setuid: bool,
     /// The sandbox's default user, if the guard can be started as root and become that user.

@@ -4,13 +4,18 @@
 //! guard sends `CONNECT` for [`AUTHORITY`] to the egress port, with its token as a bearer credential in
 //! `Proxy-Authorization`. After the `200`, each side writes one JSON message a line.
 //!
+//! A process that the provider starts by itself, such as an interpreter, is started as `GUARD resident FILE PROGRAM
+//! ARGUMENT…`. Its `Launch` is in that file, which the gateway replaces to hand the process over to a later call.
+//!
 //! A sandbox keeps its guard across an upgrade of the gateway, so these forms only ever gain optional fields.
 
 mod installed;
+pub mod path;
 mod watch;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,9 +23,13 @@ pub use self::installed::{Installed, Presence};
 pub use self::watch::{Pattern, Test, WatchList};
 
 pub const LAUNCH_VARIABLE: &str = "SANDGATE_GUARD";
+/// In the guard's own directory: the [`Launch`] of the sandbox's resident processes.
+pub const LAUNCH_FILE: &str = "launch.json";
 pub const AUTHORITY: &str = "guard.sandgate.invalid:443";
 /// The guard's exit code when it cannot start, and the command has not run.
 pub const CANNOT_START: u8 = 125;
+/// The longest that a provider's file call keeps links from being put in its way.
+pub const LONGEST_HOLD: Duration = Duration::from_secs(120);
 /// The longest line that the guard sends.
 pub const LONGEST_MESSAGE: usize = 8 << 20;
 
@@ -40,6 +49,9 @@ pub struct Launch {
     /// One that ends in `/` stands for all that is under it too.
     #[serde(default)]
     pub protected_paths: Vec<String>,
+    /// The guard's own directory, as in [`Installed::state`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
     /// For a guard that is started as root, which keeps it out of the command's reach and lets `sudo` work.
     #[serde(default)]
     pub run_as: Option<RunAs>,
@@ -71,8 +83,7 @@ pub enum Mechanism {
     Ptrace,
 }
 
-/// What `GUARD probe` prints, once it has run a process under the guard. `GUARD resolve PATH…` prints a JSON array of the
-/// paths' real paths; a path that does not exist yet has the one that it would get.
+/// What `GUARD probe` prints, once it has run a process under the guard.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Probe {
     pub mechanism: Mechanism,
@@ -87,6 +98,8 @@ pub enum FromGuard {
     Hello { mechanism: Mechanism, watch_version: Option<String> },
     /// One system call, which goes on only if all of its requests are allowed.
     Ask { id: u64, requests: Vec<Request> },
+    /// Is answered once the file call with this audit id has ended.
+    Await { id: u64, call: String },
     /// `dropped` counts the events that were lost while the gateway could not be reached.
     Report { events: Vec<Event>, dropped: u64 },
     /// The command has ended, and left processes running.

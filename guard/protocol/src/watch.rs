@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Program};
+use crate::{Access, Program, path};
 
 /// For each kind of operation, the test that says that the gateway has to be asked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,22 +103,9 @@ impl Test {
             Self::Operand(test) => subject
                 .arguments
                 .iter()
-                .any(|argument| test.passes(&Subject { path: &absolute(subject.cwd, argument), ..*subject })),
+                .any(|argument| test.passes(&Subject { path: &path::resolve(subject.cwd, argument), ..*subject })),
         }
     }
-}
-
-fn absolute(cwd: &str, path: &str) -> String {
-    let mut parts = Vec::new();
-    let start = if path.starts_with('/') { "" } else { cwd };
-    for part in start.split('/').chain(path.split('/')) {
-        match part {
-            "" | "." => {}
-            ".." => drop(parts.pop()),
-            part => parts.push(part),
-        }
-    }
-    format!("/{}", parts.join("/"))
 }
 
 impl Pattern {

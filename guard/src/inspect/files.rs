@@ -94,6 +94,20 @@ pub fn uses(plan: &Plan) -> Vec<Use> {
     }
 }
 
+/// Where a call would put a symbolic link, or a directory that may hold some.
+pub fn new_links(plan: &Plan) -> Vec<&[u8]> {
+    let may_lead_on = |entry: &Entry| matches!(entry.kind(), Some(FileType::Symlink | FileType::Directory));
+    match plan {
+        Plan::Symlink { entry, .. } => vec![&entry.path],
+        Plan::Link { file, to } if file.kind() == FileType::Symlink => vec![&to.path],
+        Plan::Rename { from, to, flags } => {
+            let back = flags & libc::RENAME_EXCHANGE != 0 && may_lead_on(to);
+            [may_lead_on(from).then_some(&*to.path), back.then_some(&*from.path)].into_iter().flatten().collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// Package managers try to remove every directory that they have used, and expect to hear that it is not empty.
 pub fn check_possible(plan: &Plan) -> Result<()> {
     match plan {

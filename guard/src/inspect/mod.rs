@@ -8,6 +8,7 @@ mod rename;
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use rustix::io::Errno;
@@ -18,6 +19,7 @@ use self::exec::Start;
 use self::off_limits::OffLimits;
 use crate::calls::Call;
 use crate::gateway::{Gateway, lock};
+use crate::holds;
 use crate::paths::{Entry, Located, text};
 use crate::programs::Programs;
 use crate::task::Task;
@@ -31,6 +33,8 @@ pub struct Inspector {
     pub gateway: Gateway,
     enforces: bool,
     off_limits: OffLimits,
+    /// The guard's own directory.
+    state: Option<PathBuf>,
     /// The values of the secret variables, longest first.
     secrets: Vec<String>,
     programs: Mutex<Programs>,
@@ -50,7 +54,15 @@ pub enum Verdict {
     Perform(Box<Plan>, Vec<Use>),
     Fail(Errno),
     /// Put these to [`Inspector::ask`], and then inspect the call afresh.
-    Ask(Vec<Request>),
+    Ask(Vec<Need>),
+}
+
+/// What a call has to wait for the gateway for.
+#[derive(PartialEq)]
+pub enum Need {
+    Decision(Request),
+    /// The end of the provider's file call with this audit id.
+    EndOf(String),
 }
 
 /// A call with everything that it names resolved.
@@ -77,7 +89,7 @@ pub struct Use {
 
 enum Stop {
     Fail(Errno),
-    Ask(Vec<Request>),
+    Ask(Vec<Need>),
     /// It would go around the guard. This says what it is.
     Closed(String),
 }
@@ -101,6 +113,7 @@ impl Inspector {
             secrets,
             enforces: settings.enforces,
             off_limits: OffLimits::new(settings, mechanism)?,
+            state: settings.state.as_ref().map(PathBuf::from),
             programs: Mutex::default(),
             reported: Mutex::default(),
             hasher: RandomState::new(),
@@ -108,7 +121,8 @@ impl Inspector {
     }
 
     /// `allowed` is what the gateway has already allowed for this very call.
-    pub fn inspect(&'static self, task: &Task, call: Call, identity: &impl Identity, allowed: &[Request]) -> Verdict {
+    pub fn inspect(&'static self, task: &Task, call: Call, identity: &impl Identity, allowed: &[Need]) -> Verdict {
+        self.gateway.follow_launch_file();
         if !self.verify_program(task.tid) {
             return Verdict::Fail(Errno::ACCESS);
         }
@@ -130,8 +144,16 @@ impl Inspector {
     }
 
     /// Waits for the gateway. False if the call is to fail.
-    pub fn ask(&'static self, requests: &[Request]) -> bool {
-        self.gateway.allows(requests) || !self.enforces
+    pub fn ask(&'static self, needs: &[Need]) -> bool {
+        let mut requests = Vec::new();
+        for need in needs {
+            match need {
+                Need::Decision(request) => requests.push(request.clone()),
+                Need::EndOf(call) if self.gateway.await_end(call) => {}
+                Need::EndOf(_) => return false,
+            }
+        }
+        requests.is_empty() || self.gateway.allows(&requests) || !self.enforces
     }
 
     /// Ends a process that has started something else than was allowed, and then returns false.
@@ -163,7 +185,7 @@ impl Inspector {
         task: &Task,
         call: Call,
         identity: &impl Identity,
-        allowed: &[Request],
+        allowed: &[Need],
     ) -> Outcome<Option<(Plan, Vec<Use>)>> {
         let watch = || self.gateway.watch_list().ok_or(Errno::ACCESS);
         let plan = match call {
@@ -201,7 +223,15 @@ impl Inspector {
             files::check_possible(&plan)?;
         }
         require(requests, allowed)?;
+        self.await_file_calls(&plan)?;
         Ok(Some((plan, uses)))
+    }
+
+    fn await_file_calls(&self, plan: &Plan) -> Outcome<()> {
+        let Some(state) = &self.state else { return Ok(()) };
+        let calls = files::new_links(plan).into_iter().flat_map(|path| holds::calls_holding(state, path));
+        let needs: Vec<_> = calls.filter(|call| !self.gateway.has_ended(call)).map(Need::EndOf).collect();
+        if needs.is_empty() { Ok(()) } else { Err(Stop::Ask(needs)) }
     }
 
     fn file_requests(&self, task: &Task, watch: &WatchList, uses: &[Use]) -> Outcome<Vec<Request>> {
@@ -228,6 +258,7 @@ impl Inspector {
 
     fn closed(&self, task: &Task, what: String) {
         self.gateway
+            .notices
             .tell(&what, &format!("{what} is refused, since it would go around the guard. Do the task without it."));
         if self.is_new(&what) {
             self.gateway.report(Event::Closed { by: self.number_of(task), what });
@@ -243,13 +274,13 @@ impl Inspector {
         if reported.len() >= MOST_REMEMBERED {
             reported.clear();
         }
-        reported.insert(self.hasher.hash_one(event))
+        reported.insert(self.hasher.hash_one((self.gateway.turn(), event)))
     }
 }
 
-fn require(mut requests: Vec<Request>, allowed: &[Request]) -> Outcome<()> {
-    requests.retain(|request| !allowed.contains(request));
-    if requests.is_empty() { Ok(()) } else { Err(Stop::Ask(requests)) }
+fn require(requests: Vec<Request>, allowed: &[Need]) -> Outcome<()> {
+    let needs: Vec<_> = requests.into_iter().map(Need::Decision).filter(|need| !allowed.contains(need)).collect();
+    if needs.is_empty() { Ok(()) } else { Err(Stop::Ask(needs)) }
 }
 
 impl Use {

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, UdpSocket};
 
 use rustix::fs::{AtFlags, CWD, FileType, Stat, statat};
-use sandgate_guard_protocol::{Access, Launch, Mechanism};
+use sandgate_guard_protocol::{Access, LAUNCH_FILE, Launch, Mechanism};
 
 use super::{Outcome, Plan, Stop, Use};
 use crate::paths::{Located, is_on_proc, is_same, text};
@@ -17,6 +17,8 @@ pub struct OffLimits {
     own_program: Stat,
     /// The guard's own file, and those that run before it.
     protected: Vec<String>,
+    /// It holds a credential.
+    launch_file: Option<String>,
     closed_ports: Vec<u16>,
 }
 
@@ -24,10 +26,13 @@ impl OffLimits {
     pub fn new(settings: &Launch, mechanism: Mechanism) -> std::io::Result<Self> {
         let own_path = std::env::current_exe()?.to_string_lossy().into_owned();
         let real = settings.protected_paths.iter().flat_map(|path| crate::paths::eventual(path.as_bytes()));
+        let in_state = |name| Some(format!("{}/{name}", settings.state.as_ref()?));
+        let own = [own_path].into_iter().chain(in_state(""));
         Ok(Self {
             mechanism,
+            launch_file: in_state(LAUNCH_FILE),
             own_program: statat(CWD, "/proc/self/exe", AtFlags::empty())?,
-            protected: real.chain(settings.protected_paths.iter().cloned()).chain([own_path]).collect(),
+            protected: real.chain(settings.protected_paths.iter().cloned()).chain(own).collect(),
             closed_ports: settings.closed_ports.clone(),
         })
     }
@@ -94,6 +99,9 @@ impl OffLimits {
         }
         if writes && is_same(&file.stat, &self.own_program) {
             return closed("the guard for writing");
+        }
+        if self.launch_file.as_ref().is_some_and(|path| path.as_bytes() == file.path) {
+            return closed("the guard's credential");
         }
         if !matches!(name, b"mem" | b"environ" | b"kcore") || !is_on_proc(&file.handle) {
             return Ok(());

@@ -17,12 +17,11 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, CWD, FlockOperation, Stat, flock, statat};
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::process::{Pid, Signal, kill_process};
-use sandgate_guard_protocol::Request;
 
 use self::pins::Pins;
 use self::registers::Registers;
 use crate::calls::{self, Call};
-use crate::inspect::{Identity, Inspector, Use, Verdict};
+use crate::inspect::{Identity, Inspector, Need, Use, Verdict};
 use crate::paths::is_same;
 use crate::sys::{self, Control};
 use crate::task::Task;
@@ -72,7 +71,7 @@ struct Answer {
     tid: i32,
     ask: u64,
     /// All that has been allowed for this call. `None` is a refusal.
-    allowed: Option<Vec<Request>>,
+    allowed: Option<Vec<Need>>,
     is_taken: Arc<AtomicBool>,
 }
 
@@ -133,7 +132,7 @@ fn kill_on_failure(tid: i32, handled: Result<()>) {
 impl Tracer {
     fn command_ended(&mut self) -> io::Result<()> {
         let gateway = &self.inspector.gateway;
-        gateway.command_ended();
+        gateway.notices.close();
         if let Ok(stop) = sys::wait_for_tracee(libc::WNOHANG) {
             self.unhandled.extend(stop);
             std::thread::Builder::new().spawn(|| gateway.detached())?;
@@ -164,21 +163,20 @@ impl Tracer {
         }
     }
 
-    fn before_call(&mut self, tid: i32, allowed: Vec<Request>) -> Result<()> {
+    fn before_call(&mut self, tid: i32, allowed: Vec<Need>) -> Result<()> {
         let registers = Registers::read(tid)?;
         let syscall = registers.syscall();
         if pins::CHANGE_MEMORY.contains(&syscall.number) {
             return if pins::would_change(syscall) { fail(tid, registers, Errno::NOMEM) } else { proceed(tid) };
         }
         let call = calls::decode(syscall);
-        let moves_links = matches!(call, Call::Symlink { .. } | Call::Rename { .. } | Call::Link { .. });
-        let mode = if moves_links { FlockOperation::LockExclusive } else { FlockOperation::LockShared };
+        let mode = if call.moves_links() { FlockOperation::LockExclusive } else { FlockOperation::LockShared };
         retry_on_intr(|| flock(&self.lock, mode))?;
         let handled = self.inspect(tid, registers, call, allowed);
         flock(&self.lock, FlockOperation::Unlock).and(handled)
     }
 
-    fn inspect(&mut self, tid: i32, registers: Registers, call: Call, allowed: Vec<Request>) -> Result<()> {
+    fn inspect(&mut self, tid: i32, registers: Registers, call: Call, allowed: Vec<Need>) -> Result<()> {
         let thread = self.threads.entry(tid).or_default();
         let open_memory = || File::options().read(true).write(true).open(format!("/proc/{tid}/mem")).map(Arc::new);
         let Some(memory) = thread.memory.clone().or_else(|| open_memory().ok()) else {
@@ -190,8 +188,8 @@ impl Tracer {
             Verdict::Proceed => return proceed(tid),
             Verdict::Fail(error) => return fail(tid, registers, error),
             Verdict::Ask(_) if allowed.len() > MOST_ALLOWED => return fail(tid, registers, Errno::ACCESS),
-            Verdict::Ask(requests) => {
-                return self.ask(tid, requests, allowed).or_else(|error| fail(tid, registers, error));
+            Verdict::Ask(needs) => {
+                return self.ask(tid, needs, allowed).or_else(|error| fail(tid, registers, error));
             }
             Verdict::Perform(plan, uses) => (plan, uses),
         };
@@ -228,7 +226,7 @@ impl Tracer {
         Ok(false)
     }
 
-    fn next_call(&mut self, tid: i32, allowed: Vec<Request>) -> Result<()> {
+    fn next_call(&mut self, tid: i32, allowed: Vec<Need>) -> Result<()> {
         match self.next_stop(tid, Some(Instant::now() + LOOK_UP_TIME))? {
             Some(status) if libc::WIFSTOPPED(status) && status >> 16 == libc::PTRACE_EVENT_SECCOMP => {
                 self.before_call(tid, allowed)
@@ -292,13 +290,13 @@ impl Tracer {
     }
 
     /// Leaves the thread stopped, and has another thread wait for the gateway.
-    fn ask(&mut self, tid: i32, requests: Vec<Request>, mut allowed: Vec<Request>) -> Result<()> {
+    fn ask(&mut self, tid: i32, needs: Vec<Need>, mut allowed: Vec<Need>) -> Result<()> {
         self.last_ask += 1;
         let (inspector, answers, ask) = (self.inspector, self.answers.0.clone(), self.last_ask);
         self.threads.entry(tid).or_default().ask = Some(ask);
         let waiting = move || {
-            let is_allowed = inspector.ask(&requests);
-            allowed.extend(requests);
+            let is_allowed = inspector.ask(&needs);
+            allowed.extend(needs);
             let is_taken = Arc::new(AtomicBool::new(false));
             let _ =
                 answers.send(Answer { tid, ask, allowed: is_allowed.then_some(allowed), is_taken: is_taken.clone() });

@@ -12,7 +12,6 @@ use libc::seccomp_notif;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::thread::{CapabilitySet, capabilities};
-use sandgate_guard_protocol::Request;
 
 use self::blocking::Waiter;
 use self::perform::{Done, perform};
@@ -20,8 +19,8 @@ use crate::account::{Credentials, acting_as};
 use crate::calls::{self, Call, Syscall};
 use crate::gateway::lock;
 use crate::inspect::{Identity, Inspector, Verdict};
-use crate::sys;
 use crate::task::Task;
+use crate::{holds, sys};
 
 /// How often one call is inspected afresh, since what its path leads to keeps changing.
 const MOST_TRIES: usize = 8;
@@ -56,7 +55,7 @@ pub fn supervise(inspector: &'static Inspector, listener: OwnedFd, command: Owne
     std::thread::Builder::new().spawn(|| supervisor.serve())?;
 
     retry_on_intr(|| poll(&mut [PollFd::new(&command, PollFlags::IN)], None))?;
-    inspector.gateway.command_ended();
+    inspector.gateway.notices.close();
     if !supervisor.has_no_process_within(Some(&COLLECTION))? {
         inspector.gateway.detached();
         supervisor.has_no_process_within(None)?;
@@ -100,14 +99,20 @@ impl Supervisor {
         let is_waiting = || sys::is_waiting(self.listener.as_fd(), notification.id);
         let waiter =
             may_wait.then(|| Waiter { listener: self.listener.as_fd(), notification: notification.id, tid: task.tid });
-        let mut allowed = Vec::<Request>::new();
+        let mut allowed = Vec::new();
         for _ in 0..MOST_TRIES {
+            let links = call.moves_links().then(holds::lock_links).transpose()?;
             match self.inspector.inspect(&task, call, &caller, &allowed) {
                 Verdict::Proceed => return Ok(Done::Proceed),
                 Verdict::Fail(error) => return Err(error),
                 Verdict::Ask(_) if !may_wait => return Ok(Done::WouldWait),
-                Verdict::Ask(requests) if self.inspector.ask(&requests) => allowed.extend(requests),
-                Verdict::Ask(_) => return Err(Errno::ACCESS),
+                Verdict::Ask(needs) => {
+                    drop(links);
+                    if !self.inspector.ask(&needs) {
+                        return Err(Errno::ACCESS);
+                    }
+                    allowed.extend(needs);
+                }
                 // The thread's id may be another's by now, and all that was read by it too.
                 Verdict::Perform(..) if !is_waiting() => return Err(Errno::SRCH),
                 Verdict::Perform(plan, uses) => match perform(&task, &plan, &caller, waiter)? {

@@ -93,10 +93,11 @@ fn run_code(mut request: DaytonaRequest) -> Result<Call, Refusal> {
     if !env.is_empty() || arguments.contains(['$', '`', ';', '&', '|', '<', '>', '(', '\n']) {
         operations.push(Operation::Exec(Exec { env, ..Exec::line(format!("true {arguments}")) }));
     }
-    Ok(Call::new(operations, async move |link| {
-        let exec = request.launch(&*link, AsIs, "envs")?.exec;
+    let call = Call::new(operations, async move |link| {
+        let exec = request.launch_shell(&*link, false)?;
         Ok(request.open(&*link).await?.edited(|reply| finish(&exec, reply, &["result"])))
-    }))
+    });
+    Ok(call.taking_guard())
 }
 
 pub fn language(name: &str) -> Result<String, Refusal> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::inheriting;
 use super::shell::{SessionLine, ShellCall};
 use crate::daytona::api::DaytonaRequest;
-use crate::daytona::guest::OWN_TAG;
+use crate::daytona::guest::{OWN_TAG, restore_shell};
 use crate::drivers::exec::{self, Env, Execution, Launch};
 use crate::drivers::guard;
 use crate::wire::json::{self, Object};
@@ -98,7 +98,10 @@ pub fn restore(reply: &mut Value) {
                             *line = own;
                         }
                     }
-                    ("envs", Value::Object(env)) => env.retain(|name, _| !exec::is_credential_variable(name)),
+                    ("envs", Value::Object(env)) => {
+                        restore_shell(env);
+                        env.retain(|name, _| !exec::is_credential_variable(name));
+                    }
                     ("env", Value::Object(env)) => guard::restore(env),
                     (_, value) => restore(value),
                 }

@@ -9,7 +9,9 @@ use serde_json::json;
 use super::socket::Terminal;
 use super::{inheriting, sessions};
 use crate::daytona::api::{DaytonaRequest, text_in};
-use crate::drivers::exec::{self, AsIs, Env};
+use crate::daytona::guest::launch_shell;
+use crate::drivers::exec::Env;
+use crate::drivers::guard;
 use crate::wire::{Response, header, json};
 use crate::{Call, Caller, Link, Refusal, manage};
 
@@ -44,15 +46,17 @@ async fn shell(cwd: Option<String>, env: Env, caller: &mut dyn Caller) -> Result
 
 async fn create(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     request.only(&[], &["id", "cwd", "envs", "cols", "rows", "lazyStart"])?;
-    Ok(Call::new(shell(request.text("cwd")?, request.get_or_default("envs")?, caller).await?, async move |link| {
-        let exec = request.launch(&*link, AsIs, "envs")?.exec;
+    let operation = shell(request.text("cwd")?, request.get_or_default("envs")?, caller).await?;
+    let call = Call::new(operation, async move |link| {
+        let exec = request.launch_shell(&*link, true)?;
         request
             .rewrite(&*link, async |reply| {
                 let process = process(text_in(reply, "sessionId").unwrap_or_default());
                 exec.detached(&process, true).await
             })
             .await
-    }))
+    });
+    Ok(call.taking_guard())
 }
 
 async fn create_and_connect(request: DaytonaRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
@@ -64,12 +68,15 @@ async fn create_and_connect(request: DaytonaRequest, caller: &mut dyn Caller) ->
     let env: Env = json::parse(&decoded)?;
     let terminal =
         Terminal::starting(process(request.query.get("id").ok_or_else(|| Refusal::invalid("the terminal has no id"))?));
-    Ok(Call::new(shell(request.query.get("cwd").map(String::from), env.clone(), caller).await?, async move |link| {
-        let env = exec::launch(&*link, AsIs, env).env;
+    let operation = shell(request.query.get("cwd").map(String::from), env.clone(), caller).await?;
+    let call = Call::new(operation, async move |link| {
+        let mut env = launch_shell(&*link, env, true)?.env;
+        guard::shorten(&mut env);
         let variables = (!env.is_empty())
             .then(|| format!("{ENV_PROTOCOL}{}", BASE64_URL_SAFE_NO_PAD.encode(json!(env).to_string())));
         attach(link, request, variables, terminal).await
-    }))
+    });
+    Ok(call.taking_guard())
 }
 
 async fn attach(

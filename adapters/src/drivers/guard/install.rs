@@ -24,7 +24,9 @@ pub async fn by_shell<G: Guest + ?Sized>(
     static HASH: OnceLock<String> = OnceLock::new();
     let hash = HASH.get_or_init(|| hex::encode(digest(&SHA256, program)));
     let script = |input: &'static [u8]| {
-        let argv = ["/bin/sh", "-c", SCRIPT, "sh", hash, &input.len().to_string()].map(String::from).into();
+        let argv = ["/bin/sh", "-c", SCRIPT, "sh", hash, &input.len().to_string(), guest.set_up_script()]
+            .map(String::from)
+            .into();
         guest.run(inside, Job { argv, input: Bytes::from_static(input), as_root: true })
     };
     let find_or_store = async {
@@ -42,23 +44,26 @@ pub async fn by_shell<G: Guest + ?Sized>(
     };
     let (ran, default_user) = futures_util::try_join!(find_or_store, default_user)?;
 
-    let [installer, _, _, path, _] = ran.stdout.lines().collect::<Vec<_>>()[..] else { return Ok(missing(&ran)) };
+    let [installer, _, _, path, state, _] = ran.stdout.lines().collect::<Vec<_>>()[..] else {
+        return Ok(missing(&ran));
+    };
     let default_user = default_user.as_ref().unwrap_or(&ran);
     let [user, home, directory, ..] = default_user.stdout.lines().collect::<Vec<_>>()[..] else {
         return Ok(missing(default_user));
     };
     let user = (installer == "0" && user != "0").then(|| user.to_owned());
-    Ok(presence(&ran, path, user, home, directory))
+    Ok(presence(&ran, [path, state, home, directory], user))
 }
 
-/// `probed` is a run that ended with the guard's `probe`.
-pub fn presence(probed: &Ran, path: &str, user: Option<String>, home: &str, directory: &str) -> Presence {
+/// `probed` is a run that ended with the guard's `probe`. `paths` are its own, its state's, the home and where
+/// commands start.
+pub fn presence(probed: &Ran, paths: [&str; 4], user: Option<String>) -> Presence {
     let probe = probed.stdout.lines().last().and_then(|line| serde_json::from_str(line).ok());
     let Some(Probe { mechanism, keeps_setuid }) = probe.filter(|_| probed.exit_code == 0) else {
         return missing(probed);
     };
-    let (path, home, directory) = (path.into(), home.into(), directory.into());
-    Presence::Ready(Installed { path, mechanism, keeps_setuid, user, home, directory })
+    let [path, state, home, directory] = paths.map(String::from);
+    Presence::Ready(Installed { path, state, mechanism, keeps_setuid, user, home, directory })
 }
 
 /// Whether a program in a provider's account of a command is the guard.
@@ -66,7 +71,7 @@ pub fn is_guard(path: &str) -> bool {
     path.ends_with("/sandgate-guard") || (path.contains("/.sandgate") && path.ends_with("/guard"))
 }
 
-pub fn complaint(ran: &Ran) -> String {
+pub(super) fn complaint(ran: &Ran) -> String {
     let said = if ran.stderr.trim().is_empty() { &ran.stdout } else { &ran.stderr };
     format!("{:.300}", said.trim().lines().last().unwrap_or("nothing was printed").replace(char::is_control, " "))
 }

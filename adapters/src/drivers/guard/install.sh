@@ -1,18 +1,22 @@
 # shellcheck shell=sh
-# Finds the guard whose SHA-256 is $1, after storing $2 bytes of input as that. Prints where it is, and probes it.
+# Finds the guard whose SHA-256 is $1, after storing $2 bytes of input as that. Runs $3, prints where the guard is, and
+# probes it.
 PATH=/usr/bin:/bin:/usr/local/bin
 set -e
-own=/var/tmp/.sandgate-$(id -u)/guard
+umask 022
+user=$(id -u)
+state=/var/tmp/.sandgate-$user
+mkdir -p "$state"
+own=$state/guard
 if [ "$2" -gt 0 ]; then
-    umask 022
-    mkdir -p "${own%/*}"
     head -c "$2" >"$own.$$"
     chmod 755 "$own.$$"
     mv -f "$own.$$" "$own"
 fi
 for guard in /usr/local/bin/sandgate-guard "$own"; do
     if [ -x "$guard" ] && [ "$(sha256sum <"$guard")" = "$1  -" ]; then
-        printf '%s\n' "$(id -u)" "$HOME" "$PWD" "$(readlink -f "$guard")"
+        eval "$3"
+        printf '%s\n' "$user" "$HOME" "$PWD" "$(readlink -f "$guard")" "$(readlink -f "$state")"
         exec "$guard" probe
     fi
 done

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use sandgate_guard_protocol::{Installed, Launch, Presence};
 
-pub use self::install::{is_guard, presence};
-pub use self::variables::{acts_early, inert, restore};
+pub use self::install::{by_shell, is_guard, presence};
+pub use self::variables::{acts_early, inert, restore, shorten};
 use super::exec::Env;
 use crate::wire::json::Object;
 use crate::{Link, Ran, Refusal};
@@ -23,6 +23,11 @@ pub trait Guest: Send + Sync {
 
     /// What the provider runs or reads before a command reaches the guard. A trailing `/` takes in all that is under it.
     fn protected_paths(&self, home: &str) -> Vec<String>;
+
+    /// Shell text that is run as the guard is installed, with `$guard` and its directory `$state`.
+    fn set_up_script(&self) -> &str {
+        ""
+    }
 
     /// Whether a [`Job`] can ask to be root.
     fn offers_root(&self) -> bool {
@@ -44,19 +49,36 @@ pub trait Guest: Send + Sync {
         guard: Option<&Installed>,
         paths: &[Lookup],
     ) -> Result<Vec<String>, Refusal> {
-        let guard = guard.ok_or_else(|| Refusal::unavailable("the sandbox is not running"))?;
-        let mut real = Vec::new();
-        for batch in paths.chunks(PATHS_AT_ONCE) {
-            let asked = batch.iter().map(|lookup| lookup.split().0.to_owned());
-            let argv = [guard.path.clone(), "resolve".into()].into_iter().chain(asked).collect();
-            let ran = self.run(inside, Job { argv, as_root: true, ..Job::default() }).await?;
-            let found = serde_json::from_str::<Vec<String>>(&ran.stdout).ok().filter(|it| it.len() == batch.len());
-            let unknown =
-                || Refusal::invalid(format!("cannot tell where the path leads: {}", install::complaint(&ran)));
-            real.extend(batch.iter().zip(found.ok_or_else(unknown)?).map(|(lookup, found)| lookup.join(found)));
-        }
-        Ok(real)
+        resolve(self, inside, guard.ok_or_else(|| Refusal::unavailable("the sandbox is not running"))?, paths).await
     }
+}
+
+/// Asks the guard, which also keeps links from being put on these paths until the call has ended.
+pub async fn resolve<G: Guest + ?Sized>(
+    guest: &G,
+    inside: &Inside<'_>,
+    guard: &Installed,
+    paths: &[Lookup],
+) -> Result<Vec<String>, Refusal> {
+    let mut real = Vec::new();
+    for batch in paths.chunks(PATHS_AT_ONCE) {
+        let asked = batch.iter().map(|lookup| lookup.split().0);
+        let argv = [&guard.path, "resolve", &guard.state, &inside.call].into_iter().chain(asked).map(String::from);
+        real.extend(report(guest, inside, argv.collect()).await?.into_iter().zip(batch).map(|(it, to)| to.join(it)));
+    }
+    (real.len() == paths.len()).then_some(real).ok_or_else(|| Refusal::failed("the guard left out a path"))
+}
+
+/// Runs one of the guard's own commands, which print a list of texts.
+pub async fn report<G: Guest + ?Sized>(
+    guest: &G,
+    inside: &Inside<'_>,
+    argv: Vec<String>,
+) -> Result<Vec<String>, Refusal> {
+    let verb = argv.get(1).cloned().unwrap_or_default();
+    let ran = guest.run(inside, Job { argv, as_root: true, ..Job::default() }).await?;
+    serde_json::from_str(&ran.stdout)
+        .map_err(|_| Refusal::invalid(format!("the guard's `{verb}` failed: {}", install::complaint(&ran))))
 }
 
 /// Keeps a line of them, at a provider that takes only lines, under the length of one argument.
@@ -66,6 +88,8 @@ const PATHS_AT_ONCE: usize = 200;
 pub struct Inside<'a> {
     pub link: &'a dyn Link,
     pub sandbox: &'a str,
+    /// The audit id of the whole call, of which the link may be for one part.
+    pub call: String,
     /// The variables that a [`Job`] needs, to keep the sandbox's own from running anything.
     pub env: Env,
 }

@@ -58,6 +58,15 @@ impl Guard {
     }
 }
 
+/// For variables that travel in a header: leaves the watch list out of the guard's, so that it asks for that.
+pub fn shorten(env: &mut Env) {
+    if let Some(text) = env.get_mut(LAUNCH_VARIABLE)
+        && let Ok(launch) = serde_json::from_str(text)
+    {
+        *text = serde_json::to_string(&Launch { watch: None, ..launch }).unwrap_or_default();
+    }
+}
+
 /// For a reply that repeats a command's variables: takes out the guard's, and puts back the values that it held.
 pub fn restore(env: &mut Object) {
     let launch = env.remove(LAUNCH_VARIABLE).and_then(|text| serde_json::from_str::<Launch>(text.as_str()?).ok());

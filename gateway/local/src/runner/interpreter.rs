@@ -9,12 +9,13 @@ use tokio::sync::{Mutex, mpsc};
 
 use super::{Command, Env, Event, Process, Sandbox, Signal, wire};
 
-const KERNEL: &str = include_str!("kernel.py");
+pub const KERNEL: &str = include_str!("kernel.py");
 const MAX_EVENT: usize = 64 << 20;
 
 pub struct Interpreter {
     sandbox: Arc<Sandbox>,
     cwd: String,
+    argv: Vec<String>,
     /// Started at first use, and again after it dies.
     kernel: Mutex<Option<Kernel>>,
     process: parking_lot::Mutex<Option<Arc<Process>>>,
@@ -52,8 +53,13 @@ struct Kernel {
 
 impl Interpreter {
     pub fn new(sandbox: Arc<Sandbox>, cwd: &str) -> Arc<Self> {
+        Self::started_by(sandbox, cwd, ["python3", "-u", "-c", KERNEL].map(String::from).into())
+    }
+
+    /// `argv` has to run [`KERNEL`].
+    pub fn started_by(sandbox: Arc<Sandbox>, cwd: &str, argv: Vec<String>) -> Arc<Self> {
         let cwd = sandbox.resolve(cwd);
-        Arc::new(Self { sandbox, cwd, kernel: Mutex::default(), process: parking_lot::Mutex::default() })
+        Arc::new(Self { sandbox, cwd, argv, kernel: Mutex::default(), process: parking_lot::Mutex::default() })
     }
 
     pub fn cwd(&self) -> &str {
@@ -119,8 +125,8 @@ impl Interpreter {
     }
 
     async fn start(&self) -> io::Result<Kernel> {
-        let argv = ["python3", "-u", "-c", KERNEL].map(String::from).into();
-        let command = Command { argv, cwd: Some(self.cwd.clone()), stdin: true, ..Command::default() };
+        let command =
+            Command { argv: self.argv.clone(), cwd: Some(self.cwd.clone()), stdin: true, ..Command::default() };
         let (process, output) = self.sandbox.spawn(command).await?;
         *self.process.lock() = Some(process.clone());
         Ok(Kernel { process, output, unread: Vec::new() })

@@ -33,6 +33,8 @@ def main() -> None:
     threading.Thread(target=relay_for_ever, daemon=True).start()
     # Unbuffered, one print would arrive in several pieces.
     sys.stdout, sys.stderr = (open(target, "w", buffering=1, closefd=False) for target in (1, 2))
+    # As in a notebook, the code can import from its working directory.
+    sys.path[0] = ""
     module = types.ModuleType("__main__")
     kernel, sys.modules["__main__"] = sys.modules["__main__"], module
     sys.modules["_kernel"] = kernel

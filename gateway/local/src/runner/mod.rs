@@ -25,7 +25,7 @@ use rand::Rng;
 
 use crate::{Isolation, Options};
 pub use guest::run_guest_if_asked;
-pub use interpreter::{CodeEvent, Interpreter};
+pub use interpreter::{CodeEvent, Interpreter, KERNEL};
 use jail::Jail;
 pub use log::{Frame, Log};
 pub use process::{Event, Process, Signal};

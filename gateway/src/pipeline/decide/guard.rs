@@ -23,7 +23,8 @@ pub fn cover(context: &CallContext, provider: &Provider, intent: &Intent, operat
         GuardMode::Observe => Guarded::Observe,
         GuardMode::Enforce => Guarded::Enforce,
     };
-    let runs = operations.iter().any(|operation| matches!(operation, Operation::Exec(_) | Operation::RunCode { .. }));
+    let runs = intent.takes_guard
+        || operations.iter().any(|operation| matches!(operation, Operation::Exec(_) | Operation::RunCode { .. }));
     let mut objection = guard::reserved_variable(operations);
     if let Some(files) = context.guarded_files(context.sandbox()) {
         objection = objection.or_else(|| files.off_limits(operations));
@@ -42,7 +43,8 @@ pub fn cover(context: &CallContext, provider: &Provider, intent: &Intent, operat
             let process = context.sandbox.as_ref().and_then(|sandbox| sandbox.vault.guard_of(&input.process));
             process.unwrap_or(Guarded::Unguarded)
         }
-        (None, None) if intent.takes_guard && context.sandbox.is_some() => under,
+        // A caller's own machine is a sandbox only from its first call on. A proxied call with none is making one.
+        (None, None) if intent.takes_guard && (context.sandbox.is_some() || provider.adapter.is_proxied()) => under,
         (None, None) => Guarded::Unguarded,
     };
     Cover { guarded: Some(guarded), objection }

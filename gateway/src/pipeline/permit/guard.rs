@@ -1,6 +1,7 @@
 //! What a call in a guarded sandbox needs between its record and the provider: the guard in place, an exec's settings for
 //! it, and a decision on wherever a link would lead a file call.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sandgate_adapters::{Caller, Guard, Guest, Inside, Refusal, inert};
@@ -8,7 +9,7 @@ use sandgate_audit::Guarded;
 use sandgate_guard_protocol::{Launch, Presence, WatchList};
 use sandgate_policies::Operation;
 
-use super::Permit;
+use super::{OpenCall, Permit};
 use crate::config::GuardMode;
 use crate::features::guard::{self, Files};
 use crate::pipeline::decide::Ruling;
@@ -26,9 +27,10 @@ pub struct Needs {
     files: Vec<Operation>,
 }
 
-struct Launching {
-    watch: WatchList,
-    env: std::collections::BTreeMap<String, String>,
+pub struct Launching {
+    /// `None` for a sandbox that is yet to be made.
+    watch: Option<WatchList>,
+    env: BTreeMap<String, String>,
 }
 
 impl Needs {
@@ -43,7 +45,9 @@ impl Needs {
                 Operation::Exec(exec) => Some(exec.env.clone()),
                 _ => None,
             });
-            Launching { watch: policies.watch_list(question), env: env.unwrap_or_default() }
+            let of_sandbox = || context.sandbox.as_ref().map(|sandbox| sandbox.vault.env.clone());
+            let watch = context.sandbox.is_some().then(|| policies.watch_list(question));
+            Launching { watch, env: env.or_else(of_sandbox).unwrap_or_default() }
         });
         (runs || !files.is_empty()).then(|| Box::new(Self { runs, launch, files }))
     }
@@ -60,8 +64,9 @@ impl Permit {
     }
 
     async fn satisfy(&self, Needs { runs, launch, files }: Needs) -> Result<(), Refusal> {
-        // A create's own command runs before there is anywhere to install it.
-        if self.call.makes_something && self.call.sandbox().is_err() {
+        // A create's own command gets its settings once there is a sandbox to name in them.
+        if self.call.sandbox().is_err() {
+            self.call.progress.lock().launching = launch.map(Box::new);
             return Ok(());
         }
         let installed = self.install().await;
@@ -69,8 +74,7 @@ impl Permit {
             installed?;
         }
         if let Some(launch) = launch {
-            let guard = self.settings(launch)?;
-            self.call.progress.lock().guard = Some(Box::new(guard));
+            self.call.prepare_launch(launch)?;
         }
         if files.is_empty() { Ok(()) } else { self.follow_links(&files).await }
     }
@@ -110,30 +114,6 @@ impl Permit {
         }
     }
 
-    fn settings(&self, Launching { watch, env }: Launching) -> Result<Guard, Refusal> {
-        let (sandbox, gateway) = (self.call.sandbox()?, &self.call.context.gateway);
-        let credentials =
-            gateway.proxy_credentials.as_ref().ok_or_else(|| Refusal::failed("there is no egress port"))?;
-        let files = self.guest().map(|guest| Files { guest, sandbox: &sandbox.record.details });
-        let installed =
-            files.as_ref().map(|files| files.installed().ok_or_else(|| Refusal::failed("the guard is not installed")));
-        let enforces = self.call.guarded == Some(Guarded::Enforce);
-        let redactor = gateway.records.audit.redactor();
-        let launch = Launch {
-            gateway: credentials.address,
-            token: credentials.guard_token(self.call.claims(Some(sandbox.id()), String::new()), self.id(), enforces)?,
-            enforces,
-            watch: Some(watch).filter(|list| serde_json::to_vec(list).is_ok_and(|it| it.len() <= LONGEST_WATCH_LIST)),
-            closed_ports: self.guest().map(|guest| guest.closed_ports().to_vec()).unwrap_or_default(),
-            protected_paths: files.as_ref().map(Files::protected_paths).unwrap_or_default(),
-            run_as: None,
-            mechanism: None,
-            env: Default::default(),
-            secret_variables: env.keys().filter(|name| redactor.is_secret_name(name)).cloned().collect(),
-        };
-        Ok(Guard { installed: installed.transpose()?.cloned(), launch, env })
-    }
-
     async fn follow_links(&self, operations: &[Operation]) -> Result<(), Refusal> {
         let sandbox = self.call.sandbox()?;
         let Some(files) = self.call.context.guarded_files(Some(&sandbox.record)) else { return Ok(()) };
@@ -152,6 +132,38 @@ impl Permit {
     }
 
     fn inside<'a>(&'a self, sandbox: &'a OpenSandbox) -> Inside<'a> {
-        Inside { link: self, sandbox: sandbox.id(), env: inert(sandbox.vault.env.keys()) }
+        let call = self.call.context.parent.unwrap_or(self.id()).to_string();
+        Inside { link: self, sandbox: sandbox.id(), call, env: inert(sandbox.vault.env.keys()) }
+    }
+}
+
+impl OpenCall {
+    pub(super) fn prepare_launch(&self, Launching { watch, env }: Launching) -> Result<(), Refusal> {
+        let (sandbox, gateway) = (self.sandbox()?, &self.context.gateway);
+        let credentials =
+            gateway.proxy_credentials.as_ref().ok_or_else(|| Refusal::failed("there is no egress port"))?;
+        let guest = self.provider.adapter.guest();
+        let files = guest.map(|guest| Files { guest, sandbox: &sandbox.record.details });
+        let installed = files.as_ref().and_then(Files::installed).cloned();
+        if files.is_some() && installed.is_none() && !self.makes_something {
+            return Err(Refusal::failed("the guard is not installed"));
+        }
+        let enforces = self.guarded == Some(Guarded::Enforce);
+        let redactor = gateway.records.audit.redactor();
+        let launch = Launch {
+            gateway: credentials.address,
+            token: credentials.guard_token(self.claims(Some(sandbox.id()), String::new()), self.id, enforces)?,
+            enforces,
+            watch: watch.filter(|list| serde_json::to_vec(list).is_ok_and(|it| it.len() <= LONGEST_WATCH_LIST)),
+            closed_ports: guest.map(|guest| guest.closed_ports().to_vec()).unwrap_or_default(),
+            protected_paths: files.as_ref().map(Files::protected_paths).unwrap_or_default(),
+            state: installed.as_ref().map(|guard| guard.state.clone()),
+            run_as: None,
+            mechanism: None,
+            env: Default::default(),
+            secret_variables: env.keys().filter(|name| redactor.is_secret_name(name)).cloned().collect(),
+        };
+        self.progress.lock().guard = Some(Box::new(Guard { installed, launch, env }));
+        Ok(())
     }
 }

@@ -14,7 +14,7 @@ use sandgate_registry::SandboxRecord;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use uuid::Uuid;
 
-use super::guard::Needs;
+use super::guard::{Launching, Needs};
 use super::pending::ExecName;
 use crate::features::quotas::Reservation;
 use crate::features::shell_input::InputLock;
@@ -55,6 +55,8 @@ pub(super) struct Progress {
     pub pending_as: Option<ExecName>,
     /// What is left to do for the guard before the call is forwarded.
     pub needs: Option<Box<Needs>>,
+    /// A create's, until its sandbox is adopted.
+    pub launching: Option<Box<Launching>>,
     pub guard: Option<Box<Guard>>,
     input_lock: Option<InputLock>,
     /// The call failed in a way that leaves open whether the provider acted on it.

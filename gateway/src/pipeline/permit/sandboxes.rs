@@ -54,6 +54,10 @@ impl Sandboxes for OpenCall {
             progress.sandbox = Some(opened);
             progress.outcome.sandbox = Some(id.clone());
         }
+        let launching = self.progress.lock().launching.take();
+        if let Some(launching) = launching {
+            self.prepare_launch(*launching)?;
+        }
         if was_known {
             self.store_secrets(vault.secrets).await?;
         } else {

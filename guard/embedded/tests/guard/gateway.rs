@@ -18,6 +18,8 @@ pub struct State {
     pub asked: Vec<Request>,
     pub events: Vec<Event>,
     pub detached: usize,
+    /// The file calls that a guard waits for, with the id of its question and its connection.
+    pub awaited: Vec<(String, u64, TcpStream)>,
     /// Every guard that has connected, and how many of them have left.
     guards: Vec<TcpStream>,
     left: usize,
@@ -40,8 +42,9 @@ impl Gateway {
             delete,
             list: Test::NEVER,
         };
-        let (asked, events, guards) = Default::default();
-        let state = State { watch, allows: |_| false, asked, events, detached: 0, guards, left: 0, is_away: false };
+        let (asked, events, guards, awaited) = Default::default();
+        let state =
+            State { watch, allows: |_| false, asked, events, awaited, detached: 0, guards, left: 0, is_away: false };
         let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(state)));
         let gateway = Self { address: listener.local_addr().unwrap(), state: state.clone() };
         std::thread::spawn(move || {
@@ -78,6 +81,12 @@ impl Gateway {
         }
     }
 
+    pub fn end_file_calls(&self) {
+        for (_, id, guard) in &self.state().awaited {
+            send(guard, &FromGateway::Answer { id: *id, refusal: None });
+        }
+    }
+
     pub fn go_away(&self) {
         let mut state = self.state();
         state.is_away = true;
@@ -109,6 +118,7 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) {
                 );
                 state.asked.extend(requests);
             }
+            FromGuard::Await { id, call } => state.awaited.push((call, id, stream.try_clone().unwrap())),
             FromGuard::Report { events, .. } => state.events.extend(events),
             FromGuard::Detached => state.detached += 1,
         }

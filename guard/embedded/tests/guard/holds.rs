@@ -286,10 +286,17 @@ fn an_observing_guard_asks_and_refuses_nothing() {
 fn a_path_resolves_to_where_a_providers_file_call_would_end_up() {
     let sandbox = Sandbox::new(Kernel::Seccomp);
     let links = "ln -s vault door; ln -s vault/new/file dangling; ln -s /proc/self/root root";
-    let ran = sandbox
-        .run_outside(&format!("{links}; system/guard resolve door/key door/a/b dangling root$HOME/door free/x"), "");
+    let ran = sandbox.run_outside(
+        &format!(
+            "{links}; system/guard resolve $HOME/system/state call door/key door/a/b dangling root$HOME/door free/x"
+        ),
+        "",
+    );
     let expected =
         ["vault/key", "vault/a/b", "vault/new/file", "vault", "free/x"].map(|path| format!("{}/{path}", sandbox.home));
     assert_eq!(serde_json::from_str::<Vec<String>>(&ran.stdout).unwrap(), expected, "{ran:#?}");
-    assert_eq!(sandbox.run_outside("system/guard resolve /proc/self/cwd/vault/key", "").code, 125);
+    assert_eq!(
+        sandbox.run_outside("system/guard resolve $HOME/system/state call /proc/self/cwd/vault/key", "").code,
+        125
+    );
 }

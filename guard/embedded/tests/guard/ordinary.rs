@@ -121,6 +121,9 @@ fn under_a_guard_that_is_root_each_process_has_its_own_rights_and_sudo_works() {
         let mut sandbox = Sandbox::new(kernel);
         sandbox.launch.run_as = Some(RunAs { user: "tester".into(), sets: vec!["USER".into()], cwd: None });
         let ran = sandbox.run_with_privileges(script, line);
-        assert_eq!(ran.stdout, "tester\n1\nprivate\ntester\nroot\nnobody\nguard\ncan trace 0\n", "{kernel:?} {ran:#?}");
+        assert_eq!(
+            ran.stdout, "tester\n1\nprivate\ntester\nroot\nnobody\nguard\nstate\ncan trace 0\n",
+            "{kernel:?} {ran:#?}"
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! What is checked is what is used, however fast something else changes it. Each test also shows that the change really
 //! came in between, by seeing both results.
 
-use crate::sandbox::{Sandbox, every_kernel, python};
+use crate::sandbox::{NATIVE, Sandbox, every_kernel, finish, python};
 
 /// Flips a path in memory between two values, from a thread and from a process that shares the page.
 const FLIPPER: &str = "
@@ -93,5 +93,27 @@ print(libc.mprotect(start, size, 3), libc.munmap(start, size), libc.mmap(start, 
     for kernel in &every_kernel()[1..] {
         let ran = Sandbox::new(*kernel).run(&program);
         assert_eq!(ran.stdout, "-1 -1 -1 -1 -1 -1\n", "{kernel:?} {ran:#?}");
+    }
+}
+
+#[test]
+fn no_link_is_put_in_the_way_of_a_providers_file_call_until_it_has_ended() {
+    let swaps = [
+        "rm -r other && ln -s vault other",
+        "ln -s ../vault/key link && mv link other/key",
+        "mkdir new && ln -s ../vault/key new/key && rm -r other && mv new other",
+        "rm door && mkdir door && ln -s ../vault/key door/key",
+    ];
+    for (kernel, swap) in NATIVE.into_iter().flat_map(|kernel| swaps.map(|swap| (kernel, swap))) {
+        let sandbox = Sandbox::new(kernel);
+        sandbox.write("other/key", "FINE");
+        let held = "ln -s other door; system/guard resolve $HOME/system/state the-call door/key";
+        assert_eq!(sandbox.run_outside(held, "").code, 0);
+        let swapper = sandbox.start(&format!("ln -s other elsewhere && : > plain && mv plain other/key && {swap}"));
+        sandbox.gateway.wait_until(|state| !state.awaited.is_empty());
+        let found = || std::fs::read_to_string(format!("{}/door/key", sandbox.home)).unwrap_or_default();
+        assert_eq!((sandbox.gateway.state().awaited[0].0.as_str(), found().as_str()), ("the-call", ""), "{swap}");
+        sandbox.gateway.end_file_calls();
+        assert_eq!((finish(swapper).code, found().as_str()), (0, "PLANTED\n"), "{kernel:?} {swap}");
     }
 }

@@ -55,6 +55,7 @@ impl Sandbox {
             watch: Some(gateway.state().watch.clone()),
             closed_ports: Vec::new(),
             protected_paths: Vec::new(),
+            state: Some(format!("{home}/system/state")),
             run_as: None,
             mechanism: [(Kernel::Seccomp, Mechanism::Seccomp), (Kernel::Ptrace, Mechanism::Ptrace)]
                 .into_iter()
@@ -68,7 +69,7 @@ impl Sandbox {
         let mut copy = Command::new("sh");
         copy.args([
             "-c",
-            "mkdir system && cp \"$0\" system/guard && cp /bin/echo bin/blocked-binary && chmod 755 system/* bin/*",
+            "mkdir -p system/state && cp \"$0\" system/guard && cp /bin/echo bin/blocked-binary && chmod 755 system/* bin/*",
         ]);
         assert!(copy.arg(binary()).current_dir(&sandbox.home).status().unwrap().success());
         sandbox

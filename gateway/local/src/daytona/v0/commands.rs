@@ -8,6 +8,7 @@ use axum::extract::ws::{Message, WebSocketUpgrade};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use http::StatusCode;
@@ -57,13 +58,15 @@ async fn execute(Extension(it): Toolbox, body: Bytes) -> Reply {
 
 async fn run_code(Extension(it): Toolbox, body: Bytes) -> Reply {
     let mut request: Request = web::parse(&body)?;
-    let program = match request.language.as_str() {
-        "python" => vec!["python3", "-u", "-c", &request.code],
-        "javascript" => vec!["node", "-e", &request.code, "--"],
+    let (program, prelude) = match request.language.as_str() {
+        "python" => ("python3 -u -", ""),
+        "javascript" => ("node -", "process.argv.splice(1, 1);\n"),
         other => return Err(Failure::unsupported(format!("the language '{other}'")).into()),
     };
-    let argv = program.into_iter().map(String::from).chain(request.argv.take().unwrap_or_default()).collect();
-    run(&it, argv, request).await
+    // As the daemon's `coderun` package does, it gives a shell this line as input.
+    let (code, arguments) = (format!("{prelude}{}", request.code), request.argv.take().unwrap_or_default().join(" "));
+    let line = format!("printf %s {} | base64 -d | {program} {arguments}", BASE64_STANDARD.encode(code));
+    run(&it, ["/bin/sh", "-c", r#"printf %s "$0" | /bin/bash"#, &line].map(String::from).into(), request).await
 }
 
 async fn run(instance: &Instance, argv: Vec<String>, request: Request) -> Reply {

@@ -97,7 +97,8 @@ async fn open(instance: &Instance, new: New) -> Reply<Arc<Job>> {
     let (mut env, cwd) = (new.envs.unwrap_or_default(), instance.sandbox.resolve(&new.cwd.unwrap_or_default()));
     env.entry("TERM".into()).or_insert("xterm-256color".into());
     let job = Job::new(new.id, web::merged(json!({"cwd": cwd, "envs": env}), json!(size)), None);
-    let command = Command { argv: vec!["bash".into()], env, cwd: Some(cwd), stdin: true, terminal: Some(size) };
+    let argv = ["bash", "-i", "-l"].map(String::from).into();
+    let command = Command { argv, env, cwd: Some(cwd), stdin: true, terminal: Some(size) };
     job.start(&instance.sandbox, command, None).await?;
     instance.jobs.add(&job);
     Ok(job)

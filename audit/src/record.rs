@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use chrono::{DateTime, Utc};
-use sandgate_policies::{Decision, Host, Question, Verdict};
+use sandgate_policies::{Decision, Host, Question, Verdict, WouldBe};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -17,6 +17,9 @@ pub struct DecisionRecord {
     /// Who the agent acted for, or the administrator who made a change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub person: Option<String>,
+    /// The groups that an administrator signed in with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub person_groups: Vec<String>,
     pub provider: String,
     pub sandbox: Option<String>,
     /// The Cedar action of the call's first operation, or `unknown` when the call could not be read.
@@ -30,6 +33,9 @@ pub struct DecisionRecord {
     /// The forbids that matched but were not enforced.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shadowed: Vec<String>,
+    /// The refusal that observe mode or a shadow rule did not enforce.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub would_be: Option<WouldBe>,
     /// The hosts that it connects to, or that its command names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<String>,
@@ -72,6 +78,7 @@ impl DecisionRecord {
             time: Utc::now(),
             agent: agent.to_owned(),
             person: None,
+            person_groups: Vec::new(),
             provider: provider.to_owned(),
             sandbox: None,
             action: action.to_owned(),
@@ -81,6 +88,7 @@ impl DecisionRecord {
             policy_version: String::new(),
             reason: None,
             shadowed: Vec::new(),
+            would_be: None,
             hosts: Vec::new(),
             approval: None,
             parent: None,

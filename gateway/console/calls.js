@@ -48,6 +48,7 @@ function showCall(call) {
       Sandbox: sandboxLink(call.sandbox),
       Guard: GUARD[call.guard],
       Rules: links("rule", call.policies),
+      "If enforced": call.would_be && [badge(call.would_be.decision), " ", call.would_be.policies.join(", ") || "no rule permits it"],
       "Shadow rules": call.shadowed?.join(", "),
       Hosts: links("host", call.hosts),
       Approval: approval && [approval.id, approval.approver && `, answered by ${approval.approver}`],

@@ -10,11 +10,11 @@ import playground from "./views/playground.js";
 import reports from "./views/reports.js";
 import sandboxes from "./views/sandboxes.js";
 
-/** Each page's title, view, and the action that a person's role must permit. */
+/** Each page's title, view, and the actions of which a person's role must permit one. */
 const PAGES = {
   overview: ["Overview", overview, "readAudit"],
   audit: ["Audit log", audit, "readAudit"],
-  approvals: ["Approvals", approvals, "readAudit"],
+  approvals: ["Approvals", approvals, "readAudit", "decideApprovals"],
   agents: ["Agents", agents, "readRegistry"],
   sandboxes: ["Sandboxes", sandboxes, "readRegistry"],
   playground: ["Playground", playground, "readPolicies"],
@@ -65,7 +65,7 @@ function drawFrame() {
   fill(document.body, button("Skip to content", () => main.focus(), "skip"), aside, h(".page", trouble, main));
 }
 
-const permitted = () => Object.entries(PAGES).filter(([, [, , action]]) => me.actions.includes(action));
+const permitted = () => Object.entries(PAGES).filter(([, [, , ...actions]]) => actions.some((action) => me.actions.includes(action)));
 
 function show() {
   visit.abort();
@@ -80,7 +80,7 @@ function show() {
   const watch = (...how) => keepFresh(signal, ...how);
   const values = Object.fromEntries(new URLSearchParams(search));
   fill(main, page[1]({ values, watch, may: (action) => me.actions.includes(action) }));
-  if (me.actions.includes("readAudit")) {
+  if (permitted().some(([name]) => name === "approvals")) {
     watch(3, () => list("/v1/approvals", { status: "pending" }, 99), (pending) => fill(waiting, pending.length > 0 && pending.length));
   }
 }

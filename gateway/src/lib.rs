@@ -11,7 +11,7 @@ mod telemetry;
 
 mod trust;
 
-mod jobs;
+pub mod jobs;
 
 pub mod state;
 

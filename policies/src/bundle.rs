@@ -5,10 +5,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::{Deserialize, Serialize};
 
-use crate::{LoadError, Sources};
+use crate::{LoadError, Sources, layout};
 
 /// Names the format, and keeps a signature made for another purpose from passing as a bundle's.
 const FORMAT: &str = "sandgate-policy-bundle-1";
+/// The same with teams, exceptions or the organisation's settings. A gateway from before those must not open it, since it
+/// would take a team's permits for everybody's.
+const FORMAT_WITH_TEAMS: &str = "sandgate-policy-bundle-2";
 const PUBLIC: &str = "ed25519:";
 const SECRET: &str = "ed25519-secret:";
 
@@ -40,10 +43,11 @@ impl Bundle {
         let bundle: Self = serde_json::from_slice(bytes).map_err(|error| {
             refuse(format!("not made by `sandgate policy bundle` (line {}, column {})", error.line(), error.column()))
         })?;
-        if bundle.format != FORMAT {
-            return Err(refuse(format!("its format is not {FORMAT}")));
+        if ![FORMAT, FORMAT_WITH_TEAMS].contains(&bundle.format.as_str()) {
+            return Err(refuse(format!("its format is neither {FORMAT} nor {FORMAT_WITH_TEAMS}")));
         }
-        let (message, signature) = (message(&bundle.payload), decode(&bundle.signature, "").unwrap_or_default());
+        let (message, signature) =
+            (message(&bundle.format, &bundle.payload), decode(&bundle.signature, "").unwrap_or_default());
         if !keys.iter().any(|key| UnparsedPublicKey::new(&ED25519, key).verify(&message, &signature).is_ok()) {
             return Err(refuse("it has been changed, or was not signed by a trusted key"));
         }
@@ -55,8 +59,14 @@ impl Bundle {
         let key = decode(secret_key, SECRET).and_then(|der| Ed25519KeyPair::from_pkcs8(&der).ok());
         let key = key.ok_or_else(|| refuse("the signing key is not a secret key from `sandgate policy keygen`"))?;
         let payload = serde_json::to_string(&Payload { serial, sources: sources.clone() }).map_err(refuse)?;
-        let signature = BASE64.encode(key.sign(&message(&payload)));
-        serde_json::to_vec_pretty(&Self { format: FORMAT.into(), signature, payload }).map_err(refuse)
+        let has_teams = sources.files().any(|(name, _)| layout::LATER_SETTINGS.contains(&name));
+        let format = if has_teams { FORMAT_WITH_TEAMS } else { FORMAT };
+        let signature = BASE64.encode(key.sign(&message(format, &payload)));
+        serde_json::to_vec_pretty(&Self { format: format.into(), signature, payload }).map_err(refuse)
+    }
+
+    pub fn is_public_key(text: &str) -> bool {
+        decode(text, PUBLIC).is_some_and(|key| key.len() == 32)
     }
 
     /// A new (secret, public) pair of keys.
@@ -67,8 +77,8 @@ impl Bundle {
     }
 }
 
-fn message(payload: &str) -> Vec<u8> {
-    format!("{FORMAT}\n{payload}").into_bytes()
+fn message(format: &str, payload: &str) -> Vec<u8> {
+    format!("{format}\n{payload}").into_bytes()
 }
 
 fn decode(text: &str, prefix: &str) -> Option<Vec<u8>> {

@@ -17,7 +17,8 @@ pub enum Verdict {
 pub struct Decision {
     #[serde(rename = "decision")]
     pub verdict: Verdict,
-    /// The `@id`s that decided: the permits for an allow, the forbids otherwise. Empty when nothing permits.
+    /// The `@id`s that decided: the forbids of a refusal, or the permits, ceilings and exceptions of an allow. Empty
+    /// when nothing permits.
     pub policies: Vec<String>,
     /// For a refusal, one sentence with the refused part, the rule and its `@reason`.
     pub reason: Option<String>,
@@ -27,9 +28,15 @@ pub struct Decision {
     pub approvers: Vec<String>,
     /// The `@mode("shadow")` rules that matched.
     pub shadowed: Vec<String>,
+    /// The graver refusal that the call would have met, had everything been enforced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub would_be: Option<WouldBe>,
     /// What the sandbox is to be marked with. Of a call that is denied, only what its forbids leave.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub marks: BTreeSet<String>,
+    /// The marks that a denied call leaves if it goes on after all.
+    #[serde(skip)]
+    pub marks_if_waived: BTreeSet<String>,
     /// A permit that matched wants a snapshot taken before the call is forwarded.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub snapshot_first: bool,
@@ -40,6 +47,14 @@ pub struct Decision {
     /// The call starts a shell that takes its commands from later input.
     #[serde(skip)]
     pub opens_shell: bool,
+}
+
+/// A refusal that was not enforced.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WouldBe {
+    pub decision: Verdict,
+    /// The rules that would have refused. Empty when nothing permits.
+    pub policies: Vec<String>,
 }
 
 /// One request that was put to Cedar.
@@ -54,6 +69,31 @@ pub struct Request {
     /// For an ask, what its approval can be widened to: the program and subcommand, or the host.
     #[serde(skip)]
     pub family: Option<String>,
+}
+
+impl Decision {
+    /// Lets a refused call go on, in the name of `rule`. Its `reason` still says why it would have been refused.
+    pub fn waive(&mut self, rule: &str) {
+        let verdict = std::mem::replace(&mut self.verdict, Verdict::Allow);
+        if verdict == Verdict::Allow {
+            return;
+        }
+        let refusing = std::mem::replace(&mut self.policies, vec![rule.into()]);
+        self.would_refuse(verdict, refusing.clone());
+        self.shadowed.extend(refusing);
+        self.approvers.clear();
+        self.marks.append(&mut self.marks_if_waived);
+    }
+
+    /// Notes a refusal that is not enforced. The gravest is kept.
+    pub(crate) fn would_refuse(&mut self, decision: Verdict, policies: Vec<String>) {
+        match &mut self.would_be {
+            _ if decision <= self.verdict => {}
+            Some(known) if known.decision > decision => {}
+            Some(known) if known.decision == decision => known.policies.extend(policies),
+            _ => self.would_be = Some(WouldBe { decision, policies }),
+        }
+    }
 }
 
 impl std::fmt::Display for Verdict {

@@ -14,7 +14,7 @@ pub struct LoadError {
     problems: Vec<Problem>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
     pub file: String,
     pub line: Option<usize>,
@@ -37,7 +37,11 @@ impl LoadError {
         Problem::new(file, message).into()
     }
 
-    pub(crate) fn unless_empty(problems: Vec<Problem>) -> Result<(), Self> {
+    pub(crate) fn of(problems: Vec<Problem>) -> Self {
+        Self { problems }
+    }
+
+    pub fn unless_empty(problems: Vec<Problem>) -> Result<(), Self> {
         if problems.is_empty() { Ok(()) } else { Err(Self { problems }) }
     }
 
@@ -65,7 +69,7 @@ impl fmt::Display for LoadError {
 impl std::error::Error for LoadError {}
 
 impl Problem {
-    pub(crate) fn new(file: impl fmt::Display, message: impl fmt::Display) -> Self {
+    pub fn new(file: impl fmt::Display, message: impl fmt::Display) -> Self {
         Self {
             file: file.to_string(),
             line: None,
@@ -131,7 +135,30 @@ impl<'a> File<'a> {
     }
 
     pub fn toml<T: DeserializeOwned>(&self) -> Result<T, LoadError> {
-        toml::from_str(&self.text).map_err(|error| self.problem(error.span().unwrap_or(0..0), error.message()).into())
+        self.toml_like(None)
+    }
+
+    /// A file of another shape is refused with `example`.
+    pub fn toml_like<T: DeserializeOwned>(&self, example: Option<&str>) -> Result<T, LoadError> {
+        toml::from_str(&self.text).map_err(|error| {
+            let problem = self.problem(error.span().unwrap_or(0..0), error.message());
+            self.blame_typography(problem.with_help(example.map(str::to_owned))).into()
+        })
+    }
+
+    /// A parser's own advice makes no sense when the cause is what a word processor did to the line.
+    pub fn blame_typography(&self, problem: Problem) -> Problem {
+        let line = problem.line.and_then(|line| self.text.lines().nth(line - 1)).unwrap_or_default();
+        let help = line.chars().find_map(|letter| match letter {
+            '“' | '”' | '„' | '‘' | '’' => {
+                Some(format!("the line has a curly quote, {letter}: write a straight \" in its place"))
+            }
+            _ if letter == '\u{200b}' || (letter.is_whitespace() && !letter.is_ascii()) => {
+                Some(format!("the line has an unusual space, U+{:04X}: retype it", letter as u32))
+            }
+            _ => None,
+        });
+        Problem { help: help.or(problem.help), ..problem }
     }
 }
 
@@ -139,7 +166,8 @@ impl<'a> File<'a> {
 pub(crate) fn did_you_mean<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let known: Vec<_> = known.into_iter().collect();
     let typed = typed.to_lowercase();
-    let (distance, nearest) = known.iter().map(|name| (strsim::osa_distance(&typed, name), name)).min()?;
+    let (distance, nearest) =
+        known.iter().map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name)).min()?;
     if distance <= 1 + typed.len() / 3 {
         return Some(format!("did you mean `{nearest}`?"));
     }

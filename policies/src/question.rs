@@ -45,6 +45,15 @@ impl Agent {
 }
 
 impl Question {
+    /// Whether it is about a sandbox, or a snapshot, that belongs to another agent.
+    pub fn is_about_anothers(&self) -> bool {
+        let templates = self.operations.iter().filter_map(|operation| match operation {
+            Operation::CreateSandbox(create) => create.template_owner.as_ref(),
+            _ => None,
+        });
+        self.sandbox.iter().map(|sandbox| &sandbox.owner).chain(templates).any(|owner| *owner != self.agent.id)
+    }
+
     /// What `agent` would ask, right now, of a new sandbox of its own on the local provider.
     pub fn new(agent: Arc<Agent>, operations: Vec<Operation>) -> Self {
         Self {

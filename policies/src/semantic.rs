@@ -6,7 +6,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::error::{File, did_you_mean};
-use crate::{Agent, Decision, LoadError, Operation, Verdict};
+use crate::organisation::Organisation;
+use crate::{Agent, Decision, LoadError, Operation, PolicySet, Question, Verdict};
 
 const MAX_RULES: usize = 100;
 
@@ -91,7 +92,11 @@ impl TryFrom<String> for Effect {
     }
 }
 
-pub(crate) fn load(file: Option<File>, is_taken: impl Fn(&str) -> bool) -> Result<Vec<SemanticRule>, LoadError> {
+pub(crate) fn load(
+    file: Option<File>,
+    organisation: &Organisation,
+    is_taken: impl Fn(&str) -> bool,
+) -> Result<Vec<SemanticRule>, LoadError> {
     let Some(file) = file else { return Ok(Vec::new()) };
     let mut rules: Vec<SemanticRule> = Vec::new();
     for rule in file.toml::<Rules>()?.rule {
@@ -106,6 +111,9 @@ pub(crate) fn load(file: Option<File>, is_taken: impl Fn(&str) -> bool) -> Resul
                 .find(|known| known.eq_ignore_ascii_case(action.trim()))
                 .ok_or_else(unknown)?
                 .to_string();
+        }
+        if let Some((message, help)) = rule.groups.iter().find_map(|group| organisation.undeclared(group)) {
+            return Err(file.problem(span, message).with_help(help).into());
         }
         let faults = [
             (rule.id.trim().is_empty() || rule.text.trim().is_empty(), "a rule needs an id and a text"),
@@ -130,12 +138,26 @@ pub(crate) fn load(file: Option<File>, is_taken: impl Fn(&str) -> bool) -> Resul
     Ok(rules)
 }
 
-impl SemanticRule {
-    /// `decision` is Cedar's, whose requests hold what a shell line does as well as the line itself.
-    pub fn applies(&self, agent: &Agent, decision: &Decision) -> bool {
-        decision.requests.iter().any(|request| self.covers(agent, request.action))
+impl PolicySet {
+    /// `decision` is Cedar's, whose requests hold what a shell line does as well as the line itself. If it is an allow,
+    /// it gains the name of each exception that spares the call a rule.
+    pub fn rules_to_judge(&self, question: &Question, decision: &mut Decision) -> Vec<&SemanticRule> {
+        let mut rules = Vec::new();
+        for rule in self.semantic_rules() {
+            if !decision.requests.iter().any(|request| rule.covers(&question.agent, request.action)) {
+                continue;
+            }
+            match self.exceptions().iter().find(|it| it.rule == rule.id && it.is_for(&question.agent, question.now)) {
+                Some(exception) if decision.verdict == Verdict::Allow => decision.policies.push(exception.id.clone()),
+                Some(_) => {}
+                None => rules.push(rule),
+            }
+        }
+        rules
     }
+}
 
+impl SemanticRule {
     pub(crate) fn covers(&self, agent: &Agent, action: &str) -> bool {
         self.actions.iter().any(|own| own == action) && agent.is_among(&self.agents, &self.groups)
     }
@@ -150,7 +172,10 @@ impl SemanticRule {
         };
         let (verdict, outcome) = match (effect, &self.approval) {
             (Effect::Allow, _) => return,
-            (Effect::Shadow, _) => return decision.shadowed.push(self.id.clone()),
+            (Effect::Shadow, _) => {
+                decision.would_refuse(Verdict::Deny, vec![self.id.clone()]);
+                return decision.shadowed.push(self.id.clone());
+            }
             (Effect::Ask, Some(group)) => (Verdict::Ask, format!("needs the approval of {group} under")),
             _ => (Verdict::Deny, "is refused by".to_owned()),
         };

@@ -124,6 +124,13 @@ impl Registry {
         all
     }
 
+    /// The registered agents and fleets that have not retired, as policy sees them.
+    pub fn principals(&self) -> Vec<Agent> {
+        let standing =
+            self.agents().into_iter().filter(|entry| matches!(entry.status, Status::Active | Status::Suspended));
+        standing.map(|entry| entry.profile.principal(&entry.id)).collect()
+    }
+
     /// Makes or changes an entry. A new profile alone never lifts a suspension.
     pub async fn save_agent(
         &self,

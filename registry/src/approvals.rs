@@ -98,19 +98,29 @@ impl Registry {
             .await
     }
 
-    /// Newest first, starting below the id `before`.
+    /// Newest first, starting below the id `before`. It reads on until `limit` of them are `visible`.
     pub async fn approvals(
         &self,
         status: Option<ApprovalStatus>,
         before: Option<&str>,
         limit: u32,
+        visible: impl Fn(&Approval) -> bool,
     ) -> Result<Vec<Approval>, Error> {
         let now = Utc::now().timestamp_micros();
         let shown =
             format!("CASE WHEN status IN ('pending', 'approved') AND expires <= {now} THEN 'expired' ELSE status END");
         let wanted = status.map_or("true".into(), |status| format!("{shown} = '{}'", status.name()));
-        self.select_approvals(format!("{wanted} AND id < $1 ORDER BY id DESC LIMIT {limit}"), before.unwrap_or("g"))
-            .await
+        let (mut found, mut before, batch) = (Vec::new(), before.unwrap_or("g").to_owned(), limit.max(100));
+        loop {
+            let page =
+                self.select_approvals(format!("{wanted} AND id < $1 ORDER BY id DESC LIMIT {batch}"), &before).await?;
+            let next = page.last().filter(|_| page.len() == batch as usize).map(|last| last.id.clone());
+            found.extend(page.into_iter().filter(&visible).take(limit as usize - found.len()));
+            match next.filter(|_| found.len() < limit as usize) {
+                Some(id) => before = id,
+                None => return Ok(found),
+            }
+        }
     }
 
     /// False if it has expired or anyone has changed it since `old` was read, which is what makes "once" hold.

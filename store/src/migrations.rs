@@ -20,7 +20,7 @@ macro_rules! scripts {
 }
 
 /// In order: a migration's version is its place here.
-const SCRIPTS: &[Script] = scripts!["0001_initial", "0002_usage"];
+const SCRIPTS: &[Script] = scripts!["0001_initial", "0002_usage", "0003_rollout"];
 
 pub fn postgres() -> Migrator {
     migrator(|script| script.postgres)

@@ -36,7 +36,7 @@ def test_each_role_may_do_only_its_part_and_changes_are_on_record(gateway, agent
         (401, 401),
         (403, 403),
         (200, 403),
-        (200, 403),
+        (403, 403),
         (200, 200),
     ]
     changes = [(call["person"], call["decision"]) for call in gateway.json("audit", "query", "--agent", agent.id)[2:]]
@@ -238,6 +238,7 @@ def test_init_writes_a_config_that_serves(tmp_path):
     assert "already exists" in cli("init").stderr
     assert cli("config", "check").returncode == cli("agents", "apply", "-f", "agents.yaml").returncode == 0
     assert "no-publishing" in cli("policy", "check", "--policies", "policies", "--exec", "npm publish").stdout
+    assert (tmp_path / "policies/sandgate.cedarschema").read_text() == cli("policy", "schema").stdout
     config = tmp_path / "sandgate.toml"
     assert "sandboxes of [providers.e2b] cannot reach" in cli("config", "check").stderr
     config.write_text(config.read_text().replace('# address = "203', 'address = "203'))

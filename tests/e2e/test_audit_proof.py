@@ -30,13 +30,13 @@ def test_checkpoints_kept_outside_show_a_chain_that_was_removed(new_gateway, sto
         (tmp_path / "secret").write_text(SECRET)
         webhook = {"url": hook.url, "secret": {"file": tmp_path / "secret"}}
         audit = {"checkpoint_every": "1s", "checkpoint_file": "checkpoints.jsonl", "checkpoint_webhook": webhook}
-        # With no admin API, the gateway's chain holds the refusals alone.
+        # With no admin API, the gateway's chain holds the load of its policies, that load's outcome, and the refusals.
         gateway = new_gateway(store=store, audit=audit, admin=None)
         refused_calls(gateway)
         [(chain,)] = gateway.sql("SELECT DISTINCT chain FROM audit_records WHERE decision = 'deny'")
         eventually(lambda: any(chain.encode() in post.body for post in hook.refused))
         hook.status = 200
-        eventually(lambda: any(json.loads(post.body)["seq"] == 3 for post in hook.seen))
+        eventually(lambda: any(json.loads(post.body)["seq"] == 5 for post in hook.seen))
         gateway.stop()
     posted = [standardwebhooks.Webhook(SECRET).verify(post.body, post.headers) for post in hook.seen]
     (tmp_path / "posted").write_text("\ufeff" + "".join(json.dumps(one) + "\r\n" for one in posted) + '{"chain": "cut')

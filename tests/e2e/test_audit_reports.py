@@ -93,7 +93,8 @@ def test_an_agents_text_stays_text_in_every_form(day, tmp_path):
 def test_exports_hold_every_call_and_ocsf_meets_its_schema(day):
     calls = day.gateway.json("audit", "query")
     assert [json.loads(line) for line in day.gateway.cli("audit", "export").splitlines()] == calls
-    events = [json.loads(line) for line in day.gateway.cli("audit", "export", "--format=ocsf").splitlines()]
+    *events, first_export = map(json.loads, day.gateway.cli("audit", "export", "--format=ocsf").splitlines())
+    assert first_export["api"]["operation"] == "exportAudit"
     about = events[0]["metadata"]
     schema = OcsfJsonSchemaEmbedded(get_ocsf_schema(about["version"])).get_class_schema(
         "api_activity", about["profiles"]

@@ -239,7 +239,7 @@ def test_a_large_build_is_folded_and_paged_under_its_command(page, new_gateway):
 
     page.goto(f"http://{gateway.settings['admin']['listen']}/#token={ADMIN_TOKEN}")
     page.get_by_role("link", name="Audit log", exact=True).click()
-    expect(page.locator("tbody tr")).to_have_count(3)
+    expect(page.locator("tbody tr", has_not_text=re.compile("signIn|loadPolicies|loadRoles"))).to_have_count(3)
     page.get_by_role("link", name="s", exact=True).first.click()
     expect(page.locator(".timeline > li", has_text="unguarded")).to_have_count(1)
     expect(page.locator(".lines")).to_have_count(0)

@@ -23,8 +23,8 @@ def test_the_demo(tmp_path):
     for part in ["Hello from Linux", "Sandgate: ", "deny", "sandgate dev"]:
         assert part in shown
     assert re.search(r"\$ sh build.sh\n +Sandgate: .* is refused by rule credential-files", shown)
-    # Seven decisions and five outcomes. The guard's report on each of two execs may still be on its way.
-    assert re.search(r"The log is whole. Records: 1[234]\.", shown)
+    # Nine decisions and seven outcomes. The guard's report on each of two execs may still be on its way.
+    assert re.search(r"The log is whole. Records: 1[678]\.", shown)
     assert list(tmp_path.iterdir()) == []
 
 

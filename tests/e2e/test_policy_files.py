@@ -85,8 +85,47 @@ def test_test_reports_failures_and_uncovered_rules(tmp_path):
         assert done.returncode == 2 and cause in done.stderr
 
 
-def prove(old, new):
-    done = policy("prove", old, new, "--json")
+def test_sarif_points_at_the_line_from_the_working_directory(tmp_path, monkeypatch):
+    def findings(command):
+        policy(command, "our rules", "--sarif", "out.sarif")
+        log = json.loads(Path("out.sarif").read_text())
+        [run] = log["runs"]
+        assert log["version"] == "2.1.0"
+        assert {rule["id"] for rule in run["tool"]["driver"]["rules"]} == {each["ruleId"] for each in run["results"]}
+        places = [(each["level"], each["locations"][0]["physicalLocation"]) for each in run["results"]]
+        return [(level, place["artifactLocation"]["uri"], place["region"]["startLine"]) for level, place in places]
+
+    monkeypatch.chdir(tmp_path)
+    rules = ALL + forbid("f", 'principal in Group::"codres"')
+    write(tmp_path / "our rules", rules, tests='\n[[test]]\nexec = "a"\nexpect = "deny"')
+    assert findings("test") == [("error", "our%20rules/tests/a.toml", 2), ("note", "our%20rules/rules.cedar", 2)]
+    assert findings("validate") == [("warning", "our%20rules/rules.cedar", 2)]
+    Path("agents.yaml").write_text("agents: [{id: 'spiffe://corp.test/a', groups: [Codres]}]")
+    Path("our rules/teams.toml").write_text("[codres]")
+    assert findings("validate") == [("error", "agents.yaml", 1)]
+
+
+def test_fmt_rewrites_only_when_asked_and_never_a_broken_file(tmp_path):
+    rules = write(tmp_path, ALL) / "rules.cedar"
+    assert (policy("fmt", tmp_path, "--check").returncode, rules.read_text()) == (1, ALL)
+    assert policy("fmt", tmp_path).stdout == "formatted rules.cedar\n"
+    assert rules.read_text() == ALL.replace(") p", ")\np")
+    assert policy("fmt", tmp_path, "--check").returncode == 0
+    rules.write_text("permit (")
+    assert "rules.cedar:1" in policy("fmt", tmp_path).stderr and rules.read_text() == "permit ("
+
+
+def test_bundle_warns_of_a_failing_test_and_can_refuse(tmp_path):
+    rules = write(tmp_path / "rules", ALL, tests='[[test]]\nexec = "a"\nexpect = "deny"')
+    policy("keygen", "--out", tmp_path / "key")
+    for flags, code in [(["--require-tests"], 1), ([], 0)]:
+        done = policy("bundle", rules, "--key", tmp_path / "key", "--out", tmp_path / "bundle", *flags)
+        assert (done.returncode, (tmp_path / "bundle").exists()) == (code, code == 0)
+        assert "the test at tests/a.toml:1 fails" in done.stderr
+
+
+def prove(old, *more):
+    done = policy("prove", old, *more, "--json")
     assert done.returncode in (0, 1), done.stderr
     report = json.loads(done.stdout)
     assert report["proved"] == (done.returncode == 0)
@@ -132,6 +171,44 @@ def test_prove_compares_the_shipped_packs(tmp_path):
     online = write(tmp_path / "online", "", packs='packs = ["default", "package-registries"]')
     assert prove(default, safer) == []
     assert [example["action"] for example in prove(default, online)] == ["connect"]
+
+
+def test_prove_holds_a_team_under_the_ceiling_that_was_there_before(tmp_path):
+    def company(name, ceiling, granted, **files):
+        rule = '@id("{}") {} permit (principal, action == Action::"connect", resource in Allowlist::"net");'
+        files |= {"teams": "[a]\n[b]", "allowlists": f"net.hosts = {ceiling}"}
+        team = write(tmp_path / name, rule.format("roof", '@mode("ceiling")'), **files) / "teams/a"
+        team.mkdir(parents=True)
+        (team / "rules.cedar").write_text(rule.format("own", ""))
+        (team / "allowlists.toml").write_text(f"net.hosts = {granted}")
+        return tmp_path / name
+
+    def hosts(*arguments):
+        return [example["resource"].split('"')[1] for example in prove(*arguments)]
+
+    old = company("old", ["a.test", "b.test"], ["a.test"], organisation='observe = ["b"]')
+    within = company("within", ["a.test", "b.test"], ["a.test", "b.test"], organisation='observe = ["b"]')
+    greedy = company("greedy", ["a.test", "b.test"], ["a.test", "c.test"])
+    raised = company("raised", ["a.test", "c.test"], ["a.test", "c.test"])
+    assert (hosts(old, within), hosts(old, within, "--team", "a")) == (["b.test"], [])
+    assert (hosts(old, greedy), hosts(greedy)) == ([], ["c.test"])
+    assert hosts(old, raised, "--team", "a") == ["c.test"]
+    assert "declares no team `c`" in policy("prove", old, "--team", "c").stderr
+
+
+def test_prove_sees_exceptions_observe_mode_and_the_hours_of_a_day(tmp_path):
+    rules = ALL + forbid("f", 'context.program == "a" && context.hour < 24')
+    exception = '[[exception]]\nid = "e"\nrule = "f"\nagent = "spiffe://t/a"\nowner = "o"\nreason = "r"\nexpires = {}'
+    plain = write(tmp_path / "plain", ALL + forbid("f", 'context.program == "a"'))
+    ended, brief, long = (
+        write(tmp_path / day, rules, exceptions=exception.format(day))
+        for day in ["2001-01-01", "2998-01-01", "2999-01-01"]
+    )
+    assert prove(plain, ended) == []
+    [example] = prove(brief, long)
+    assert example["principal"] == 'Agent::"spiffe://t/a"' and "now" in example["context"]
+    [example] = prove(plain, write(tmp_path / "observed", rules, organisation='observe = ["new"]'))
+    assert example["action"] == "exec" and '"new"' in json.dumps(example["entities"])
 
 
 def test_prove_says_how_to_get_a_missing_solver(tmp_path):

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{escaping, is_risky};
 use crate::Call;
 
-const COLUMNS: [(&str, &str); 17] = [
+const COLUMNS: [(&str, &str); 19] = [
     ("id", "/id"),
     ("time", "/time"),
     ("agent", "/agent"),
@@ -23,6 +23,8 @@ const COLUMNS: [(&str, &str); 17] = [
     ("state", "/state"),
     ("exit_code", "/outcome/exit_code"),
     ("duration_ms", "/outcome/duration_ms"),
+    ("would_be", "/would_be/decision"),
+    ("would_be_policies", "/would_be/policies"),
 ];
 
 /// Without the byte order mark, Excel does not read it as UTF-8.

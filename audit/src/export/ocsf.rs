@@ -63,7 +63,7 @@ pub fn event(Call { record, state, outcome }: &Call) -> Value {
         "policy": record.policies.first().map(policy),
         "authorizations": record.policies.iter().map(|rule| json!({"decision": record.decision, "policy": policy(rule)})).collect::<Vec<_>>(),
         "unmapped": {"state": state, "exit_code": exit_code, "hosts": record.hosts, "approval": record.approval, "trace_id": record.trace_id,
-            "guard": record.guard, "activity": record.activity},
+            "guard": record.guard, "activity": record.activity, "would_be": record.would_be},
     });
     drop_nulls(&mut event);
     event

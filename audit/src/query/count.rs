@@ -10,7 +10,7 @@ use sandgate_store::Store;
 
 use super::filter::{Filter, Sql};
 use super::pages;
-use crate::Error;
+use crate::{DecisionRecord, Error};
 
 /// Calls that are alike in all of these.
 #[derive(Debug)]
@@ -28,8 +28,8 @@ pub struct Count {
 
 /// Calls are also apart if they are in different `step`s of time, counted from the epoch.
 pub async fn count(store: &Store, filter: &Filter, step: Duration) -> Result<Vec<Count>, Error> {
-    if filter.text.is_some() || filter.parent.is_some() {
-        return count_by_reading(store, filter, step).await;
+    if filter.text.is_some() || filter.parent.is_some() || filter.would_refuse {
+        return count_by_reading(store, filter, step, |record| record).await;
     }
     let mut sql = Sql::new(store);
     let conditions = filter.conditions(&mut sql);
@@ -59,11 +59,25 @@ pub async fn count(store: &Store, filter: &Filter, step: Duration) -> Result<Vec
     Ok(counts)
 }
 
-/// The store alone cannot tell which calls mention a text, or have a parent.
-async fn count_by_reading(store: &Store, filter: &Filter, step: Duration) -> Result<Vec<Count>, Error> {
+/// The calls whose refusal was not enforced, each with the decision and rules that it would have had.
+pub async fn count_as_enforced(store: &Store, filter: &Filter, step: Duration) -> Result<Vec<Count>, Error> {
+    let enforce = |record: DecisionRecord| match record.would_be.clone() {
+        Some(would_be) => DecisionRecord { decision: would_be.decision, policies: would_be.policies, ..record },
+        None => record,
+    };
+    count_by_reading(store, &Filter { would_refuse: true, ..filter.clone() }, step, enforce).await
+}
+
+/// The store alone cannot tell which calls mention a text, have a parent, or would have been refused.
+async fn count_by_reading(
+    store: &Store,
+    filter: &Filter,
+    step: Duration,
+    view: fn(DecisionRecord) -> DecisionRecord,
+) -> Result<Vec<Count>, Error> {
     let (mut pages, mut alike) = (pin!(pages(store.clone(), filter.clone())), std::collections::BTreeMap::new());
     while let Some(page) = pages.try_next().await? {
-        for record in page.into_iter().map(|call| call.record) {
+        for record in page.into_iter().map(|call| view(call.record)) {
             let step = record.time.timestamp_micros() / step.as_micros().max(1) as i64;
             let key =
                 (record.agent, record.provider, record.action, record.decision, record.policies, record.hosts, step);

@@ -1,5 +1,8 @@
 //! Which calls are wanted, and that as SQL.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
 use sandgate_policies::Verdict;
 use sandgate_store::Store;
@@ -8,9 +11,9 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, FromRow};
 use uuid::Uuid;
 
-use crate::Activity;
 use crate::record::{DecisionRecord, host_name, indexable, term, verdict_name};
 use crate::table::SLOT;
+use crate::{Activity, Scope};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -29,6 +32,10 @@ pub struct Filter {
     pub host: Option<String>,
     /// In the command, code, path or reason, in either case of the ASCII letters.
     pub text: Option<String>,
+    /// Only those with a refusal that was not enforced. `rule` is then one that would have refused.
+    pub would_refuse: bool,
+    /// Whose records the reader may see. `None` is everybody's.
+    pub scope: Option<Arc<Scope>>,
     pub since: Option<DateTime<Utc>>,
     /// Exclusive.
     pub until: Option<DateTime<Utc>>,
@@ -68,8 +75,11 @@ impl Filter {
         if !self.with_activity && self.id.is_none() && self.parent.is_none() && self.action.is_none() {
             all.push(format!("action <> '{}'", Activity::ACTION));
         }
+        all.extend(self.scope.as_ref().filter(|scope| !scope.is_everything()).map(|scope| sql.within(scope)));
+        let find = if is_postgres { "strpos" } else { "instr" };
+        // A term for this would make an older release's `audit verify` report new records as changed.
+        all.extend(self.would_refuse.then(|| format!("{find}(body, '\"would_be\":') > 0")));
         if let Some(parent) = self.parent {
-            let find = if is_postgres { "strpos" } else { "instr" };
             all.push(format!("{find}(body, '\"parent\":\"{parent}\"') > 0"));
         }
         if let Some(text) = &self.text {
@@ -102,7 +112,7 @@ impl Filter {
         let terms = [
             ("host", host),
             ("person", self.person.clone()),
-            ("rule", self.rule.clone()),
+            ("rule", self.rule.clone().filter(|_| !self.would_refuse)),
             ("action", self.action.clone().filter(|action| action != "exec")),
             ("group", self.group.clone()),
             ("provider", self.provider.clone()),
@@ -126,9 +136,13 @@ impl Filter {
         Some(format!("term = {}{}", sql.text(term), bounds.collect::<String>()))
     }
 
-    /// The store can only narrow a search by text or parent down.
+    /// The store can only narrow a search by text, parent or unenforced refusal down.
     pub(super) fn confirms(&self, record: &DecisionRecord) -> bool {
         if self.parent.is_some() && record.parent != self.parent {
+            return false;
+        }
+        let is_by_rule = |rules: &[String]| self.rule.as_ref().is_none_or(|rule| rules.contains(rule));
+        if self.would_refuse && !record.would_be.as_ref().is_some_and(|would_be| is_by_rule(&would_be.policies)) {
             return false;
         }
         let Some(wanted) = self.text.as_ref().map(|text| text.to_ascii_lowercase()) else { return true };
@@ -149,6 +163,35 @@ impl<'a> Sql<'a> {
         format!("${}", self.parameters.len())
     }
 
+    /// A pattern overrides the shorter ones around it, and an id's own entry overrides them all.
+    fn within(&mut self, scope: &Scope) -> String {
+        let (mut fleets, mut ids) = (Vec::new(), [BTreeMap::new(), BTreeMap::new()]);
+        for (id, &is_in) in &scope.entries {
+            match (id.strip_suffix("/*"), &mut ids) {
+                (Some(prefix), _) => fleets.push((prefix.matches('/').count(), is_in, prefix)),
+                (None, [outside, inside]) => drop(if is_in { inside } else { outside }.insert(id, "")),
+            }
+        }
+        fleets.sort_unstable();
+        let mut condition = scope.others.to_string();
+        let mut apply = |is_in: bool, test: String| {
+            condition = format!("({condition} {} ({test}))", if is_in { "OR" } else { "AND NOT" });
+        };
+        for level in fleets.chunk_by(|one, other| (one.0, one.1) == (other.0, other.1)) {
+            // `0` is the character after `/`.
+            let mut range = |prefix| {
+                format!("agent >= {} AND agent < {}", self.text(format!("{prefix}/")), self.text(format!("{prefix}0")))
+            };
+            let ranges: Vec<_> = level.iter().map(|(_, _, prefix)| range(prefix)).collect();
+            apply(level.iter().all(|(_, is_in, _)| *is_in), any_of(&ranges));
+        }
+        for (is_in, ids) in [false, true].into_iter().zip(ids).filter(|(_, ids)| !ids.is_empty()) {
+            let ids = self.text(serde_json::json!(ids).to_string());
+            apply(is_in, format!("agent IN (SELECT key FROM {} AS ids)", self.store.json_pairs(&ids)));
+        }
+        condition
+    }
+
     /// The statement is not kept, so it is planned for these very values: a rare term needs another plan than a common one.
     pub async fn fetch<T>(self, statement: String) -> Result<Vec<T>, sqlx::Error>
     where
@@ -158,5 +201,13 @@ impl<'a> Sql<'a> {
             let query = sqlx::query_as(AssertSqlSafe(statement)).persistent(false);
             self.parameters.into_iter().fold(query, |query, value| query.bind(value)).fetch_all(pool).await
         })
+    }
+}
+
+/// Joined as a tree, since SQLite takes no chain of more than 1,000.
+fn any_of(conditions: &[String]) -> String {
+    match conditions.split_at(conditions.len() / 2) {
+        ([], rest) => rest.concat(),
+        (left, right) => format!("({} OR {})", any_of(left), any_of(right)),
     }
 }

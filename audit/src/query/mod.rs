@@ -9,7 +9,7 @@ use sandgate_store::Store;
 use serde::Serialize;
 use uuid::Uuid;
 
-pub use self::count::{Count, count};
+pub use self::count::{Count, count, count_as_enforced};
 pub use self::filter::Filter;
 use self::filter::Sql;
 use crate::Error;

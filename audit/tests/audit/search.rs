@@ -2,8 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{Days, Timelike, Utc};
-use sandgate_audit::{Call, DecisionRecord, Feed, Filter, Outcome, State, count, query};
-use sandgate_policies::{Agent, Question, Verdict};
+use sandgate_audit::{Call, DecisionRecord, Feed, Filter, Outcome, Scope, State, count, count_as_enforced, query};
+use sandgate_policies::{Agent, Question, Verdict, WouldBe};
 use sandgate_store::testing::on_both;
 
 use crate::{record, write};
@@ -116,6 +116,67 @@ async fn pages_of_a_term_miss_no_call_and_repeat_none() {
             }
             assert_eq!(found, calls[3..37].iter().step_by(2).map(|call| call.id).collect::<Vec<_>>());
         }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_scope_pages_through_exactly_what_it_covers() {
+    on_both(async |store| {
+        let agents =
+            ["", "a/1", "a/own", "a/in/1", "a/in/back", "a/in/deep/1", "a0", "ab/1", "b/'1", "c/1", "many/7/1"];
+        let id = |path: &str| if path.is_empty() { String::new() } else { format!("spiffe://test/{path}") };
+        write(&store, (0..3).flat_map(|_| agents).map(|path| DecisionRecord { agent: id(path), ..record(path) })).await;
+
+        let entries = [
+            ("a/*", true),
+            ("a/own", false),
+            ("a/in/*", false),
+            ("a/in/back", true),
+            ("a/in/deep/*", true),
+            ("b/'1", true),
+            ("c/*", false),
+        ];
+        let entries = entries.map(|(path, is_in)| (id(path), is_in));
+        let entries = entries.into_iter().chain((0..1_200).map(|n| (id(&format!("many/{n}/*")), true)));
+        for (others, expected) in [
+            (false, &["a/1", "a/in/back", "a/in/deep/1", "b/'1", "many/7/1"][..]),
+            (true, &["", "a/1", "a/in/back", "a/in/deep/1", "a0", "ab/1", "b/'1", "many/7/1"]),
+        ] {
+            let scope = Arc::new(Scope::new(others, entries.clone().collect()));
+            assert_eq!(agents.into_iter().filter(|path| scope.covers(&id(path))).collect::<Vec<_>>(), expected);
+            let (mut filter, mut found) =
+                (Filter { scope: Some(scope), oldest_first: true, ..Filter::default() }, Vec::new());
+            let counts = count(&store, &filter, Duration::from_secs(60)).await.unwrap();
+            assert_eq!(counts.iter().map(|count| count.calls).sum::<u64>(), 3 * expected.len() as u64);
+            while let page @ [.., last] = query(&store, &filter, expected.len() as u32).await.unwrap().as_slice() {
+                found.push(page.iter().map(|call| call.record.summary.clone()).collect::<Vec<_>>());
+                filter.before = Some((last.record.time, last.record.id));
+            }
+            assert_eq!(found, [expected; 3]);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn what_would_have_been_refused_is_found_and_counted_by_its_own_rules() {
+    on_both(async |store| {
+        let would = |rule: &str| {
+            let would_be = Some(WouldBe { decision: Verdict::Ask, policies: vec![rule.into()] });
+            DecisionRecord { would_be, policies: vec!["sandgate.observe-mode".into()], ..record(rule) }
+        };
+        let posing = DecisionRecord { network: Some(serde_json::json!({"would_be": "x"})), ..record("posing") };
+        write(&store, [would("one"), would("two"), would("two"), posing, record("plain")]).await;
+
+        let filter = Filter { would_refuse: true, ..Filter::default() };
+        assert_eq!(query(&store, &filter, 10).await.unwrap().len(), 3);
+        let counts =
+            count_as_enforced(&store, &Filter { rule: Some("two".into()), ..filter }, Duration::from_secs(1 << 32))
+                .await;
+        let counts: Vec<_> =
+            counts.unwrap().into_iter().map(|count| (count.decision, count.rules, count.calls)).collect();
+        assert_eq!(counts, [(Verdict::Ask, vec!["two".to_owned()], 2)]);
     })
     .await;
 }

@@ -35,7 +35,7 @@ export default function playground({ watch, may }) {
   return [heading("Playground", "Try a command against the Cedar policies in force."), h(".stack", h(".halves", trial, answer), files), known];
 }
 
-function explain({ decision, reason, advice, shadowed, requests }) {
+function explain({ decision, reason, advice, shadowed, would_be, requests }) {
   const columns = {
     Decision: (request) => badge(request.decision),
     Action: (request) => request.action,
@@ -45,6 +45,7 @@ function explain({ decision, reason, advice, shadowed, requests }) {
   return [
     h("p.verdict", badge(decision), reason ?? "Every part of it is allowed."),
     advice && h("p.soft", advice),
+    would_be && h("p.soft", "If it were all enforced: ", badge(would_be.decision)),
     shadowed.length > 0 && h("p.soft", `Matched in shadow mode: ${shadowed.join(", ")}`),
     table(columns, requests),
   ];

@@ -4,8 +4,10 @@ import { card, h, heading, href, select } from "../dom.js";
 const REPORTS = {
   evidence: ["Evidence pack", "Every report and a check of the log, mapped to SOC 2, ISO 27001 and HIPAA controls."],
   access: ["Access review", "Who may do what, permits that go unused, and agents with no owner."],
+  people: ["People", "Who can administer the gateway, and what their roles let them do."],
   activity: ["Activity by agent", "Calls, commands and sandboxes, with a chart over time."],
   refusals: ["Refusals by rule", "Which rules stop calls, and how many agents meet each."],
+  "would-refuse": ["What would have been refused", "Calls that observe mode or shadow mode let through, by rule."],
   destinations: ["Destinations", "The hosts that commands named or reached."],
   usage: ["Usage and cost", "Sandbox hours by provider, priced from the config."],
 };

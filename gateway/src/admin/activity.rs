@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, Query, State};
-use sandgate_audit::{Filter, Line, Tree, trees};
+use axum::{Extension, Json};
+use sandgate_audit::{Filter, Line, Scope, Tree, trees};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -29,24 +29,27 @@ pub struct Lines {
 
 pub async fn processes(
     State(admin): State<Arc<Admin>>,
+    Extension(scope): Extension<Arc<Scope>>,
     Path(id): Path<Uuid>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Lines>, Problem> {
-    let tree = tree(&admin, id).await?;
+    let tree = tree(&admin, scope, id).await?;
     Ok(paging.of(tree.summary, tree.processes))
 }
 
 pub async fn files(
     State(admin): State<Arc<Admin>>,
+    Extension(scope): Extension<Arc<Scope>>,
     Path(id): Path<Uuid>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Lines>, Problem> {
-    let tree = tree(&admin, id).await?;
+    let tree = tree(&admin, scope, id).await?;
     Ok(paging.of(tree.summary, tree.files))
 }
 
-async fn tree(admin: &Admin, id: Uuid) -> Result<Tree, Problem> {
-    let mut found = trees(&admin.records.store, Filter { parent: Some(id), ..Filter::default() }).await?;
+async fn tree(admin: &Admin, scope: Arc<Scope>, id: Uuid) -> Result<Tree, Problem> {
+    let mut found =
+        trees(&admin.records.store, Filter { parent: Some(id), scope: Some(scope), ..Filter::default() }).await?;
     Ok(found.remove(&id).unwrap_or_default())
 }
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use http::StatusCode;
+use sandgate_audit::Scope;
 use sandgate_identity::parse_id;
 use sandgate_registry::{AgentRecord, Profile, SandboxRecord, Status};
 use serde::{Deserialize, Serialize};
 
-use super::{Admin, Administrator, Page, Problem, page_size};
+use super::authorize::Asking;
+use super::{Admin, Administrator, Page, Problem, page_size, profile_change};
 
 const PROFILE_LIMIT: usize = 64 << 10;
 
@@ -39,39 +41,78 @@ pub struct StatusChange {
     pub reason: Option<String>,
 }
 
+#[derive(Serialize)]
+pub struct Registered {
+    #[serde(flatten)]
+    entry: Option<Arc<AgentRecord>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+}
+
 pub async fn list(
     State(admin): State<Arc<Admin>>,
+    Extension(scope): Extension<Arc<Scope>>,
     Query(filter): Query<AgentFilter>,
 ) -> Result<Json<Page<Arc<AgentRecord>>>, Problem> {
     admin.records.registry.catch_up().await?;
     let (size, mut agents) = (page_size(filter.limit), admin.records.registry.agents());
     agents.retain(|agent| {
-        filter.after.as_ref().is_none_or(|after| agent.id > *after)
+        scope.covers(&agent.id)
+            && filter.after.as_ref().is_none_or(|after| agent.id > *after)
             && filter.status.is_none_or(|status| agent.status == status)
             && filter.group.as_ref().is_none_or(|group| agent.profile.groups.contains(group))
     });
     Ok(Json(Page::of(agents, size, |agent| agent.id.clone())))
 }
 
-pub async fn show(State(admin): State<Arc<Admin>>, Path(id): Path<String>) -> Result<Json<Arc<AgentRecord>>, Problem> {
-    let id = entry_id(&id)?;
-    admin.records.registry.catch_up().await?;
-    admin.records.registry.agent(&id).map(Json).ok_or_else(|| unknown(&id))
+pub async fn show(
+    State(admin): State<Arc<Admin>>,
+    Extension(asking): Extension<Asking>,
+    Path(id): Path<String>,
+) -> Changed {
+    let (id, registry) = (entry_id(&id)?, &admin.records.registry);
+    registry.catch_up().await?;
+    let entry = registry.agent(&id);
+    // Whoever may register an id has to be able to learn that nobody has.
+    match asking.role.covers("readRegistry", &registry.principal(&id)) {
+        true => entry.map(Json).ok_or_else(|| unknown(&id)),
+        false if registry.enrolment(&id).is_none() => Err(unknown(&id)),
+        false => Err(asking.lacks("readRegistry", Some(&id))),
+    }
 }
 
 pub async fn register(
     State(admin): State<Arc<Admin>>,
-    Extension(by): Extension<Administrator>,
+    Extension(asking): Extension<Asking>,
     Path(id): Path<String>,
     Json(given): Json<serde_json::Value>,
-) -> Result<Json<Arc<AgentRecord>>, Problem> {
-    let (id, profile) = (entry_id(&id)?, Profile::read(given).map_err(Problem::invalid)?);
-    let summary = serde_json::to_string(&profile).map_err(Problem::invalid)?;
-    if summary.len() > PROFILE_LIMIT {
+) -> Result<Json<Registered>, Problem> {
+    let (id, (profile, summary)) = (entry_id(&id)?, read_profile(given)?);
+    let warnings = profile_change::check(&admin, &asking, &id, &profile).await?;
+    let save = async { Ok(admin.records.registry.save_agent(&id, &profile, None).await?) };
+    let entry = admin.change(&asking.person, ("registerAgent", &id, summary), save).await?;
+    Ok(Json(Registered { entry: Some(entry), warnings }))
+}
+
+/// Answers as `register` would, and changes nothing.
+pub async fn check(
+    State(admin): State<Arc<Admin>>,
+    Extension(asking): Extension<Asking>,
+    Path(id): Path<String>,
+    Json(given): Json<serde_json::Value>,
+) -> Result<Json<Registered>, Problem> {
+    let warnings = profile_change::check(&admin, &asking, &entry_id(&id)?, &read_profile(given)?.0).await?;
+    Ok(Json(Registered { entry: None, warnings }))
+}
+
+/// With its text, for the record.
+fn read_profile(given: serde_json::Value) -> Result<(Profile, String), Problem> {
+    let profile = Profile::read(given).map_err(Problem::invalid)?;
+    let text = serde_json::to_string(&profile).map_err(Problem::invalid)?;
+    if text.len() > PROFILE_LIMIT {
         return Err(Problem::invalid("a profile can hold at most 64 KiB"));
     }
-    let save = async { Ok(Json(admin.records.registry.save_agent(&id, &profile, None).await?)) };
-    admin.change(&by, ("registerAgent", &id, summary), save).await
+    Ok((profile, text))
 }
 
 type Changed = Result<Json<Arc<AgentRecord>>, Problem>;
@@ -141,12 +182,14 @@ async fn set_status(admin: &Admin, by: &Administrator, id: &str, status: Status,
 
 pub async fn sandboxes(
     State(admin): State<Arc<Admin>>,
+    Extension(scope): Extension<Arc<Scope>>,
     Query(filter): Query<SandboxFilter>,
 ) -> Result<Json<Page<Arc<SandboxRecord>>>, Problem> {
     admin.records.registry.catch_up().await?;
     let cursor = |sandbox: &Arc<SandboxRecord>| format!("{}/{}", sandbox.provider, sandbox.details.sandbox.id);
     let mut sandboxes = sandboxes_of(&admin, filter.agent.as_deref());
     sandboxes.retain(|sandbox| filter.after.as_ref().is_none_or(|after| cursor(sandbox) > *after));
+    sandboxes.retain(|sandbox| scope.covers(&sandbox.details.sandbox.owner));
     sandboxes.sort_by_cached_key(cursor);
     Ok(Json(Page::of(sandboxes, page_size(filter.limit), cursor)))
 }

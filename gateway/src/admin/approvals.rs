@@ -11,6 +11,7 @@ use sandgate_registry::{Approval, ApprovalStatus};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::authorize::Asking;
 use super::{Admin, Administrator, Page, Problem, page_size};
 
 /// How long a widened approval lasts if no time is stated.
@@ -34,22 +35,35 @@ pub struct Reply {
     pub comment: Option<String>,
 }
 
+/// Those of the agents whose records the person may read, and those that the person could answer.
 pub async fn list(
     State(admin): State<Arc<Admin>>,
+    Extension(asking): Extension<Asking>,
     Query(filter): Query<ApprovalFilter>,
 ) -> Result<Json<Page<Approval>>, Problem> {
     let (size, before) = (page_size(filter.limit), filter.after.map(|id| id.to_string()));
-    let approvals = admin.records.registry.approvals(filter.status, before.as_deref(), size + 1).await?;
+    let (read, decided, any_group) = tokio::try_join!(
+        asking.scope("readAudit"),
+        asking.scope("decideApprovals"),
+        asking.scope("approveForAnyGroup")
+    )?;
+    let visible = |Approval { agent, request, .. }: &Approval| {
+        let is_asked =
+            any_group.covers(agent) || request.approvers.iter().any(|group| asking.person.groups.contains(group));
+        read.covers(agent) || (decided.covers(agent) && is_asked)
+    };
+    let approvals = admin.records.registry.approvals(filter.status, before.as_deref(), size + 1, visible).await?;
     Ok(Json(Page::of(approvals, size, |approval| approval.id.clone())))
 }
 
 pub async fn approve(
     State(admin): State<Arc<Admin>>,
-    Extension(by): Extension<Administrator>,
+    Extension(asking): Extension<Asking>,
     Path(id): Path<Uuid>,
     Json(reply): Json<Reply>,
 ) -> Result<Json<Approval>, Problem> {
-    let (old, groups) = open_for(&admin, &by, id, "approveRequest", &[ApprovalStatus::Pending]).await?;
+    let (old, groups) = open_for(&admin, &asking, id, "approveRequest", &[ApprovalStatus::Pending]).await?;
+    let by = asking.person;
     let (settings, mut new) = (&admin.config.approvals, old.clone());
     let owner = admin.records.registry.principal(&old.agent).owner.clone();
     let requester = old.request.person.as_ref().unwrap_or(&owner);
@@ -93,7 +107,7 @@ pub async fn approve(
 /// Also withdraws an approval that is still in force.
 pub async fn reject(
     State(admin): State<Arc<Admin>>,
-    Extension(by): Extension<Administrator>,
+    Extension(asking): Extension<Asking>,
     Path(id): Path<Uuid>,
     Json(reply): Json<Reply>,
 ) -> Result<Json<Approval>, Problem> {
@@ -101,16 +115,16 @@ pub async fn reject(
         return Err(Problem::invalid("a rejection takes only a comment"));
     }
     let (old, _) =
-        open_for(&admin, &by, id, "rejectRequest", &[ApprovalStatus::Pending, ApprovalStatus::Approved]).await?;
+        open_for(&admin, &asking, id, "rejectRequest", &[ApprovalStatus::Pending, ApprovalStatus::Approved]).await?;
     let expires = Utc::now() + admin.config.approvals.expire_after;
     let new = Approval { status: ApprovalStatus::Rejected, expires, answer: Default::default(), ..old.clone() };
-    save(&admin, &by, ("rejectRequest", "rejected"), (old, new), reply.comment).await
+    save(&admin, &asking.person, ("rejectRequest", "rejected"), (old, new), reply.comment).await
 }
 
 /// The request, and those of its groups that this person speaks for.
 async fn open_for(
     admin: &Admin,
-    by: &Administrator,
+    asking: &Asking,
     id: Uuid,
     action: &str,
     statuses: &[ApprovalStatus],
@@ -119,11 +133,14 @@ async fn open_for(
     let found = admin.records.registry.approval(&id.to_string()).await?;
     let approval =
         found.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("there is no approval request {id}")))?;
+    let (by, agent) = (&asking.person, admin.records.registry.principal(&approval.agent));
+    if !asking.role.covers("decideApprovals", &agent) {
+        return Err(asking.lacks("decideApprovals", Some(&agent.id)));
+    }
     if !statuses.contains(&approval.status) {
         return Err(Problem::new(StatusCode::CONFLICT, format!("the request is already {}", approval.status.name())));
     }
-    let (for_all, needed) =
-        (admin.allows(by, "approveForAnyGroup", Some(&approval.agent)), &approval.request.approvers);
+    let (for_all, needed) = (asking.role.allows("approveForAnyGroup", Some(&agent)), &approval.request.approvers);
     let groups: Vec<_> = needed.iter().filter(|group| for_all || by.groups.contains(group)).cloned().collect();
     if groups.is_empty() {
         return Err(forbid(admin, by, action, &approval, format!("{} is not in {}", by.name, needed.join(" or "))));
@@ -132,7 +149,8 @@ async fn open_for(
 }
 
 fn forbid(admin: &Admin, by: &Administrator, action: &str, approval: &Approval, why: String) -> Problem {
-    admin.refused(by, (action, &approval.agent, format!("{}: {}", approval.id, approval.request.summary)), &why);
+    let summary = format!("{}: {}", approval.id, approval.request.summary);
+    let _ = admin.records.note(by.refused(action, &approval.agent, summary, &why));
     Problem::new(StatusCode::FORBIDDEN, why)
 }
 

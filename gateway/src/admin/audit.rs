@@ -6,19 +6,20 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{self, Query, State};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sandgate_audit::export::Format;
-use sandgate_audit::{Call, Checkpoint, Filter, Verification, export_proof, pages, query, verify};
+use sandgate_audit::{Call, Checkpoint, Filter, Scope, Verification, export_proof, pages, query, verify};
 use sandgate_policies::Verdict;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::authorize::Asking;
 use super::{Admin, Page, Problem, page_size};
 
 #[derive(Default, PartialEq, Deserialize)]
@@ -36,6 +37,8 @@ pub struct CallFilter {
     rule: Option<String>,
     host: Option<String>,
     text: Option<String>,
+    #[serde(default)]
+    would_refuse: bool,
     since: Option<DateTime<Utc>>,
     until: Option<DateTime<Utc>>,
     #[serde(default)]
@@ -51,7 +54,7 @@ pub struct Outside {
 }
 
 impl CallFilter {
-    pub fn read(self) -> Result<Filter, Problem> {
+    pub fn read(self, scope: Arc<Scope>) -> Result<Filter, Problem> {
         let Self {
             id,
             parent,
@@ -65,6 +68,7 @@ impl CallFilter {
             rule,
             host,
             text,
+            would_refuse,
             since,
             until,
             oldest_first,
@@ -94,6 +98,8 @@ impl CallFilter {
             rule,
             host,
             text,
+            would_refuse,
+            scope: Some(scope),
             since,
             until,
             with_activity: false,
@@ -105,16 +111,19 @@ impl CallFilter {
 
 pub async fn calls(
     State(admin): State<Arc<Admin>>,
+    Extension(scope): Extension<Arc<Scope>>,
     Query(filter): Query<CallFilter>,
 ) -> Result<Json<Page<Call>>, Problem> {
     let size = page_size(filter.limit);
-    let calls = query(&admin.records.store, &filter.read()?, size + 1).await?;
+    let calls = query(&admin.records.store, &filter.read(scope)?, size + 1).await?;
     Ok(Json(Page::of(calls, size, |call| format!("{}_{}", call.record.time.timestamp_micros(), call.record.id))))
 }
 
 /// Streams, oldest first. A failure on the way breaks the body off, so that half an export cannot pass for a whole one.
 pub async fn export(
     State(admin): State<Arc<Admin>>,
+    Extension(asking): Extension<Asking>,
+    Extension(scope): Extension<Arc<Scope>>,
     extract::Path(format): extract::Path<String>,
     Query(filter): Query<CallFilter>,
 ) -> Result<Response, Problem> {
@@ -124,7 +133,9 @@ pub async fn export(
             return Err(Problem::invalid("a proof is of the whole log, and takes no filter"));
         }
         "proof" => {
+            asking.require_for_all("readAudit").await?;
             let signer = admin.records.proof.signer().map_err(Problem::unavailable)?.clone();
+            admin.exporting(&asking.person, "proof".into()).await?;
             // So that this gateway's latest records are signed too. The upkeep job reports a failure.
             let _ = admin.records.audit.notary().checkpoint(|checkpoint| admin.records.proof.publish(checkpoint)).await;
             ("proof.jsonl", Format::Jsonl.content_type(), Body::from_stream(export_proof(store, signer)))
@@ -136,14 +147,40 @@ pub async fn export(
                 "csv" => ("calls.csv", Format::Csv),
                 _ => return Err(Problem::invalid("the formats are jsonl, csv, ocsf and proof")),
             };
-            let filter = filter.read()?;
+            let filter = filter.read(scope)?;
             let filter =
                 Filter { oldest_first: true, with_activity: true, until: filter.until.or(Some(Utc::now())), ..filter };
+            admin.exporting(&asking.person, described(other, &filter)).await?;
             let pages = pages(store, filter).map_ok(move |page| format.encode(&page));
             (name, format.content_type(), Body::from_stream(stream::iter([Ok(format.heading())]).chain(pages)))
         }
     };
     Ok(download(name, content_type, body))
+}
+
+/// An export or a report, for its record.
+pub fn described(name: &str, filter: &Filter) -> String {
+    let times = [("since", filter.since), ("until", filter.until)];
+    let times = times.into_iter().filter_map(|(name, time)| Some(format!("{name} {}", time?.format("%FT%TZ"))));
+    [name.to_owned()].into_iter().chain(in_words(filter)).chain(times).collect::<Vec<_>>().join(", ")
+}
+
+/// The filters other than time.
+pub fn in_words(filter: &Filter) -> Vec<String> {
+    let Filter { id, parent, agent, group, person, provider, sandbox, action, decision, rule, host, text, .. } = filter;
+    let (id, decision) = (id.map(|id| id.to_string()), decision.map(|verdict| verdict.to_string()));
+    let parent = parent.map(|id| id.to_string());
+    let names = [
+        "id", "parent", "agent", "group", "person", "provider", "sandbox", "action", "decision", "rule", "host", "text",
+    ];
+    let values = [&id, &parent, agent, group, person, provider, sandbox, action, &decision, rule, host, text];
+    let stated = names.iter().zip(values).filter_map(|(name, value)| Some(format!("{name} {}", value.as_ref()?)));
+    let is_scoped = filter.scope.as_ref().is_some_and(|scope| !scope.is_everything());
+    let others = [
+        (filter.would_refuse, "would have been refused"),
+        (is_scoped, "only the agents that the reader's role covers"),
+    ];
+    stated.chain(others.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words.to_owned())).collect()
 }
 
 pub fn download(name: &str, content_type: &str, body: impl IntoResponse) -> Response {

@@ -1,4 +1,4 @@
-//! Every administrative change is on record before it is made.
+//! Every administrative change is on record before it is made, and every export before it is sent.
 
 use std::time::Instant;
 
@@ -6,9 +6,7 @@ use sandgate_audit::{DecisionRecord, Outcome};
 use sandgate_policies::Verdict;
 
 use super::{Admin, Administrator, Problem};
-
-/// What these records have in place of a provider.
-pub const PROVIDER: &str = "sandgate";
+use crate::state::ADMINISTRATION;
 
 impl Admin {
     /// Records `action` on `agent`, runs `change`, and records how it went.
@@ -19,8 +17,7 @@ impl Admin {
         change: impl Future<Output = Result<T, Problem>>,
     ) -> Result<T, Problem> {
         self.records.proof.signer().map_err(Problem::unavailable)?;
-        let blank = DecisionRecord::new(agent, PROVIDER, action, summary);
-        let record = DecisionRecord { person: Some(by.name.clone()), decision: Verdict::Allow, ..blank };
+        let record = by.allowed(action, agent, summary);
         let (id, audit, began) = (record.id, &self.records.audit, Instant::now());
         audit.decision(record).map_err(Problem::unavailable)?.committed().await.map_err(Problem::unavailable)?;
         let result = change.await;
@@ -39,13 +36,28 @@ impl Admin {
         result
     }
 
-    /// Records a change that a person's role does not permit.
-    pub fn refused(&self, by: &Administrator, (action, agent, summary): (&str, &str, String), reason: &str) {
-        let blank = DecisionRecord::new(agent, PROVIDER, action, summary);
-        let _ = self.records.audit.decision(DecisionRecord {
-            person: Some(by.name.clone()),
+    /// Inside the command line's process, somebody who can only read the database can still export, with no record.
+    pub async fn exporting(&self, by: &Administrator, what: String) -> Result<(), Problem> {
+        if self.access.is_none() && self.records.proof.signer().is_err() {
+            return Ok(());
+        }
+        let pending = self.records.note(by.allowed("exportAudit", "", what)).map_err(Problem::unavailable)?;
+        pending.committed().await.map_err(Problem::unavailable)?;
+        self.records.audit.flush().await.map_err(Problem::unavailable)
+    }
+}
+
+impl Administrator {
+    pub(super) fn allowed(&self, action: &str, agent: &str, summary: String) -> DecisionRecord {
+        DecisionRecord { decision: Verdict::Allow, reason: None, ..self.refused(action, agent, summary, "") }
+    }
+
+    pub(super) fn refused(&self, action: &str, agent: &str, summary: String, reason: &str) -> DecisionRecord {
+        DecisionRecord {
+            person: Some(self.name.clone()),
+            person_groups: self.groups.clone(),
             reason: Some(reason.to_owned()),
-            ..blank
-        });
+            ..DecisionRecord::new(agent, ADMINISTRATION, action, summary)
+        }
     }
 }

@@ -10,6 +10,8 @@ use sandgate_identity::Ca;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::agents::entry_id;
+use super::authorize::Asking;
 use super::{Admin, Administrator, Problem};
 use crate::trust::open_ca;
 
@@ -33,11 +35,18 @@ pub struct CertificateRequest {
 
 pub async fn token(
     State(admin): State<Arc<Admin>>,
-    Extension(by): Extension<Administrator>,
+    Extension(asking): Extension<Asking>,
     Path(id): Path<String>,
     Json(asked): Json<TokenRequest>,
 ) -> Result<Json<Value>, Problem> {
     let (ttl, person) = (Duration::from_secs(asked.ttl_seconds), asked.person.as_deref());
+    if let Some(person) = person {
+        let agent = admin.records.registry.principal(&entry_id(&id)?);
+        if !asking.role.clone().acting_for(person).allows("actForPerson", Some(&agent)) {
+            return Err(asking.refuse("actForPerson", &agent.id, &format!("for {person:.200} with this agent")));
+        }
+    }
+    check_life(ttl, admin.config.admin.as_ref().and_then(|settings| settings.longest_token), "token")?;
     let summary = format!(
         "for {}{}",
         humantime::format_duration(ttl),
@@ -48,16 +57,21 @@ pub async fn token(
         let token = ca(&admin)?.token(&sandgate_identity::TokenRequest { id: &id, audience, ttl, person, bound_to });
         Ok(Json(json!({"token": token.map_err(Problem::invalid)?})))
     };
-    admin.change(&by, ("issueToken", &id, summary), issue).await
+    admin.change(&asking.person, ("issueToken", &id, summary), issue).await
 }
 
 pub async fn certificate(
     State(admin): State<Arc<Admin>>,
-    Extension(by): Extension<Administrator>,
+    Extension(asking): Extension<Asking>,
     Path(id): Path<String>,
     Json(asked): Json<CertificateRequest>,
 ) -> Result<Json<Value>, Problem> {
     let ttl = Duration::from_secs(asked.ttl_seconds);
+    // With a host's name, its holder could pose as the gateway.
+    if !asked.hosts.is_empty() {
+        asking.require("issueCredentials", None)?;
+    }
+    check_life(ttl, admin.config.admin.as_ref().and_then(|settings| settings.longest_certificate), "certificate")?;
     let issue = async {
         let ca = ca(&admin)?;
         let (certificate, key) = match &asked.csr {
@@ -73,7 +87,7 @@ pub async fn certificate(
         Ok(Json(json!({"certificate": certificate, "key": key, "bundle": ca.bundle_pem(chrono::Utc::now())})))
     };
     let summary = format!("for {} {}", humantime::format_duration(ttl), asked.hosts.join(" "));
-    admin.change(&by, ("issueCertificate", &id, summary.trim_end().to_owned()), issue).await
+    admin.change(&asking.person, ("issueCertificate", &id, summary.trim_end().to_owned()), issue).await
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,6 +117,15 @@ pub async fn rotate(
 pub async fn bundle(State(admin): State<Arc<Admin>>) -> Result<Json<Value>, Problem> {
     let text = ca(&admin)?.bundle_json(chrono::Utc::now()).map_err(Problem::unavailable)?;
     serde_json::from_str(&text).map(Json).map_err(Problem::unavailable)
+}
+
+fn check_life(ttl: Duration, longest: Option<Duration>, kind: &str) -> Result<(), Problem> {
+    match longest.filter(|longest| ttl > *longest).map(humantime::format_duration) {
+        Some(longest) => Err(Problem::invalid(format!(
+            "a {kind} can last at most {longest} (admin.longest_{kind}); ask for a shorter ttl"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn ca(admin: &Admin) -> Result<Ca, Problem> {

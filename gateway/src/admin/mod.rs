@@ -5,11 +5,13 @@ mod activity;
 mod agents;
 mod approvals;
 mod audit;
+mod authorize;
 mod change;
 mod console;
 mod credentials;
 mod policies;
 mod problem;
+mod profile_change;
 mod reports;
 mod routes;
 mod service;
@@ -17,6 +19,7 @@ mod service;
 use std::sync::Arc;
 
 use axum::Router;
+use sandgate_policies::PolicySet;
 use serde::{Deserialize, Serialize};
 
 pub use self::access::Roles;
@@ -24,6 +27,7 @@ pub use self::agents::{StatusChange, entry_id};
 pub use self::approvals::Reply;
 pub use self::audit::{Outside, read_checkpoints};
 pub use self::credentials::{CertificateRequest, Rotation, TokenRequest};
+pub use self::policies::{Push, Rollback};
 pub use self::problem::Problem;
 pub use self::reports::REPORTS;
 pub use self::service::{Parts, Service};
@@ -35,6 +39,8 @@ pub struct Admin {
     records: Arc<Records>,
     /// `None` inside the command line's own process, where no role applies.
     access: Option<Arc<access::Access>>,
+    /// There too, the policies, which are loaded when they are first needed.
+    own_policies: tokio::sync::OnceCell<Result<Arc<PolicySet>, String>>,
 }
 
 /// Who is using the API. Whatever lets a request in adds this to its extensions.
@@ -53,21 +59,12 @@ pub struct Page<T> {
 
 /// The API with no listener and no roles.
 pub fn in_process(config: Arc<Config>, records: Arc<Records>) -> Router {
-    routes::api(Admin { config, records, access: None }).layer(axum::middleware::map_response(problem::as_problem))
+    routes::api(Admin::new(config, records, None)).layer(axum::middleware::map_response(problem::as_problem))
 }
 
 impl Admin {
-    /// `about` is the agent that the request names.
-    fn allows(&self, person: &Administrator, action: &str, about: Option<&str>) -> bool {
-        let about = about.map(|id| self.records.registry.principal(id));
-        self.access.as_ref().is_none_or(|access| access.roles.allow(person, action, about.as_deref()))
-    }
-
-    /// For an answer that shows more than its route's own action covers.
-    fn require(&self, person: &Administrator, action: &str) -> Result<(), Problem> {
-        let refusal =
-            || Problem::new(http::StatusCode::FORBIDDEN, format!("{} has no role that permits {action}", person.name));
-        self.allows(person, action, None).then_some(()).ok_or_else(refusal)
+    fn new(config: Arc<Config>, records: Arc<Records>, access: Option<Arc<access::Access>>) -> Self {
+        Self { config, records, access, own_policies: Default::default() }
     }
 }
 

@@ -3,7 +3,8 @@ info:
   title: Sandgate admin API
   version: "1"
   description: >
-    Each operation's x-action is the Cedar action that a person's role must permit. A list answers with a page:
+    Each operation's x-action is the Cedar action that a person's role must permit. A role that permits it for only some
+    agents gets only what is about those. A list answers with a page:
     pass its `next` as `after` to get the following one. An id in a path is percent-encoded.
 security:
   - bearer: []
@@ -40,6 +41,17 @@ paths:
       x-action: manageAgents
       requestBody: { required: true, content: { application/json: { schema: { $ref: "#/components/schemas/Profile" } } } }
       responses: *agent
+  /v1/agents/{id}/checks:
+    parameters: *id
+    post:
+      summary: Answer as registering this profile would, and change nothing
+      x-action: manageAgents
+      requestBody: { required: true, content: { application/json: { schema: { $ref: "#/components/schemas/Profile" } } } }
+      responses:
+        "200":
+          description: It would be accepted
+          content: { application/json: { schema: { type: object, properties: { warnings: { type: array, items: { type: string } } } } } }
+        default: *problem
   /v1/agents/{id}/suspend:
     parameters: *id
     post:
@@ -62,7 +74,7 @@ paths:
   /v1/agents/{id}/tokens:
     parameters: *id
     post:
-      summary: Issue a JWT-SVID from the built-in CA
+      summary: Issue a JWT-SVID from the built-in CA. With a person, it needs actForPerson too
       x-action: issueCredentials
       requestBody:
         required: true
@@ -142,6 +154,7 @@ paths:
         - &f_rule { name: rule, in: query, schema: *text }
         - &f_host { name: host, in: query, schema: *text }
         - &f_text { name: text, in: query, schema: *text }
+        - &f_would { name: would_refuse, in: query, description: Only calls with a refusal that was not enforced, schema: { type: boolean } }
         - &f_since { name: since, in: query, schema: &time { type: string, format: date-time } }
         - &f_until { name: until, in: query, schema: *time }
         - { name: oldest_first, in: query, schema: &flag { type: boolean } }
@@ -179,7 +192,7 @@ paths:
   /v1/audit/exports/{format}:
     parameters: &filters
       [*f_id, *f_agent, *f_group, *f_person, *f_provider, *f_sandbox, *f_action, *f_decision, *f_rule, *f_host, *f_text,
-       *f_since, *f_until, *f_parent]
+       *f_since, *f_until, *f_parent, *f_would]
     get:
       summary: Stream every call that matches, oldest first. A proof is of the whole log
       x-action: readAudit
@@ -198,7 +211,7 @@ paths:
           required: true
           schema:
             type: string
-            pattern: ^(activity|refusals|destinations|overview|timeline|access|usage|evidence)(\.(json|csv|html))?$
+            pattern: ^(activity|refusals|would-refuse|destinations|overview|timeline|access|people|usage|evidence)(\.(json|csv|html))?$
       responses:
         "200":
           description: The report
@@ -244,12 +257,67 @@ paths:
     get:
       summary: The policies in force
       x-action: readPolicies
-      responses:
+      responses: &policies
         "200":
           description: Their version, and each file's name and text
           content:
             application/json: { schema: { type: object, required: [version, files], properties: { version: *text, files: *objects } } }
         default: *problem
+  /v1/policies/versions/{version}:
+    get:
+      summary: A version that a gateway on this store has loaded
+      x-action: readPolicies
+      parameters: [{ name: version, in: path, required: true, schema: *text }]
+      responses: *policies
+  /v1/policies/status:
+    get:
+      summary: The release in force, and the version that each running replica has
+      x-action: readPolicies
+      responses:
+        "200":
+          description: They are in step if all have the same, and none has refused something newer
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [release, in_step, replicas]
+                properties:
+                  release: { oneOf: [&release { $ref: "#/components/schemas/Release" }, { type: "null" }] }
+                  in_step: *flag
+                  replicas: { type: array, items: { $ref: "#/components/schemas/Replica" } }
+        default: *problem
+  /v1/policies/releases:
+    get:
+      summary: List pushes and rollbacks, newest first
+      x-action: readPolicies
+      parameters: [*after, *limit]
+      responses:
+        "200":
+          description: A page
+          content:
+            application/json:
+              schema: { type: object, required: [items, next], properties: { items: { type: array, items: *release }, next: *optional } }
+        default: *problem
+    post:
+      summary: Put a signed bundle in force on every replica. The request can have up to 64 MiB
+      x-action: pushPolicies
+      requestBody:
+        required: true
+        content: { application/json: { schema: { type: object, required: [bundle], properties: { bundle: *text, reason: *optional } } } }
+      responses: &released
+        "200":
+          description: The new release
+          content:
+            application/json: { schema: { type: object, required: [release], properties: { release: *release, warnings: *texts } } }
+        default: *problem
+  /v1/policies/rollbacks:
+    post:
+      summary: Put an earlier release in force again, by default the one before
+      x-action: rollBackPolicies
+      requestBody:
+        required: true
+        content: { application/json: { schema: { type: object, properties: { to: &number { type: [integer, "null"] }, reason: *optional } } } }
+      responses: *released
   /v1/policies/checks:
     post:
       summary: Decide a shell line by Cedar, perhaps with more rules. Nothing runs
@@ -265,7 +333,7 @@ paths:
         default: *problem
   /v1/approvals:
     get:
-      summary: List approval requests, newest first
+      summary: List approval requests, newest first. With decideApprovals alone, those that the person could answer
       x-action: readAudit
       parameters:
         - { name: status, in: query, schema: &answered { enum: [pending, approved, rejected, used, expired] } }
@@ -314,7 +382,16 @@ components:
         application/problem+json:
           schema: { type: object, required: [title, status, detail], properties: { title: *text, status: *count, detail: *text } }
   schemas:
-    Me: { type: object, required: [name, groups, actions], properties: { name: *text, groups: *texts, actions: *texts } }
+    Me: { type: object, required: [name, groups, actions], properties: { name: *text, groups: *texts, teams: *texts, actions: *texts } }
+    Release:
+      type: object
+      required: [number, version, serial, person, time]
+      properties:
+        { number: *count, version: *text, serial: *count, previous: *number, restores: *number, person: *text, reason: *optional, time: *time }
+    Replica:
+      type: object
+      required: [id, name, version, release, problem, seen]
+      properties: { id: *text, name: *text, version: *text, release: *number, problem: *optional, seen: *time }
     Status: { enum: [pending, active, suspended, retired] }
     Profile:
       type: object
@@ -352,6 +429,7 @@ components:
         decision: *decision
         policies: *texts
         policy_version: *text
+        would_be: { type: object, required: [decision, policies], properties: { decision: *decision, policies: *texts } }
         state: { enum: [refused, running, ended, unknown] }
         outcome: { type: [object, "null"] }
         parent: *uuid

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use http::HeaderValue;
 use http_body_util::BodyExt;
 use sandgate_adapters::wire;
@@ -53,8 +53,7 @@ impl Service {
         jobs.refresh("the sign-in issuer's keys", 10 * SECOND, &access, |access| async move {
             access.refresh_issuer().await
         });
-        let admin =
-            Admin { config: gateway.config.clone(), records: gateway.records.clone(), access: Some(access.clone()) };
+        let admin = Admin::new(gateway.config.clone(), gateway.records.clone(), Some(access.clone()));
         let router = routes::api(admin)
             .route_layer(from_fn_with_state(access.clone(), sign_in))
             .route("/openapi.json", get(routes::openapi))
@@ -73,10 +72,14 @@ impl Service {
     }
 }
 
-async fn sign_in(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
+async fn sign_in(
+    State(access): State<Arc<Access>>,
+    Extension(peer): Extension<Arc<Peer>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let (mut head, body) = request.into_parts();
-    let peer = head.extensions.remove::<Arc<Peer>>();
-    match access.identify(&head.method, &head.headers, peer.as_ref().map_or(&[], |peer| &peer.certificates)).await {
+    match access.identify(&head.method, &head.headers, &peer).await {
         Ok(person) => {
             head.extensions.insert(person);
             next.run(Request::from_parts(head, body)).await

@@ -37,8 +37,8 @@ pub enum Api {
 /// An answer that was not a success.
 #[derive(Debug, thiserror::Error)]
 #[error("{detail}")]
-pub struct Failure {
-    pub status: StatusCode,
+struct Failure {
+    status: StatusCode,
     detail: String,
 }
 
@@ -70,6 +70,21 @@ impl Api {
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
         self.send(Method::GET, path, &()).await
+    }
+
+    /// `None` if there is no such thing.
+    pub async fn find<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl serde::Serialize,
+    ) -> anyhow::Result<Option<T>> {
+        match self.send(method, path, body).await {
+            Err(error) if error.downcast_ref().is_some_and(|it: &Failure| it.status == StatusCode::NOT_FOUND) => {
+                Ok(None)
+            }
+            found => found.map(Some),
+        }
     }
 
     /// Up to `limit` items of a list, however many pages that takes.

@@ -71,6 +71,7 @@ async fn narrate(dev: &Dev) -> anyhow::Result<ExitCode> {
     let api = Api::over(gateway.config.clone(), gateway.records.clone());
     gateway.records.audit.flush().await?;
     let mut calls = api.list("/v1/audit/calls", &[], 100).await?;
+    calls.retain(|call| call.get("provider").is_some_and(|provider| provider != crate::state::ADMINISTRATION));
     calls.reverse();
     print::list(
         false,

@@ -86,7 +86,7 @@ enum Command {
     /// Register agents, issue their credentials, and suspend them
     #[command(subcommand)]
     Agents(agents::Command),
-    /// Try, test, compare and sign policies
+    /// Try, test, compare, sign and roll out policies
     #[command(subcommand)]
     Policy(policy::Command),
     /// Answer the calls that wait for a person
@@ -149,4 +149,13 @@ fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
         file.persist(path).map(drop).map_err(|error| error.error)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    /// clap checks a command's definition only when that command is run.
+    #[test]
+    fn every_command_is_well_defined() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
 }

@@ -45,6 +45,12 @@ pub fn json(item: &Value) {
     line(item.to_string().chars().map(escape).collect::<String>());
 }
 
+/// Those in an answer of the admin API, on standard error.
+pub fn warnings(answer: &Value) {
+    let warnings = answer.get("warnings").and_then(Value::as_array).into_iter().flatten();
+    warnings.filter_map(Value::as_str).for_each(|warning| eprintln!("warning: {}", plain(warning)));
+}
+
 pub fn plain(text: &str) -> String {
     text.chars()
         .flat_map(|letter| if is_risky(letter) { letter.escape_default().collect() } else { vec![letter] })

@@ -1,6 +1,7 @@
 //! Times as people write them.
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
+use chrono::{DateTime, Utc};
+use sandgate_policies::parse_time;
 
 /// `7d` is seven days ago.
 pub fn past(text: &str) -> Result<DateTime<Utc>, String> {
@@ -19,22 +20,8 @@ pub fn absolute(text: &str) -> Result<DateTime<Utc>, String> {
 
 /// A time with no zone is in UTC.
 fn parse(text: &str, from_now: impl Fn(chrono::Duration) -> Option<DateTime<Utc>>) -> Result<DateTime<Utc>, String> {
-    let text = text.trim();
-    let spaced = text.to_uppercase().replace('/', "-").replace('T', " ");
-    let span = || from_now(chrono::Duration::from_std(humantime::parse_duration(text).ok()?).ok()?);
-    let clock = || {
-        ["%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M"]
-            .iter()
-            .find_map(|form| NaiveDateTime::parse_from_str(&spaced, form).ok())
-    };
-    let day = || NaiveDate::parse_from_str(&spaced, "%Y-%m-%d").ok()?.and_hms_opt(0, 0, 0);
-    // 01-02-03 would be the year 1.
-    let absolute = text
-        .parse()
-        .ok()
-        .or_else(|| Some(clock().or_else(day)?.and_utc()))
-        .filter(|time: &DateTime<Utc>| time.timestamp() >= 0);
-    absolute
+    let span = || from_now(chrono::Duration::from_std(humantime::parse_duration(text.trim()).ok()?).ok()?);
+    parse_time(text, &Utc)
         .or_else(span)
         .ok_or_else(|| "expected a span such as 7d or 90m, a date such as 2026-01-31, or an RFC 3339 time".into())
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::ensure;
 use sandgate_identity::{Issuer, Keys};
@@ -26,6 +27,11 @@ pub struct Admin {
     pub tokens: BTreeMap<String, Token>,
     pub client_ca: Option<PathBuf>,
     pub oidc: Option<SignIn>,
+    /// Of the tokens and certificates that the built-in CA issues to agents.
+    #[serde(default, with = "humantime_serde")]
+    pub longest_token: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    pub longest_certificate: Option<Duration>,
 }
 
 #[derive(Deserialize)]

@@ -111,6 +111,8 @@ pub struct Policies {
     pub dir: Option<PathBuf>,
     pub bundle: Option<PathBuf>,
     pub bundle_keys: Vec<String>,
+    /// Bundles that these keys signed can be pushed through the store, and then take the place of `dir` or `bundle`.
+    pub push_keys: Vec<String>,
     pub shadow: bool,
 }
 

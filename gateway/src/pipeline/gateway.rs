@@ -74,7 +74,7 @@ impl Gateway {
             None => None,
         };
         let trust = Trust::open(&config).await?;
-        let policies = Arc::new(Policies::open(&config, &records.store).await?);
+        let policies = Arc::new(Policies::open(&config, &records, addresses.gateway.port()).await?);
         let keys = Arc::new(Keys::open(&config, &records.store).await.context("keys")?);
         let vaults = Vaults::new(records.registry.clone(), keys.clone());
         let lifecycle = Lifecycle::default();

@@ -137,6 +137,7 @@ fn describe(Ruling { context, policies, question, decision, findings }: &Ruling)
         policy_version: policies.version().to_owned(),
         reason: decision.reason.clone(),
         shadowed: decision.shadowed.clone(),
+        would_be: decision.would_be.clone().filter(|would_be| would_be.decision > decision.verdict),
         hosts: sandgate_audit::hosts_of(decision),
         marks: decision.marks.iter().cloned().collect(),
         judgements: findings.judgements.clone(),

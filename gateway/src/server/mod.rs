@@ -103,7 +103,9 @@ impl Server {
         drop(self.jobs);
         let _ = timeout(FAREWELL_TIMEOUT, async { tokio::join!(lifecycle.tasks.wait(), self.gateway.finish_calls()) })
             .await;
-        let _ = timeout(FAREWELL_TIMEOUT, records.registry.save_visits()).await;
+        let leaving =
+            async { tokio::join!(records.registry.save_visits(), self.gateway.policies.leave(&records.store)) };
+        let _ = timeout(FAREWELL_TIMEOUT, leaving).await;
         if let Err(error) = records.audit.flush().await {
             tracing::error!(%error, "some outcomes were not stored");
         }

@@ -9,7 +9,7 @@ mod secret;
 mod vault;
 
 pub use self::keys::{Claims, ExecClaim, Keys, generate_key_file};
-pub use self::policies::Policies;
-pub use self::records::{Records, store_failed};
+pub use self::policies::{Policies, SETTLING, open_pushed};
+pub use self::records::{ADMINISTRATION, Records, store_failed};
 pub use self::secret::Secret;
 pub use self::vault::{OpenSandbox, Process, Vault, Vaults};

@@ -4,12 +4,16 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use sandgate_adapters::Refusal;
-use sandgate_audit::{AuditLog, Redactor, Spool};
+use sandgate_audit::{AuditLog, DecisionRecord, Outcome, Pending, Redactor, Spool, Unavailable};
+use sandgate_policies::Verdict;
 use sandgate_registry::Registry;
 use sandgate_store::Store;
 
 use super::proof::Proof;
 use crate::config::Config;
+
+/// What the records of the gateway's own administration have in place of a provider.
+pub const ADMINISTRATION: &str = "sandgate";
 
 pub struct Records {
     pub store: Store,
@@ -42,6 +46,16 @@ impl Records {
         let audit =
             AuditLog::start_with(store.clone(), Redactor::new(&config.audit.redact)?, proof.writing_key()?, spool);
         Ok(Arc::new(Self { registry: Registry::load(store.clone()).await?, store, audit, proof }))
+    }
+
+    /// Records something that is over once it is decided, such as a sign-in.
+    pub fn note(&self, record: DecisionRecord) -> Result<Pending, Unavailable> {
+        let (id, is_allowed) = (record.id, record.decision == Verdict::Allow);
+        let pending = self.audit.decision(record)?;
+        if is_allowed {
+            self.audit.outcome(id, Outcome::default());
+        }
+        Ok(pending)
     }
 
     /// Signs what this process has committed, and sends that out.

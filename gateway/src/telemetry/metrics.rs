@@ -6,6 +6,7 @@ use std::time::Duration;
 use opentelemetry::metrics::{Counter, Gauge, Histogram};
 use opentelemetry::{KeyValue, global};
 use sandgate_audit::DecisionRecord;
+use sandgate_policies::Verdict;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let meter = global::meter("sandgate");
@@ -13,6 +14,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let counter = |name: &'static str, about: &'static str| meter.u64_counter(name).with_description(about).build();
     Metrics {
         calls: counter("sandgate.calls", "Calls decided"),
+        unenforced: counter("sandgate.calls.unenforced", "Calls with a refusal that was recorded and not enforced"),
         failures: counter("sandgate.call.failures", "Allowed calls that did not run to their end"),
         unauthenticated: counter("sandgate.unauthenticated", "Requests with no valid credential"),
         wait: meter
@@ -35,6 +37,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
 
 pub struct Metrics {
     calls: Counter<u64>,
+    unenforced: Counter<u64>,
     failures: Counter<u64>,
     unauthenticated: Counter<u64>,
     wait: Histogram<f64>,
@@ -45,12 +48,18 @@ pub struct Metrics {
 
 impl Metrics {
     pub(super) fn decided(&self, record: &DecisionRecord) {
-        let labels = [
-            ("action", record.action.clone()),
-            ("decision", record.decision.to_string()),
-            ("provider", record.provider.clone()),
-        ];
-        self.calls.add(1, &labels.map(|(name, value)| KeyValue::new(name, value)));
+        let labels = |decision: Verdict| {
+            let labels = [
+                ("action", record.action.clone()),
+                ("decision", decision.to_string()),
+                ("provider", record.provider.clone()),
+            ];
+            labels.map(|(name, value)| KeyValue::new(name, value))
+        };
+        self.calls.add(1, &labels(record.decision));
+        if let Some(would_be) = &record.would_be {
+            self.unenforced.add(1, &labels(would_be.decision));
+        }
     }
 
     pub(super) fn recorded(&self, wait: Duration) {

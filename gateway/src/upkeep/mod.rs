@@ -30,7 +30,10 @@ pub async fn start(gateway: &Arc<Gateway>) -> anyhow::Result<Jobs> {
         futures_util::future::try_join_all(gateway.judge.iter().map(|judge| judge.refresh())).await.map(drop)
     });
     jobs.refresh("the policies", SECOND / 4, gateway, |gateway| async move {
-        gateway.policies.refresh(&gateway.config, &gateway.records.store).await
+        gateway.policies.refresh(&gateway.config, &gateway.records).await
+    });
+    jobs.refresh("the list of replicas", SECOND / 4, gateway, |gateway| async move {
+        gateway.policies.announce(&gateway.records.store).await
     });
     jobs.refresh("a provider's key", SECOND, gateway, |gateway| async move { gateway.providers.refresh().await });
     jobs.refresh("the gateway's keys", SECOND, gateway, |gateway| async move { gateway.keys.refresh().await });

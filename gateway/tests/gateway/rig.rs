@@ -11,7 +11,7 @@ use sandgate::net::Peer;
 use sandgate::pipeline::{self, Addresses, Gateway};
 use sandgate::state::Claims;
 use sandgate_adapters::wire::full;
-use sandgate_audit::{Call, Filter, query};
+use sandgate_audit::{Call, DecisionRecord, Filter, query};
 use sandgate_identity::{Ca, TokenRequest};
 use sandgate_registry::Profile;
 use sandgate_store::Store;
@@ -57,19 +57,25 @@ pub struct Reply {
 impl Rig {
     /// `settings` are dotted keys on top of the usual config, and `rules` come on top of the default packs.
     pub async fn new(settings: &str, rules: &str) -> Self {
+        Self::with_files(settings, &[("policies/own.cedar", rules)]).await
+    }
+
+    pub async fn with_files(settings: &str, more: &[(&str, &str)]) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        std::fs::create_dir(dir.path().join("policies")).unwrap();
         let config = format!("{CONFIG}{settings}");
         let files = [
             ("sandgate.toml", config.as_str()),
             ("key", PROVIDER_KEY),
             ("policies/packs.toml", "packs = [\"default\"]"),
-            ("policies/own.cedar", rules),
         ];
-        for (name, text) in files {
-            std::fs::write(dir.path().join(name), text).unwrap();
+        for (name, text) in files.iter().chain(more) {
+            write(&dir, name, text);
         }
         Self::open(dir).await
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        write(&self.dir, name, text);
     }
 
     /// Over a directory that has a `sandgate.toml`.
@@ -84,8 +90,13 @@ impl Rig {
     }
 
     pub async fn agent(&self, name: &str) -> Agent {
+        self.member(name, &[]).await
+    }
+
+    pub async fn member(&self, name: &str, groups: &[&str]) -> Agent {
         let agent = self.stranger(name);
-        self.gateway.records.registry.save_agent(&agent.id, &Profile::default(), None).await.unwrap();
+        let profile = Profile { groups: groups.iter().map(ToString::to_string).collect(), ..Profile::default() };
+        self.gateway.records.registry.save_agent(&agent.id, &profile, None).await.unwrap();
         agent
     }
 
@@ -98,17 +109,31 @@ impl Rig {
         Agent { id, token, gateway: self.gateway.clone() }
     }
 
-    /// Every call on record, oldest first.
+    /// Every call on record, oldest first. Loading the policies is not one.
     pub async fn calls(&self) -> Vec<Call> {
         self.gateway.records.audit.flush().await.unwrap();
         let mut calls = query(&self.gateway.records.store, &Filter::default(), 1_000).await.unwrap();
+        calls.retain(|call| call.record.action != "loadPolicies");
         calls.reverse();
         calls
+    }
+
+    /// The records of one action, oldest first.
+    pub async fn records(&self, action: &str) -> Vec<DecisionRecord> {
+        self.gateway.records.audit.flush().await.unwrap();
+        let filter = Filter { action: Some(action.into()), oldest_first: true, ..Filter::default() };
+        query(&self.gateway.records.store, &filter, 1_000).await.unwrap().into_iter().map(|call| call.record).collect()
     }
 
     pub async fn last_call(&self) -> Call {
         self.calls().await.pop().unwrap()
     }
+}
+
+fn write(dir: &TempDir, name: &str, text: &str) {
+    let path = dir.path().join(name);
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::fs::write(path, text).unwrap();
 }
 
 async fn open(dir: &TempDir, provider: &Arc<Provider>) -> Arc<Gateway> {

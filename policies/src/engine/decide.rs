@@ -1,13 +1,15 @@
 //! Evaluates the rules for each request, and sums the answers up as one decision.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::cedar::{Facts, Query};
+use super::cedar::Query;
 use super::requests::Decider;
 use super::{PolicySet, Rule, floor};
 use crate::shell::Fuel;
-use crate::{Decision, Question, Request, Verdict};
+use crate::{Decision, Exception, Question, Request, Verdict};
 
+/// Stands where a rule's id would, when an agent is refused because one of its groups is misspelt.
+pub const MISSPELT_GROUP: &str = "sandgate.misspelt-group";
 /// How much of a command, path or code a request shows.
 const MAX_PART_CHARS: usize = 1000;
 
@@ -24,7 +26,8 @@ pub struct Tally {
     marks_of_forbids: BTreeSet<String>,
     snapshot_first: bool,
     requests: Vec<Request>,
-    shadowed: BTreeSet<String>,
+    /// With what each would have said.
+    shadowed: BTreeMap<String, Verdict>,
     approvers: BTreeSet<String>,
     /// The first of the gravest refusals.
     refusal: Option<Explanation>,
@@ -37,6 +40,20 @@ pub enum Needs {
     NoPermit,
 }
 
+/// The rules that bear on one request, by what they do to it.
+#[derive(Default)]
+struct Matches<'a> {
+    permits: Vec<&'a Rule>,
+    ceilings: Vec<&'a Rule>,
+    denies: Vec<&'a Rule>,
+    asks: Vec<&'a Rule>,
+    failures: Vec<(&'a Rule, String)>,
+    /// What lifts a forbid that matches.
+    lifts: Vec<&'a Exception>,
+    /// What lifts a ceiling that does not.
+    raises: Option<&'a Exception>,
+}
+
 struct Explanation {
     verdict: Verdict,
     reason: String,
@@ -47,7 +64,14 @@ impl PolicySet {
     /// Allows a question only if all of its requests are allowed. Whatever cannot be evaluated is denied.
     pub fn decide(&self, question: &Question) -> Decision {
         let mut tally = Tally::default();
-        match Facts::new(question, &self.reads) {
+        if let Some((group, meant)) = self.misspelt_group(&question.agent) {
+            let cause =
+                format!("the agent's group `{group}` is not declared, so the rules for `{meant}` would miss it");
+            tally.cannot_evaluate("", &cause);
+            let advice = Some("Ask an administrator to correct the agent's groups in the registry.".into());
+            return Decision { policies: vec![MISSPELT_GROUP.into()], advice, ..tally.finish() };
+        }
+        match self.facts(question) {
             Err(cause) => tally.cannot_evaluate("", &cause),
             Ok(facts) => {
                 let mut decider = Decider { set: self, facts, tally: &mut tally, fuel: Fuel::default() };
@@ -73,39 +97,16 @@ impl Tally {
         part: &str,
         query: &Query,
         rules: &[&Rule],
-        approved: bool,
+        question: &Question,
         needs: Needs,
     ) {
-        let evaluator = query.evaluator();
-        let (mut permits, mut denies, mut asks, mut failures) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for &rule in rules {
-            let matched = evaluator.matches(&rule.condition);
-            if matched == Ok(true) && !rule.shadow {
-                self.marks.extend(rule.mark.clone());
-                self.marks_of_forbids.extend(rule.mark.clone().filter(|_| rule.forbids));
-                self.snapshot_first |= rule.snapshot_first;
-            }
-            match matched {
-                Ok(false) => {}
-                _ if rule.shadow => {
-                    self.shadowed.insert(rule.id.clone());
-                }
-                Err(error) => {
-                    failures.push((rule, error));
-                    denies.push(rule);
-                }
-                Ok(true) if rule.only_marks => {}
-                Ok(true) if !rule.forbids => permits.push(rule),
-                Ok(true) if rule.approval.is_none() => denies.push(rule),
-                Ok(true) if approved => {}
-                Ok(true) => asks.push(rule),
-            }
-        }
-        let is_permitted = !permits.is_empty() || needs == Needs::NoPermit;
-        let (verdict, deciding) = match (denies.is_empty() && is_permitted, asks.is_empty()) {
-            (false, _) => (Verdict::Deny, denies),
-            (true, false) => (Verdict::Ask, asks),
-            (true, true) => (Verdict::Allow, permits),
+        let mut found = self.evaluate(query, rules, question);
+        let over_ceiling = found.apply_ceilings();
+        let is_permitted = !found.permits.is_empty() || needs == Needs::NoPermit;
+        let (verdict, deciding) = match (found.denies.is_empty() && is_permitted, found.asks.is_empty()) {
+            (false, _) => (Verdict::Deny, found.denies),
+            (true, false) => (Verdict::Ask, found.asks),
+            (true, true) => (Verdict::Allow, [found.permits, found.ceilings].concat()),
         };
 
         let (part, note) = (shorten(part, MAX_PART_CHARS), self.note.take());
@@ -115,9 +116,19 @@ impl Tally {
         if verdict > self.verdict() {
             let subject =
                 if part.is_empty() { action.to_owned() } else { format!("{action} `{}`", shorten(&part, 200)) };
-            self.refusal = Some(match failures.first() {
-                None => Explanation::new(verdict, action, &subject, note, deciding.first().copied()),
-                Some((rule, error)) => {
+            self.refusal = Some(match (found.failures.first(), over_ceiling.filter(|_| deciding.is_empty())) {
+                (None, None) => Explanation::new(verdict, action, &subject, note, deciding.first().copied()),
+                (None, Some(rule)) => Explanation {
+                    verdict,
+                    reason: format!(
+                        "{subject} is refused: the team's rule {} permits it, but no ceiling does",
+                        rule.id
+                    ),
+                    advice: Some(
+                        "Ask the owner of the organisation's policies for a higher ceiling, or an exception.".into(),
+                    ),
+                },
+                (Some((rule, error)), _) => {
                     let reason = format!("{subject} is refused because rule {} failed to evaluate: {error}", rule.id);
                     Explanation {
                         verdict,
@@ -128,10 +139,47 @@ impl Tally {
             });
         }
         let mut policies: Vec<_> = deciding.iter().map(|rule| rule.id.clone()).collect();
-        if verdict == Verdict::Allow && policies.is_empty() {
-            policies.push(floor::RULE.into());
+        if verdict == Verdict::Allow {
+            if policies.is_empty() {
+                policies.push(floor::RULE.into());
+            }
+            policies.extend(found.lifts.into_iter().chain(found.raises).map(|exception| exception.id.clone()));
         }
         self.requests.push(Request { action, part, verdict, policies, family: None });
+    }
+
+    /// Sorts the rules by what they say of one request, and notes what they do besides.
+    fn evaluate<'a>(&mut self, query: &Query, rules: &[&'a Rule], question: &Question) -> Matches<'a> {
+        let (evaluator, mut found) = (query.evaluator(), Matches::default());
+        for &rule in rules {
+            let matched = evaluator.matches(&rule.condition);
+            // What stands in a request's way is a forbid that matches, or a ceiling that does not.
+            let exception = if matched == Ok(rule.forbids) { rule.lifted_by(question, query) } else { None };
+            if matched == Ok(true) && !rule.shadow {
+                self.marks.extend(rule.mark.clone());
+                self.marks_of_forbids.extend(rule.mark.clone().filter(|_| rule.forbids && exception.is_none()));
+                self.snapshot_first |= rule.snapshot_first;
+            }
+            match matched {
+                Ok(false) => found.raises = found.raises.or(exception),
+                Ok(true) if exception.is_some() => found.lifts.extend(exception.filter(|_| !rule.shadow)),
+                _ if rule.shadow => {
+                    let refusal = if rule.approval.is_some() { Verdict::Ask } else { Verdict::Deny };
+                    self.shadowed.insert(rule.id.clone(), if rule.forbids { refusal } else { Verdict::Allow });
+                }
+                Err(error) => {
+                    found.failures.push((rule, error));
+                    found.denies.push(rule);
+                }
+                Ok(true) if rule.only_marks => {}
+                Ok(true) if rule.ceiling => found.ceilings.push(rule),
+                Ok(true) if !rule.forbids => found.permits.push(rule),
+                Ok(true) if rule.approval.is_none() => found.denies.push(rule),
+                Ok(true) if question.approved => {}
+                Ok(true) => found.asks.push(rule),
+            }
+        }
+        found
     }
 
     /// Gives the last request its family, if it asks for approval.
@@ -161,19 +209,45 @@ impl Tally {
         let mut seen = BTreeSet::new();
         let policies = deciding.flat_map(|request| &request.policies).filter(|id| seen.insert(*id)).cloned().collect();
         let (reason, advice) = self.refusal.map_or((None, None), |refusal| (Some(refusal.reason), refusal.advice));
-        Decision {
+        let (marks, marks_if_waived) =
+            if verdict == Verdict::Deny { (self.marks_of_forbids, self.marks) } else { (self.marks, BTreeSet::new()) };
+        let mut decision = Decision {
             verdict,
             policies,
             reason,
             advice,
             approvers: self.approvers.into_iter().filter(|_| verdict == Verdict::Ask).collect(),
-            shadowed: self.shadowed.into_iter().collect(),
-            marks: if verdict == Verdict::Deny { self.marks_of_forbids } else { self.marks },
+            shadowed: self.shadowed.keys().cloned().collect(),
+            would_be: None,
+            marks,
+            marks_if_waived,
             snapshot_first: self.snapshot_first,
             requests: self.requests,
             programs: self.programs,
             opens_shell: self.opens_shell,
+        };
+        for (id, verdict) in self.shadowed {
+            decision.would_refuse(verdict, vec![id]);
         }
+        decision
+    }
+}
+
+impl<'a> Matches<'a> {
+    /// Drops the teams' permits if no ceiling holds, and returns one of them. Keeps a ceiling only if it has a say.
+    fn apply_ceilings(&mut self) -> Option<&'a Rule> {
+        let of_team = self.permits.iter().copied().find(|rule| rule.team.is_some());
+        if !self.ceilings.is_empty() || of_team.is_none() || self.permits.iter().any(|rule| rule.team.is_none()) {
+            self.raises = None;
+        }
+        if of_team.is_none() {
+            self.ceilings.clear();
+        }
+        if !self.ceilings.is_empty() || self.raises.is_some() {
+            return None;
+        }
+        self.permits.retain(|rule| rule.team.is_none());
+        of_team
     }
 }
 

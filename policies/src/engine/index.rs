@@ -24,7 +24,9 @@ impl Index {
     pub fn new(rules: &[Rule]) -> Self {
         let mut index = Self::default();
         for (at, rule) in rules.iter().enumerate() {
-            let principals = cedar::principals(&rule.policy);
+            // An exception can take an agent in that a ceiling's scope leaves out.
+            let scope = cedar::principals(&rule.policy).filter(|_| !rule.ceiling || rule.exceptions.is_empty());
+            let principals = scope.or_else(|| Some(vec![rule.team.clone()?]));
             let actions = match rule.policy.action_constraint() {
                 ActionConstraint::Eq(action) => vec![action],
                 ActionConstraint::In(actions) => actions,

@@ -23,8 +23,8 @@ pub struct Names {
 impl Names {
     /// Adds what these rules name, themselves or through lists.
     pub fn add<'a>(&mut self, set: &PolicySet, rules: impl Iterator<Item = &'a Rule>) {
-        for condition in rules.map(|rule| &rule.condition) {
-            for (kind, name) in condition.entities() {
+        for rule in rules {
+            for (kind, name) in rule.entities() {
                 match kind.as_str() {
                     "Host" => self.hosts.extend(Host::parse(name).ok().as_ref().map(Hosts::from)),
                     "Domain" => self.hosts.extend([Hosts::Name(name.into()), Hosts::Below(name.into())]),
@@ -37,8 +37,9 @@ impl Names {
                     _ => {}
                 }
             }
-            self.ports
-                .extend(condition.numbers().filter_map(|number| u16::try_from(number).ok()).filter(|&port| port != 0));
+            self.ports.extend(
+                rule.condition.numbers().filter_map(|number| u16::try_from(number).ok()).filter(|&port| port != 0),
+            );
         }
     }
 

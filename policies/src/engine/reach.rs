@@ -4,8 +4,12 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::cedar::{Facts, Resource};
+use chrono::{DateTime, Utc};
+
+use super::cedar::{Facts, Fixed, Resource};
 use super::names::{Names, subtract};
+use super::rights::Chances;
+use super::rule::Part;
 use super::{PolicySet, Rule};
 use crate::host::Hosts;
 use crate::{Agent, Host, HostPattern, Question};
@@ -25,11 +29,20 @@ struct Survey<'a> {
 
 impl PolicySet {
     pub fn reach(&self, agent: &Arc<Agent>) -> Reach {
-        let question = Question::new(Arc::clone(agent), Vec::new());
+        self.reach_at(agent, Utc::now())
+    }
+
+    /// `now` says which exceptions are still in force.
+    pub fn reach_at(&self, agent: &Arc<Agent>, now: DateTime<Utc>) -> Reach {
+        if self.is_observed(agent) {
+            return Reach::Everything;
+        }
+        let question = Question { now, ..Question::new(Arc::clone(agent), Vec::new()) };
         Survey::new(self, &question).map_or(Reach::Only(Vec::new()), |survey| survey.reach())
     }
 
-    /// Whether a list that is granted to this agent holds this address, by address or CIDR.
+    /// Whether a list that is granted to this agent holds this address, by address or CIDR. The list must be the
+    /// organisation's, so that a ceiling for all hosts does not let a team open the private network.
     pub fn lists_address(&self, agent: &Arc<Agent>, address: IpAddr, port: u16) -> bool {
         let host = Host::Address(address.to_canonical());
         let lists: Vec<_> = self.allowlists.covering(&host, port).into_iter().collect();
@@ -40,15 +53,18 @@ impl PolicySet {
         let Some(survey) = Survey::new(self, &question) else { return false };
         // A permit for all hosts grants no list: some rule must turn on the listing.
         let (listed, unlisted) = (survey.favours(&host, port, lists), survey.favours(&host, port, Vec::new()));
-        survey.allows(&listed) && listed.iter().zip(&unlisted).any(|(listed, unlisted)| *listed && !unlisted)
+        let grants = |rule: &Rule| rule.team.is_none() && (!rule.ceiling || listed.has(Part::TeamPermit));
+        let mut both = listed.0.iter().zip(&unlisted.0);
+        listed.allow() && both.any(|((rule, listed), (_, unlisted))| *listed && !unlisted && grants(rule))
     }
 }
 
 impl<'a> Survey<'a> {
     fn new(set: &'a PolicySet, question: &'a Question) -> Option<Self> {
         let mut rules = set.rules_for(&question.agent, "connect");
-        rules.retain(|rule| !rule.shadow && !rule.only_marks && rule.approval.is_none());
-        Some(Self { set, facts: Facts::new(question, &set.reads).ok()?, rules })
+        rules.retain(|rule| rule.part().is_some() && rule.approval.is_none());
+        let facts = set.facts(question).ok().filter(|_| set.misspelt_group(&question.agent).is_none())?;
+        Some(Self { set, facts, rules })
     }
 
     fn reach(&self) -> Reach {
@@ -56,7 +72,7 @@ impl<'a> Survey<'a> {
         names.add(self.set, self.rules.iter().copied());
         let (named, ports, unnamed_ports) = (&names.hosts, &names.ports, names.unnamed_ports());
         let can_reach = |host: &Host, port| {
-            self.allows(&self.favours(host, port, self.set.allowlists.covering(host, port).into_iter().collect()))
+            self.favours(host, port, self.set.allowlists.covering(host, port).into_iter().collect()).allow()
         };
         if ports.iter().chain(&unnamed_ports).any(|&port| can_reach(&Names::elsewhere(), port)) {
             return Reach::Everything;
@@ -81,18 +97,13 @@ impl<'a> Survey<'a> {
         Reach::Only(open.iter().filter(is_needed).cloned().collect())
     }
 
-    /// For each rule, whether it could be on this connection's side: a permit that may hold, or a forbid that may not.
-    fn favours(&self, host: &Host, port: u16, lists: Vec<&str>) -> Vec<bool> {
+    fn favours(&self, host: &Host, port: u16, lists: Vec<&str>) -> Chances<'a> {
         let context = self.facts.context().set("port", i64::from(port)).set("stage", "proxy");
-        let Ok(query) = self.facts.query("connect", Resource::Host(host, lists), context) else { return Vec::new() };
-        let evaluator = query.evaluator();
-        self.rules.iter().map(|rule| evaluator.could_be(!rule.forbids, &rule.condition, &["port", "stage"])).collect()
-    }
-
-    fn allows(&self, favours: &[bool]) -> bool {
-        let rules = || self.rules.iter().zip(favours);
-        rules().any(|(rule, &favours)| !rule.forbids && favours)
-            && rules().all(|(rule, &favours)| !rule.forbids || favours)
+        let fixed = Fixed { context: &["port", "stage"], resource: true };
+        match self.facts.query("connect", Resource::Host(host, lists), context) {
+            Ok(query) => Chances::of(&self.rules, self.facts.question, &query, fixed),
+            Err(_) => Chances(Vec::new()),
+        }
     }
 }
 

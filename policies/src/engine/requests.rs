@@ -228,7 +228,7 @@ impl<'a> Decider<'a> {
     ) -> Result<(), String> {
         let query = self.facts.query(action, resource, context)?;
         let rules = self.set.rules_for(&self.facts.question.agent, action);
-        self.tally.add(action, part, &query, &rules, self.facts.question.approved, Needs::Permit);
+        self.tally.add(action, part, &query, &rules, self.facts.question, Needs::Permit);
         self.facts.mark(&self.tally.marks)
     }
 }

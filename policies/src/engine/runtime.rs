@@ -38,7 +38,7 @@ impl<'a> Decider<'a> {
             if program.is_command && floor::is_line_wrapper(name, arguments) {
                 if is_main {
                     let query = self.facts.query("exec", Resource::Sandbox, context)?;
-                    self.tally.add("exec", &run.command, &query, &[], false, Needs::NoPermit);
+                    self.tally.add("exec", &run.command, &query, &[], self.facts.question, Needs::NoPermit);
                 }
             } else if is_main && !floor::has_program(name) {
                 self.evaluate("exec", &run.command, Resource::Sandbox, context)?;
@@ -96,7 +96,7 @@ impl<'a> Decider<'a> {
         if !is_main && rules.is_empty() {
             return Ok(false);
         }
-        self.tally.add(action, part, &query, &rules, self.facts.question.approved, Needs::NoPermit);
+        self.tally.add(action, part, &query, &rules, self.facts.question, Needs::NoPermit);
         self.facts.mark(&self.tally.marks).map(|()| true)
     }
 }

@@ -13,7 +13,7 @@ use crate::host::split_port;
 use crate::shell::Account;
 use crate::{
     Access, Agent, Connect, CreateSandbox, Decision, Exec, ExecCause, LoadError, Operation, PolicySet, Question, Risk,
-    Sandbox, Verdict, packs,
+    Sandbox, Verdict, layout, time,
 };
 
 /// Who asks, unless a test or a check says otherwise.
@@ -59,12 +59,12 @@ struct Case {
 
     agent: Option<String>,
     person: Option<String>,
-    groups: BTreeSet<String>,
-    risk: Risk,
-    tags: BTreeMap<String, String>,
+    groups: Option<BTreeSet<String>>,
+    risk: Option<Risk>,
+    tags: Option<BTreeMap<String, String>>,
     /// Of the sandbox, or of the template to create one from.
     owner: Option<String>,
-    owner_groups: BTreeSet<String>,
+    owner_groups: Option<BTreeSet<String>>,
     provider: Option<String>,
     template: String,
     marks: BTreeSet<String>,
@@ -101,24 +101,28 @@ enum Many {
     List(Vec<String>),
 }
 
-pub fn run_tests(set: &PolicySet) -> Result<TestRun, LoadError> {
+/// A test that names one of the `registered` agents, or a member of a fleet among them, asks as that agent.
+pub fn run_tests(set: &PolicySet, registered: &[Agent]) -> Result<TestRun, LoadError> {
     let (mut results, mut covered) = (Vec::new(), BTreeSet::new());
-    let files = set.sources().files().filter(|(name, _)| {
-        let name = name.to_ascii_lowercase();
-        name.starts_with("tests/") && name.ends_with(".toml")
-    });
+    let ids = || set.rules().iter().map(|rule| &*rule.id).chain(set.exceptions().iter().map(|it| &*it.id));
+    let files = set.sources().files().filter(|(name, _)| layout::is_test(name));
     for file in files.map(|(name, text)| File::new(name, text)) {
         for case in file.toml::<Tests>()?.test {
             let (span, case) = (case.span(), case.into_inner());
             let refuse = |message: String| file.problem(span.clone(), message);
             let expected = case.expected().map_err(refuse)?;
-            if let Some(id) = case.rule.as_ref().filter(|id| set.rule(id).is_none()) {
-                let help = did_you_mean(id, set.rules().iter().map(|rule| rule.id.as_str()));
+            if let Some(id) = case.rule.as_ref().filter(|id| ids().all(|known| known != *id)) {
+                let help = did_you_mean(id, ids());
                 return Err(refuse(format!("there is no rule `{id}`")).with_help(help).into());
             }
+            let mut groups = case.groups.iter().chain(&case.owner_groups).flatten();
+            if let Some((message, help)) = groups.find_map(|group| set.organisation.undeclared(group)) {
+                return Err(refuse(message).with_help(help).into());
+            }
+            let agent = Arc::new(case.agent(set, file.name, registered).map_err(refuse)?);
             for operation in case.operations().map_err(refuse)? {
                 let what = format!("{} {}", operation.action(), operation.summary());
-                let decision = set.decide(&case.question(operation).map_err(refuse)?);
+                let decision = set.decide(&case.question(set, &agent, registered, operation).map_err(refuse)?);
                 covered.extend(
                     decision.requests.iter().flat_map(|request| &request.policies).chain(&decision.shadowed).cloned(),
                 );
@@ -139,7 +143,7 @@ pub fn run_tests(set: &PolicySet) -> Result<TestRun, LoadError> {
             }
         }
     }
-    let own_rules = set.rules().iter().filter(|rule| !rule.file.starts_with(packs::PREFIX));
+    let own_rules = set.rules().iter().filter(|rule| !rule.is_shipped());
     Ok(TestRun {
         results,
         uncovered: own_rules.map(|rule| rule.id.clone()).filter(|id| !covered.contains(id)).collect(),
@@ -261,15 +265,42 @@ impl Case {
         })
     }
 
-    fn question(&self, operation: Operation) -> Result<Question, String> {
-        let id = self.agent.clone().unwrap_or(DEMO_AGENT.into());
-        let owner = Agent {
-            id: self.owner.clone().unwrap_or(id.clone()),
-            groups: self.owner_groups.clone(),
-            ..Agent::default()
+    /// What the test says of its agent comes first, then what is registered, and then the team whose test it is.
+    fn agent(&self, set: &PolicySet, file: &str, registered: &[Agent]) -> Result<Agent, String> {
+        let id = self.agent.as_deref().unwrap_or(DEMO_AGENT);
+        let known = match self.agent.as_ref().and_then(|id| enrolled(registered, id)) {
+            Some(known) => known,
+            // A test of a misspelt agent would pass whenever it expects a refusal.
+            None if self.agent.is_some()
+                && self.groups.is_none()
+                && set.declares_groups()
+                && !registered.is_empty() =>
+            {
+                return Err(format!("`{id}` is not among the agents; correct it, or give the test `groups`"));
+            }
+            None => {
+                let groups = set.organisation.team_of(file).map(str::to_owned).into_iter().collect();
+                Agent { id: id.to_owned(), groups, ..Agent::default() }
+            }
         };
-        let agent =
-            Agent { id, groups: self.groups.clone(), risk: self.risk, tags: self.tags.clone(), ..Agent::default() };
+        Ok(Agent {
+            groups: self.groups.clone().unwrap_or(known.groups),
+            risk: self.risk.unwrap_or(known.risk),
+            tags: self.tags.clone().unwrap_or(known.tags),
+            ..known
+        })
+    }
+
+    fn question(
+        &self,
+        set: &PolicySet,
+        agent: &Arc<Agent>,
+        registered: &[Agent],
+        operation: Operation,
+    ) -> Result<Question, String> {
+        let id = self.owner.clone().unwrap_or(agent.id.clone());
+        let known = enrolled(registered, &id).unwrap_or(Agent { id, ..Agent::default() });
+        let owner = Agent { groups: self.owner_groups.clone().unwrap_or(known.groups), ..known };
         let sandbox = Sandbox {
             owner: owner.id.clone(),
             template: self.template.clone(),
@@ -277,17 +308,13 @@ impl Case {
             home: Sandbox::DEFAULT_HOME.into(),
             ..Sandbox::default()
         };
-        let usual = Question::new(Arc::new(agent), vec![operation]);
-        let now = self.now.as_ref().map(|now| {
-            now.as_datetime().map_or_else(|| now.as_str().unwrap_or("").into(), ToString::to_string).parse()
-        });
+        let usual = Question::new(Arc::clone(agent), vec![operation]);
+        let now = self.now.as_ref().map_or(Some(usual.now), |now| time::from_toml(now, &set.organisation.zone));
         Ok(Question {
             provider: self.provider.clone().unwrap_or(usual.provider.clone()),
             sandbox: Some(Arc::new(sandbox)),
             owner: Some(Arc::new(owner)),
-            now: now
-                .unwrap_or(Ok(usual.now))
-                .map_err(|_| "`now` needs a date, time and zone, as in 2030-01-31T09:00:00Z")?,
+            now: now.ok_or("`now` is a date and time, as in 2030-01-31T09:00:00")?,
             source_ip: self.source_ip.unwrap_or(usual.source_ip),
             approved: self.approved,
             guarded: self.guarded || self.runtime,
@@ -305,6 +332,14 @@ impl Case {
             self.rule.as_ref().filter(|id| !decision.policies.contains(id) && !decision.shadowed.contains(id));
         missing.map(|id| format!("expected rule {id} to decide, but: {by}"))
     }
+}
+
+/// The agent with this id, by its own entry or its nearest fleet's.
+fn enrolled(registered: &[Agent], id: &str) -> Option<Agent> {
+    let agent = Agent { id: id.to_owned(), ..Agent::default() };
+    let entries = registered.iter().filter(|entry| agent.is_among(std::slice::from_ref(&entry.id), &BTreeSet::new()));
+    let nearest = entries.max_by_key(|entry| (entry.id == id, entry.id.len()))?;
+    Some(Agent { id: agent.id, ..nearest.clone() })
 }
 
 impl Many {

@@ -1,4 +1,4 @@
-//! Drafts the narrowest readable policy that allows what one agent has done.
+//! Drafts the narrowest readable policy that allows what one agent or group has done.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -13,7 +13,9 @@ use crate::{Access, Host, HostPattern, LoadError, Operation, Question, Sandbox};
 const CONDITIONS_PER_RULE: usize = 40;
 
 pub struct Draft {
-    agent: String,
+    /// The scope of its rules.
+    principal: String,
+    name: String,
     programs: Programs,
     /// By (action, owner of the sandbox if that is another agent).
     needs: BTreeMap<(&'static str, Option<String>), Needs>,
@@ -30,8 +32,17 @@ struct Needs {
 
 impl Draft {
     pub fn new(agent: &str) -> Result<Self, LoadError> {
+        Self::of(format!("principal == Agent::{}", quote(agent)), agent.splitn(4, '/').last().unwrap_or(""))
+    }
+
+    pub fn for_group(group: &str) -> Result<Self, LoadError> {
+        Self::of(format!("principal in Group::{}", quote(group)), group)
+    }
+
+    fn of(principal: String, name: &str) -> Result<Self, LoadError> {
         Ok(Self {
-            agent: agent.into(),
+            principal,
+            name: name.replace(|c: char| !c.is_ascii_alphanumeric(), "-"),
             programs: Programs::load(None)?,
             needs: BTreeMap::new(),
             hosts: BTreeSet::new(),
@@ -41,7 +52,8 @@ impl Draft {
     /// Widens the draft to allow this question.
     pub fn allow(&mut self, question: &Question) {
         let home = question.sandbox.as_ref().map_or(Sandbox::DEFAULT_HOME, |sandbox| &sandbox.home);
-        let owner = question.sandbox.as_ref().map(|sandbox| sandbox.owner.clone()).filter(|owner| *owner != self.agent);
+        let owner =
+            question.sandbox.as_ref().map(|sandbox| sandbox.owner.clone()).filter(|owner| *owner != question.agent.id);
         for operation in &question.operations {
             let action = operation.action();
             match operation {
@@ -102,8 +114,7 @@ impl Draft {
 
     /// The text of a `.cedar` file.
     pub fn policy(&self) -> String {
-        let mut text =
-            String::from("// Drafted from what this agent has done. Review it, and keep your forbids beside it.\n");
+        let mut text = String::from("// Drafted from what was done. Review it, and keep your forbids beside it.\n");
         for (number, ((action, owner), needs)) in self.needs.iter().enumerate() {
             let conditions = needs.conditions();
             let groups: Vec<_> =
@@ -111,11 +122,8 @@ impl Draft {
             for (part, group) in groups.into_iter().enumerate() {
                 let suffix = if owner.is_none() && part == 0 { String::new() } else { format!("-{number}-{part}") };
                 let id = quote(&format!("{}-{action}{suffix}", self.name()));
-                let _ = write!(
-                    text,
-                    "\n@id({id})\npermit (principal == Agent::{}, action == Action::\"{action}\", resource)",
-                    quote(&self.agent)
-                );
+                let _ =
+                    write!(text, "\n@id({id})\npermit ({}, action == Action::\"{action}\", resource)", self.principal);
                 if !matches!(*action, "createSandbox" | "connect" | "manageProvider") {
                     let owner = owner.as_ref().map_or("principal".into(), |owner| format!("Agent::{}", quote(owner)));
                     let _ = write!(text, "\nwhen {{ resource.owner == {owner} }}");
@@ -135,10 +143,9 @@ impl Draft {
         (!hosts.is_empty()).then(|| format!("[{}]\nhosts = [\n{hosts}]\n", self.name()))
     }
 
-    /// A name for its rules, list and file, from the path of the agent's id.
-    pub fn name(&self) -> String {
-        let path = self.agent.splitn(4, '/').last().unwrap_or("");
-        path.replace(|c: char| !c.is_ascii_alphanumeric(), "-")
+    /// A name for its rules, list and file: the group's, or the path of the agent's id.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     fn effect(&mut self, effect: &ShellEffect, owner: &Option<String>) {

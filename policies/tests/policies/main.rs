@@ -6,13 +6,16 @@ mod against_bash;
 mod against_cedar;
 mod commands;
 mod decisions;
+mod exceptions;
 mod hosts;
 mod limits;
 mod loading;
 mod packs;
 mod reach;
 mod runtime;
+mod slips;
 mod suggest;
+mod teams;
 mod terminal;
 mod watch;
 

@@ -21,7 +21,7 @@ fn every_pack_passes_tests_that_cover_it() {
         let base = if name == "baseline" { "packs = []" } else { "packs = ['baseline']" };
         let set = load(&[("packs.toml", base), ("pack.cedar", &rules), ("tests/pack.toml", &tests)]).unwrap();
         assert!(set.warnings().is_empty(), "{:?}", set.warnings());
-        let run = run_tests(&set).unwrap();
+        let run = run_tests(&set, &[]).unwrap();
         failures.extend(
             run.results.into_iter().filter_map(|result| Some(format!("{name}: {}: {}", result.name, result.failure?))),
         );

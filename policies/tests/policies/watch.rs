@@ -22,6 +22,7 @@ const ANY_TESTS: &[&str] = &[
     "context.guarded",
     r#"context.stage == "runtime""#,
     r#"context.auth == "jwt""#,
+    r#"context.weekday == "thursday""#,
     r#"context.person == "ada""#,
     r#"context.now < datetime("2030-01-01")"#,
     r#"context.source_ip.isInRange(ip("192.0.2.0/24"))"#,
@@ -102,6 +103,24 @@ fn it_is_sound_for_generated_rules() {
         tally.check(&mut rng, &policies(&text), &text, 80);
     }
     assert!(tally.passed > 3_000 && tally.held_with_cause > 3_000, "{tally:?}");
+}
+
+#[test]
+fn it_is_sound_for_generated_teams_and_ceilings() {
+    let (mut rng, mut tally) = (StdRng::seed_from_u64(3), Tally::default());
+    for _ in 0..150 {
+        let own = rules(&mut rng).replace("@id(\"all\") permit", "@id(\"all\") @mode(\"ceiling\") permit");
+        let own =
+            own.replace("\") permit (principal, action in", "\") @mode(\"ceiling\") permit (principal, action in");
+        // A second mode, or a mark, would be an error on a ceiling.
+        let own = ["@mode(\"shadow\")", "@mark(\"m\")"]
+            .iter()
+            .fold(own, |own, before| own.replace(&format!("{before} @mode(\"ceiling\")"), before));
+        let of_team = rules(&mut rng).replace("@id(\"", "@id(\"team-").replace("@mark(\"m\")", "@mark(\"n\")");
+        let files = [("teams.toml", "[analysts]"), ("own.cedar", &own), ("teams/analysts/rules.cedar", &of_team)];
+        tally.check(&mut rng, &load(&files).unwrap(), &format!("{files:#?}"), 80);
+    }
+    assert!(tally.passed > 500 && tally.held_with_cause > 1_000, "{tally:?}");
 }
 
 #[test]

@@ -76,6 +76,7 @@ class Gateway:
         (directory / "harness.token").write_text(ADMIN_TOKEN)
         (directory / "policies").mkdir()
         for name, text in ({"packs.toml": 'packs = ["default"]'} | (policies or {})).items():
+            (directory / "policies" / name).parent.mkdir(parents=True, exist_ok=True)
             (directory / "policies" / name).write_text(text)
         self.settings = {
             "database": self.postgres.url if self.postgres else "sqlite:sandgate.db",

@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use axum::extract::{Query, State};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use chrono::Utc;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
@@ -19,6 +19,7 @@ use uuid::Uuid;
 use super::{Access, unknown};
 use crate::admin::{Administrator, Problem};
 use crate::config::is_secure;
+use crate::net::Peer;
 
 /// A cookie's name, life in seconds, and `SameSite`.
 type Cookie = (&'static str, i64, &'static str);
@@ -50,10 +51,15 @@ async fn methods(State(access): State<Arc<Access>>) -> Json<Value> {
 }
 
 /// Trades a bearer token for a cookie, which scripts cannot read.
-async fn start_session(State(access): State<Arc<Access>>, headers: HeaderMap) -> Result<Response, Problem> {
+async fn start_session(
+    State(access): State<Arc<Access>>,
+    Extension(peer): Extension<Arc<Peer>>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
     let token = headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let person = access.by_token(token.ok_or_else(|| unknown("send a bearer token"))?.trim()).await?;
-    Ok((AppendHeaders([access.set(SESSION, &person)?]), Json(person)).into_response())
+    let person = access.by_token(token.ok_or_else(|| unknown("send a bearer token"))?.trim()).await;
+    let (cookie, person) = access.begin_session(person, "token", &peer)?;
+    Ok((AppendHeaders([cookie]), Json(person)).into_response())
 }
 
 async fn end_session(headers: HeaderMap) -> Result<Response, Problem> {
@@ -95,11 +101,18 @@ struct Answer {
 
 async fn callback(
     State(access): State<Arc<Access>>,
+    Extension(peer): Extension<Arc<Peer>>,
     headers: HeaderMap,
     Query(answer): Query<Answer>,
 ) -> Result<Response, Problem> {
+    let (cookie, _) = access.begin_session(redeem(&access, &headers, answer).await, "OIDC", &peer)?;
+    Ok((AppendHeaders([cookie]), Redirect::to("/")).into_response())
+}
+
+/// Trades the issuer's code for the person.
+async fn redeem(access: &Access, headers: &HeaderMap, answer: Answer) -> Result<Administrator, Problem> {
     let (oidc, settings) = access.oidc.as_ref().zip(access.sign_in()).ok_or_else(not_set_up)?;
-    let flow = access.read::<Flow>(FLOW, &headers).filter(|flow| flow.state == answer.state);
+    let flow = access.read::<Flow>(FLOW, headers).filter(|flow| flow.state == answer.state);
     let flow = flow.ok_or_else(|| unknown("this sign-in did not start in this browser, or took too long"))?;
     let code =
         answer.code.ok_or_else(|| unknown(format!("the issuer refused: {:.100}", answer.error.unwrap_or_default())))?;
@@ -123,13 +136,27 @@ async fn callback(
     if person.nonce != Some(flow.nonce) {
         return Err(unknown("the ID token is for another sign-in"));
     }
-    let session = access.set(SESSION, &Administrator { name: person.name, groups: person.groups })?;
-    Ok((AppendHeaders([session]), Redirect::to("/")).into_response())
+    Ok(Administrator { name: person.name, groups: person.groups })
 }
 
 impl Access {
     pub(super) fn session(&self, headers: &HeaderMap) -> Option<Administrator> {
         self.read(SESSION, headers)
+    }
+
+    /// Records the sign-in, whichever way it went.
+    fn begin_session(
+        &self,
+        person: Result<Administrator, Problem>,
+        how: &str,
+        peer: &Peer,
+    ) -> Result<((&'static str, String), Administrator), Problem> {
+        let session = person.and_then(|person| Ok((self.set(SESSION, &person)?, person)));
+        match &session {
+            Ok((_, person)) => self.journal.session_began(person, how, peer.ip),
+            Err(problem) => self.journal.sign_in_failed(peer.ip, &problem.detail),
+        }
+        session
     }
 
     fn set(&self, (name, life, same_site): Cookie, value: &impl Serialize) -> Result<(&'static str, String), Problem> {

@@ -1,6 +1,8 @@
 //! Who is using the admin API. People sign in by token, client certificate or OIDC. An agent's identity never does.
 
 mod browser;
+mod journal;
+mod role;
 mod roles;
 
 use std::sync::Arc;
@@ -18,10 +20,13 @@ use sandgate_identity::{Bundle, Person, Rejected};
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
 pub use self::browser::routes;
+use self::journal::Journal;
+pub use self::journal::SIGN_IN;
+pub use self::role::{ACTIONS, Role};
 pub use self::roles::Roles;
 use super::{Administrator, Parts, Problem};
 use crate::config::{self, KeySource, read_text};
-use crate::net::crypto;
+use crate::net::{Peer, crypto};
 use crate::state::Secret;
 use crate::trust::Oidc;
 
@@ -29,6 +34,7 @@ const SHORTEST_TOKEN: usize = 32;
 
 pub struct Access {
     pub roles: Roles,
+    pub journal: Journal,
     pub gateway: Parts,
     tokens: Vec<(Administrator, Secret)>,
     client_ca: Option<Arc<dyn ClientCertVerifier>>,
@@ -62,14 +68,19 @@ impl Access {
             ),
             None => None,
         };
-        Ok(Self { roles: Roles::open(config)?, gateway: gateway.clone(), tokens, client_ca, oidc })
+        let (roles, journal) = (Roles::open(config)?, Journal::new(gateway.records.clone()));
+        journal.roles_are(roles.describe(config), None);
+        Ok(Self { roles, journal, gateway: gateway.clone(), tokens, client_ca, oidc })
     }
 
     pub async fn refresh(&self) -> anyhow::Result<()> {
         for (_, token) in &self.tokens {
             token.refresh().await?;
         }
-        self.roles.refresh(&self.gateway.config)
+        let config = &self.gateway.config;
+        let refreshed = self.roles.refresh(config);
+        self.journal.roles_are(self.roles.describe(config), refreshed.as_ref().err().map(|error| format!("{error:#}")));
+        refreshed
     }
 
     pub async fn refresh_issuer(&self) -> anyhow::Result<()> {
@@ -79,25 +90,28 @@ impl Access {
         }
     }
 
-    pub async fn identify(
-        &self,
-        method: &Method,
-        headers: &HeaderMap,
-        chain: &[CertificateDer<'_>],
-    ) -> Result<Administrator, Problem> {
+    pub async fn identify(&self, method: &Method, headers: &HeaderMap, peer: &Peer) -> Result<Administrator, Problem> {
         let bearer = headers.get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
-        if let Some((_, token)) = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-            return self.by_token(token.trim()).await;
+        let (how, found) = match bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
+            Some((_, token)) => ("token", self.by_token(token.trim()).await),
+            None => {
+                // A browser sends a cookie and a certificate by itself, whichever site made it ask.
+                browser::refuse_forgery(method, headers)?;
+                if let Some(person) = self.session(headers) {
+                    return Ok(person);
+                }
+                if peer.certificates.is_empty() {
+                    return Err(unknown("sign in, or send a bearer token or a client certificate"));
+                }
+                let stranger = || unknown("the client certificate is not a person's from admin.client_ca");
+                ("certificate", self.by_certificate(&peer.certificates).ok_or_else(stranger))
+            }
+        };
+        match &found {
+            Ok(person) => self.journal.credential_used(person, how, peer.ip),
+            Err(problem) => self.journal.sign_in_failed(peer.ip, &problem.detail),
         }
-        // A browser sends these two by itself, whichever site made it ask.
-        browser::refuse_forgery(method, headers)?;
-        match self.session(headers) {
-            Some(person) => Ok(person),
-            None if chain.is_empty() => Err(unknown("sign in, or send a bearer token or a client certificate")),
-            None => self
-                .by_certificate(chain)
-                .ok_or_else(|| unknown("the client certificate is not a person's from admin.client_ca")),
-        }
+        found
     }
 
     async fn by_token(&self, token: &str) -> Result<Administrator, Problem> {

@@ -1,66 +1,73 @@
-//! What each person may do, in Cedar. These rules have a schema of their own, so no agent's policy can touch them.
+//! Loads the roles, which are written in Cedar. They have a schema of their own, so no agent's policy can touch them.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, anyhow};
 use arc_swap::ArcSwap;
-use cedar_policy::{Authorizer, Decision, Entities, EntityUid, PolicySet, Request, Schema, ValidationMode, Validator};
+use cedar_policy::{Effect, PolicySet, Schema, ValidationMode, Validator};
 use miette::Diagnostic;
-use sandgate_policies::Agent;
-use serde_json::json;
+use parking_lot::Mutex;
 
+use super::Role;
 use crate::admin::Administrator;
 use crate::config::{Config, read_text};
+use crate::state::SETTLING;
 
-pub struct Roles(ArcSwap<(String, PolicySet)>);
+pub struct Roles {
+    loaded: ArcSwap<(String, Arc<PolicySet>)>,
+    /// A text with fewer forbids, and since when it has been there.
+    settling: Mutex<Option<(String, Instant)>>,
+}
 
 impl Roles {
     pub fn open(config: &Config) -> anyhow::Result<Self> {
-        let roles = Self(ArcSwap::default());
-        roles.refresh(config).map(|()| roles)
+        let text = read(config)?;
+        let rules = compile(&name(config), &text)?;
+        Ok(Self { loaded: ArcSwap::from_pointee((text, Arc::new(rules))), settling: Mutex::default() })
     }
 
+    /// As with the agents' policies, a file that has lost a forbid may be only half saved.
     pub fn refresh(&self, config: &Config) -> anyhow::Result<()> {
-        let file = config.admin.as_ref().and_then(|admin| admin.roles.as_ref());
-        let text =
-            file.map_or_else(|| Ok(include_str!("roles.cedar").to_owned()), |file| read_text(&config.path(file)))?;
-        if self.0.load().0 != text {
-            let name = file.map_or("the built-in roles".into(), |file| file.display().to_string());
-            let policies = compile(&name, &text)?;
-            self.0.store(Arc::new((text, policies)));
+        let (text, loaded, mut settling) = (read(config)?, self.loaded.load(), self.settling.lock());
+        settling.take_if(|(seen, _)| *seen != text);
+        if loaded.0 == text {
+            return Ok(());
+        }
+        let rules = compile(&name(config), &text)?;
+        let forbids = |rules: &PolicySet| rules.policies().filter(|rule| rule.effect() == Effect::Forbid).count();
+        let (_, since) = settling.get_or_insert_with(|| (text.clone(), Instant::now()));
+        if forbids(&rules) >= forbids(&loaded.1) || since.elapsed() >= SETTLING {
+            *settling = None;
+            self.loaded.store(Arc::new((text, Arc::new(rules))));
         }
         Ok(())
     }
 
-    /// An error in any rule refuses.
-    pub fn allow(&self, person: &Administrator, action: &str, about: Option<&Agent>) -> bool {
-        let uid = |kind: &str, id: &str| json!({"type": kind, "id": id});
-        let groups: HashSet<_> = person.groups.iter().collect();
-        let parents: Vec<_> = groups.into_iter().map(|group| uid("Group", group)).collect();
-        let (principal, resource) = (
-            uid("Person", &person.name),
-            about.map_or_else(|| uid("Gateway", "sandgate"), |agent| uid("Agent", &agent.id)),
-        );
-        let attributes = about
-            .map_or_else(|| json!({}), |agent| json!({"id": agent.id, "owner": agent.owner, "groups": agent.groups}));
-        let entities = json!([
-            {"uid": principal, "attrs": {"name": person.name}, "parents": parents},
-            {"uid": resource, "attrs": attributes, "parents": []},
-        ]);
-        let decide = || {
-            let [principal, action, resource] =
-                [principal, uid("Action", action), resource].map(|uid| EntityUid::from_json(uid).ok());
-            let request = Request::new(principal?, action?, resource?, cedar_policy::Context::empty(), None).ok()?;
-            let answer = Authorizer::new().is_authorized(
-                &request,
-                &self.0.load().1,
-                &Entities::from_json_value(entities, None).ok()?,
-            );
-            Some(answer.decision() == Decision::Allow && answer.diagnostics().errors().next().is_none())
-        };
-        decide() == Some(true)
+    /// For the record: who has which groups by the config, and what the groups may do.
+    pub fn describe(&self, config: &Config) -> String {
+        let tokens = config.admin.iter().flat_map(|admin| &admin.tokens);
+        let holders: String =
+            tokens.map(|(name, token)| format!("; {name} is in [{}]", token.groups.join(", "))).collect();
+        let is_own = config.admin.as_ref().is_some_and(|admin| admin.roles.is_some());
+        let text = if is_own { format!("\n{}", self.loaded.load().0) } else { String::new() };
+        format!("{}{holders}{text}", name(config))
     }
+
+    /// `policies` say which groups are teams.
+    pub fn of(&self, person: &Administrator, policies: Arc<sandgate_policies::PolicySet>) -> Role {
+        Role::new(person, self.loaded.load().1.clone(), policies)
+    }
+}
+
+fn read(config: &Config) -> anyhow::Result<String> {
+    let file = config.admin.as_ref().and_then(|admin| admin.roles.as_ref());
+    file.map_or_else(|| Ok(include_str!("roles.cedar").to_owned()), |file| read_text(&config.path(file)))
+}
+
+fn name(config: &Config) -> String {
+    let file = config.admin.as_ref().and_then(|admin| admin.roles.as_ref());
+    file.map_or("the built-in roles".into(), |file| file.display().to_string())
 }
 
 fn compile(name: &str, text: &str) -> anyhow::Result<PolicySet> {

@@ -1,6 +1,7 @@
-//! The policies in force, and trying things against them. Nothing here changes them.
+//! The policies in force, and trying things against them.
 
 mod exception;
+pub mod rollout;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,14 +10,16 @@ use axum::extract::{Path, State};
 use axum::{Extension, Json};
 use chrono::{Days, Utc};
 use http::StatusCode;
-use sandgate_audit::{Call, Filter, query};
+use sandgate_audit::{Call, Filter, Scope, policy_sources, query};
 use sandgate_policies::workbench::DEMO_AGENT;
 use sandgate_policies::{Exec, Operation, PolicySet, Question, Sources};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Admin, Administrator, Problem};
+pub use self::rollout::{Push, Rollback};
+use super::authorize::Asking;
+use super::{Admin, Problem};
 use crate::state::Policies;
 
 const REPLAY_DAYS: u64 = 7;
@@ -36,33 +39,56 @@ pub struct Trial {
 }
 
 impl Admin {
-    pub(super) fn policies(&self) -> Result<Arc<PolicySet>, Problem> {
-        match &self.access {
-            Some(access) => Ok(access.gateway.policies.current()),
-            None => {
-                Policies::check(&self.config).map(Arc::new).map_err(|error| Problem::unavailable(format!("{error:#}")))
-            }
+    pub(super) async fn policies(&self) -> Result<Arc<PolicySet>, Problem> {
+        if let Some(access) = &self.access {
+            return Ok(access.gateway.policies.current());
         }
+        let load =
+            async || Policies::in_force(&self.config, &self.records.store).await.map_err(|error| format!("{error:#}"));
+        self.own_policies.get_or_init(load).await.clone().map_err(Problem::unavailable)
     }
 }
 
 pub async fn show(State(admin): State<Arc<Admin>>) -> Result<Json<Value>, Problem> {
-    let set = admin.policies()?;
-    let files: Vec<_> = set.sources().files().map(|(name, text)| json!({"name": name, "text": text})).collect();
-    Ok(Json(json!({"version": set.version(), "files": files})))
+    let set = admin.policies().await?;
+    Ok(text_of(set.version(), set.sources()))
+}
+
+/// One that a gateway on this store has loaded.
+pub async fn version(State(admin): State<Arc<Admin>>, Path(version): Path<String>) -> Result<Json<Value>, Problem> {
+    let is_hash = version.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let sources = if is_hash { policy_sources(&admin.records.store, &version).await? } else { None };
+    let unknown = format!(
+        "no policy version `{version:.100}` is stored; give a whole policy_version from `sandgate audit query --json`"
+    );
+    Ok(text_of(&version, &sources.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, unknown))?))
+}
+
+fn text_of(version: &str, sources: &Sources) -> Json<Value> {
+    let files: Vec<_> = sources.files().map(|(name, text)| json!({"name": name, "text": text})).collect();
+    Json(json!({"version": version, "files": files}))
 }
 
 /// Decides a shell line in a new sandbox of the agent's own, and runs nothing.
-pub async fn check(State(admin): State<Arc<Admin>>, Json(trial): Json<Trial>) -> Result<Json<Value>, Problem> {
-    let (set, agent) =
-        (admin.policies()?, admin.records.registry.principal(trial.agent.as_deref().unwrap_or(DEMO_AGENT)));
+pub async fn check(
+    State(admin): State<Arc<Admin>>,
+    Extension(asking): Extension<Asking>,
+    Json(trial): Json<Trial>,
+) -> Result<Json<Value>, Problem> {
+    let (set, registry) = (admin.policies().await?, &admin.records.registry);
+    let agent = registry.principal(trial.agent.as_deref().unwrap_or(DEMO_AGENT));
+    // A rule that is tried can read the agent's profile.
+    if trial.agent.is_some() && registry.enrolment(&agent.id).is_some() && !asking.role.covers("readRegistry", &agent) {
+        return Err(asking.lacks("readRegistry", Some(&agent.id)));
+    }
     apart(move || {
         let set = match trial.rules.filter(|rules| !rules.trim().is_empty()) {
             Some(rules) => Arc::new(with_files(&set, BTreeMap::from([("playground.cedar".to_owned(), rules)]))?),
             None => set,
         };
         let exec = Exec { cwd: trial.cwd, ..Exec::line(trial.exec) };
-        Ok(json!(set.decide(&Question { guarded: trial.guarded, ..Question::new(agent, vec![Operation::Exec(exec)]) })))
+        let question = Question { guarded: trial.guarded, ..Question::new(agent, vec![Operation::Exec(exec)]) };
+        Ok(json!(set.decide_in_effect(&question)))
     })
     .await
 }
@@ -70,12 +96,13 @@ pub async fn check(State(admin): State<Arc<Admin>>, Json(trial): Json<Trial>) ->
 /// The narrowest change that would allow a refused call, and what else it would change.
 pub async fn draft(
     State(admin): State<Arc<Admin>>,
-    Extension(by): Extension<Administrator>,
+    Extension(asking): Extension<Asking>,
+    Extension(scope): Extension<Arc<Scope>>,
     Path(id): Path<Uuid>,
 ) -> Result<Json<Value>, Problem> {
-    admin.require(&by, "readPolicies")?;
-    let (store, set) = (&admin.records.store, admin.policies()?);
-    let call = query(store, &Filter { id: Some(id), ..Filter::default() }, 1).await?.pop();
+    asking.require("readPolicies", None)?;
+    let (store, set) = (&admin.records.store, admin.policies().await?);
+    let call = query(store, &Filter { id: Some(id), scope: Some(scope), ..Filter::default() }, 1).await?.pop();
     let record = call.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("no record has the id {id}")))?.record;
     let Some(question) = record.question else {
         return Err(Problem::new(

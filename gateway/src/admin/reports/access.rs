@@ -4,16 +4,30 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use chrono::Utc;
-use sandgate_audit::Filter;
-use sandgate_policies::{Operation, Reach, Verdict};
+use sandgate_audit::{Filter, Scope};
+use sandgate_policies::{Reach, Rights, Verdict};
 use sandgate_registry::{AgentRecord, Status};
 
 use super::traffic::Traffic;
-use super::{Table, row};
+use super::{Table, people, row};
+use crate::admin::authorize::Asking;
 use crate::admin::{Admin, Problem};
 
-pub async fn review(admin: &Admin, filter: &Filter, traffic: &Traffic) -> Result<Table, Problem> {
-    let (registry, policies) = (&admin.records.registry, admin.policies()?);
+/// The agents, and then the people unless the review is of only some agents.
+pub async fn review(admin: &Admin, asking: &Asking, filter: &Filter, traffic: &Traffic) -> Result<Vec<Table>, Problem> {
+    if !asking.role.might("readRegistry") {
+        return Err(asking.lacks("readRegistry", None));
+    }
+    let scopes: Vec<_> = filter.scope.clone().into_iter().chain([asking.scope("readRegistry").await?]).collect();
+    let mut tables = vec![agents(admin, &scopes, filter, traffic).await?];
+    if filter.agent.is_none() && filter.group.is_none() && scopes.iter().all(|scope| scope.is_everything()) {
+        tables.push(people::table(admin, filter).await?);
+    }
+    Ok(tables)
+}
+
+async fn agents(admin: &Admin, scopes: &[Arc<Scope>], filter: &Filter, traffic: &Traffic) -> Result<Table, Problem> {
+    let (registry, policies) = (&admin.records.registry, admin.policies().await?);
     registry.catch_up().await?;
     // By registry entry, so that a fleet is credited with what its members did.
     let mut used = HashMap::<String, (u64, BTreeSet<String>)>::new();
@@ -26,19 +40,26 @@ pub async fn review(admin: &Admin, filter: &Filter, traffic: &Traffic) -> Result
     let mut agents = registry.agents();
     agents.retain(|agent| {
         agent.status != Status::Retired
+            && scopes.iter().all(|scope| scope.covers(&agent.id))
             && filter.agent.as_ref().is_none_or(|id| *id == agent.id)
             && filter.group.as_ref().is_none_or(|group| agent.profile.groups.contains(group))
     });
     let line = move |entry: Arc<AgentRecord>| {
         let (agent, (calls, used)) =
             (Arc::new(entry.profile.principal(&entry.id)), used.remove(&entry.id).unwrap_or_default());
-        let (mut actions, mut permits) = (Vec::new(), BTreeSet::new());
-        for action in Operation::ACTIONS {
-            let rules: Vec<_> =
-                policies.rules_for(&agent, action).into_iter().filter(|rule| !rule.forbids && !rule.shadow).collect();
-            actions.extend((!rules.is_empty()).then_some(action));
-            permits.extend(rules.iter().map(|rule| rule.id.clone()));
-        }
+        let Rights { actions, with_approval, permits } = policies.rights(&agent);
+        let exceptions: Vec<_> = (policies.exceptions().iter().filter(|it| it.is_for(&agent, Utc::now())))
+            .map(|it| {
+                format!(
+                    "{} lifts {} until {} ({}: {})",
+                    it.id,
+                    it.rule,
+                    it.expires.format("%FT%TZ"),
+                    it.owner,
+                    it.reason
+                )
+            })
+            .collect();
         let hosts = match policies.reach(&agent) {
             Reach::Everything => vec!["every host".to_owned()],
             Reach::Only(hosts) => hosts.iter().map(ToString::to_string).collect(),
@@ -50,9 +71,24 @@ pub async fn review(admin: &Admin, filter: &Filter, traffic: &Traffic) -> Result
             (entry.status == Status::Active && calls == 0, "not used"),
             (profile.expires.is_some_and(|time| time < Utc::now()), "expired"),
             (calls > 0 && !unused.is_empty(), "unused permits"),
+            (policies.is_observed(&agent), "in observe mode"),
+            (profile.groups.iter().any(|group| policies.group_slip(group).is_some()), "unknown group"),
         ];
         let findings: Vec<_> = findings.into_iter().filter_map(|(holds, finding)| holds.then_some(finding)).collect();
-        row![entry.id, profile.owner, entry.status, profile.groups, findings, calls, unused, permits, actions, hosts]
+        row![
+            entry.id,
+            profile.owner,
+            entry.status,
+            profile.groups,
+            findings,
+            calls,
+            unused,
+            permits,
+            actions,
+            hosts,
+            with_approval,
+            exceptions
+        ]
     };
     let rows = tokio::task::spawn_blocking(move || agents.into_iter().map(line).collect())
         .await
@@ -60,10 +96,10 @@ pub async fn review(admin: &Admin, filter: &Filter, traffic: &Traffic) -> Result
     Ok(Table {
         name: "access",
         title: "Access review",
-        note: "Under today's policies. A permit is listed if its scope takes the agent in; its conditions and the forbids \
-               still apply. It is unused if it allowed none of the agent's calls in the period."
+        note: "Under today's policies. An action is listed if some call of that kind could be allowed, given the forbids, \
+               ceilings and exceptions. A permit is unused if it allowed none of the agent's calls in the period."
             .into(),
-        columns: &["agent", "owner", "status", "groups", "findings", "allowed", "unused_permits", "permits", "actions", "hosts"],
+        columns: &["agent", "owner", "status", "groups", "findings", "allowed", "unused_permits", "permits", "actions", "hosts", "with_approval", "exceptions"],
         rows,
         bars: &[],
     })

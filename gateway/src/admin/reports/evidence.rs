@@ -4,8 +4,10 @@ use sandgate_audit::{Call, Filter};
 
 use super::traffic::{Traffic, listed};
 use super::{Table, access, row, usage};
-use crate::admin::change::PROVIDER as ADMINISTRATION;
+use crate::admin::access::SIGN_IN;
+use crate::admin::authorize::Asking;
 use crate::admin::{Admin, Problem};
+use crate::state::ADMINISTRATION;
 
 /// The subject and the tables that bear on it, then SOC 2 (2017 criteria), ISO/IEC 27001:2022 and 45 CFR.
 const CONTROLS: [[&str; 5]; 7] = [
@@ -42,7 +44,7 @@ const CONTROLS: [[&str; 5]; 7] = [
     ["Use of providers is tracked", "Usage and estimated cost", "CC9.2", "A.5.22, A.5.23", ""],
 ];
 
-pub async fn pack(admin: &Admin, filter: &Filter, traffic: &Traffic) -> Result<Vec<Table>, Problem> {
+pub async fn pack(admin: &Admin, asking: &Asking, filter: &Filter, traffic: &Traffic) -> Result<Vec<Table>, Problem> {
     let controls = Table {
         name: "controls",
         title: "Controls",
@@ -54,16 +56,18 @@ pub async fn pack(admin: &Admin, filter: &Filter, traffic: &Traffic) -> Result<V
         rows: CONTROLS.iter().map(|control| control.iter().copied().map(Into::into).collect()).collect(),
         bars: &[],
     };
-    Ok(vec![
+    let unenforced = Traffic::count_as_enforced(&admin.records.store, filter, traffic.period()).await?;
+    let mut tables = vec![
         controls,
         integrity(admin).await?,
         traffic.activity(),
         traffic.refusals(),
+        unenforced.would_refuse(),
         traffic.destinations(),
-        access::review(admin, filter, traffic).await?,
-        changes(admin, filter).await?,
-        usage::by_provider(admin, filter, traffic).await?,
-    ])
+    ];
+    tables.extend(access::review(admin, asking, filter, traffic).await?);
+    tables.extend([changes(admin, filter).await?, usage::by_provider(admin, filter, traffic).await?]);
+    Ok(tables)
 }
 
 async fn integrity(admin: &Admin) -> Result<Table, Problem> {
@@ -80,7 +84,7 @@ async fn integrity(admin: &Admin) -> Result<Table, Problem> {
         row!["public keys", admin.records.proof.keys.public_keys().map(|key| key.to_string()).collect::<Vec<_>>()],
         row!["records are kept", retention],
         row!["first month kept", found.kept_from],
-        row!["policy version in force", admin.policies()?.version()],
+        row!["policy version in force", admin.policies().await?.version()],
     ];
     rows.extend(
         found.breaks.iter().map(|found| row![format!("chain {}, record {}", found.chain, found.seq), found.problem]),
@@ -96,8 +100,9 @@ async fn integrity(admin: &Admin) -> Result<Table, Problem> {
 }
 
 async fn changes(admin: &Admin, filter: &Filter) -> Result<Table, Problem> {
-    let (calls, more) =
-        listed(&admin.records.store, Filter { provider: Some(ADMINISTRATION.into()), ..filter.clone() }).await?;
+    let filter = Filter { provider: Some(ADMINISTRATION.into()), ..filter.clone() };
+    // The people's table sums the sign-ins up. Here they would crowd the changes out.
+    let (calls, more) = listed(&admin.records.store, filter, |call| call.record.action != SIGN_IN).await?;
     let line = |Call { record, outcome, .. }: Call| {
         row![
             record.time,

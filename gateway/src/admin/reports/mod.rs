@@ -3,6 +3,7 @@
 mod access;
 mod evidence;
 mod html;
+mod people;
 mod timeline;
 mod traffic;
 mod usage;
@@ -14,17 +15,28 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use chrono::{DateTime, Days, Utc};
 use http::StatusCode;
-use sandgate_audit::Filter;
 use sandgate_audit::export::{Format, csv_line};
+use sandgate_audit::{Filter, Scope};
 use serde::Serialize;
 use serde_json::Value;
 
 use self::traffic::{Traffic, Trend};
-use super::audit::{CallFilter, download};
-use super::{Admin, Administrator, Problem};
+use super::audit::{CallFilter, described, download, in_words};
+use super::authorize::Asking;
+use super::{Admin, Problem};
 
-pub const REPORTS: [&str; 8] =
-    ["activity", "refusals", "destinations", "overview", "timeline", "access", "usage", "evidence"];
+pub const REPORTS: [&str; 10] = [
+    "activity",
+    "refusals",
+    "would-refuse",
+    "destinations",
+    "overview",
+    "timeline",
+    "access",
+    "people",
+    "usage",
+    "evidence",
+];
 const USUAL_DAYS: u64 = 30;
 
 #[derive(Serialize)]
@@ -53,7 +65,8 @@ struct Table {
 /// `file` is a report's name, with `.csv` or `.html` for those forms.
 pub async fn report(
     State(admin): State<Arc<Admin>>,
-    Extension(by): Extension<Administrator>,
+    Extension(asking): Extension<Asking>,
+    Extension(scope): Extension<Arc<Scope>>,
     Path(file): Path<String>,
     Query(filter): Query<CallFilter>,
 ) -> Result<Response, Problem> {
@@ -64,10 +77,23 @@ pub async fn report(
             format!("the reports are {}, as .json, .csv or .html", REPORTS.join(", ")),
         ));
     }
-    if matches!(name, "access" | "evidence") {
-        ["readRegistry", "readPolicies"].iter().try_for_each(|action| admin.require(&by, action))?;
+    if matches!(name, "access" | "people" | "evidence") {
+        asking.require("readPolicies", None)?;
     }
-    let report = build(&admin, name, filter.read()?).await?;
+    if matches!(name, "people" | "evidence") {
+        asking.require_for_all("readAudit").await?;
+    }
+    let filter = filter.read(scope)?;
+    let (what, mut report) =
+        (described(&format!("report {file}"), &filter), build(&admin, &asking, name, filter).await?);
+    // Scripts read this file by its one header. The people have a report of their own.
+    if file == "access.csv" {
+        report.tables.truncate(1);
+    }
+    // The console's overview draws itself from the others, every few seconds.
+    if form != "json" || matches!(name, "timeline" | "access" | "people" | "evidence") {
+        admin.exporting(&asking.person, what).await?;
+    }
     Ok(match form {
         "csv" => download(&file, Format::Csv.content_type(), csv(&report)),
         "html" => download(&file, "text/html; charset=utf-8", html::page(&report).map_err(Problem::unavailable)?),
@@ -75,7 +101,7 @@ pub async fn report(
     })
 }
 
-async fn build(admin: &Admin, name: &str, mut filter: Filter) -> Result<Report, Problem> {
+async fn build(admin: &Admin, asking: &Asking, name: &str, mut filter: Filter) -> Result<Report, Problem> {
     let until = *filter.until.get_or_insert_with(Utc::now);
     let mut report = Report {
         name: name.to_owned(),
@@ -90,29 +116,25 @@ async fn build(admin: &Admin, name: &str, mut filter: Filter) -> Result<Report, 
         return Ok(report);
     }
     let since = *filter.since.get_or_insert(until.checked_sub_days(Days::new(USUAL_DAYS)).unwrap_or(until));
+    if name == "people" {
+        return Ok(Report { since: Some(since), tables: vec![people::table(admin, &filter).await?], ..report });
+    }
+    if name == "would-refuse" {
+        let traffic = Traffic::count_as_enforced(&admin.records.store, &filter, since..until).await?;
+        return Ok(Report { since: Some(since), tables: vec![traffic.would_refuse()], ..report });
+    }
     let traffic = Traffic::count(&admin.records.store, &filter, since..until).await?;
     report.tables = match name {
         "activity" => vec![traffic.activity()],
         "refusals" => vec![traffic.refusals()],
         "destinations" => vec![traffic.destinations()],
         "overview" => vec![traffic.activity(), traffic.refusals(), traffic.destinations()],
-        "access" => vec![access::review(admin, &filter, &traffic).await?],
+        "access" => access::review(admin, asking, &filter, &traffic).await?,
         "usage" => vec![usage::by_provider(admin, &filter, &traffic).await?],
-        _ => evidence::pack(admin, &filter, &traffic).await?,
+        _ => evidence::pack(admin, asking, &filter, &traffic).await?,
     };
     let has_trend = matches!(name, "activity" | "overview" | "evidence");
     Ok(Report { since: Some(since), trend: has_trend.then(|| traffic.trend()), ..report })
-}
-
-fn in_words(filter: &Filter) -> Vec<String> {
-    let Filter { id, parent, agent, group, person, provider, sandbox, action, decision, rule, host, text, .. } = filter;
-    let (id, decision) = (id.map(|id| id.to_string()), decision.map(|verdict| verdict.to_string()));
-    let parent = parent.map(|id| id.to_string());
-    let names = [
-        "id", "parent", "agent", "group", "person", "provider", "sandbox", "action", "decision", "rule", "host", "text",
-    ];
-    let values = [&id, &parent, agent, group, person, provider, sandbox, action, &decision, rule, host, text];
-    names.iter().zip(values).filter_map(|(name, value)| Some(format!("{name} {}", value.as_ref()?))).collect()
 }
 
 /// Several tables are set under their titles.

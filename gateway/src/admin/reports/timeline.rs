@@ -21,10 +21,15 @@ pub async fn table(store: &Store, filter: Filter) -> Result<Table, Problem> {
     if filter.sandbox.is_none() {
         return Err(Problem::invalid("a timeline is of one sandbox: name it"));
     }
-    let batches =
-        Filter { sandbox: filter.sandbox.clone(), since: filter.since, until: filter.until, ..Filter::default() };
+    let batches = Filter {
+        sandbox: filter.sandbox.clone(),
+        since: filter.since,
+        until: filter.until,
+        scope: filter.scope.clone(),
+        ..Filter::default()
+    };
     let trees = trees(store, batches).await?;
-    let (mut calls, note) = listed(store, filter).await?;
+    let (mut calls, note) = listed(store, filter, |_| true).await?;
     let times: HashMap<_, _> = calls.iter().map(|call| (call.record.id, call.record.time)).collect();
     let parent = |call: &Call| call.record.parent.and_then(|id| Some((*times.get(&id)?, id)));
     calls.sort_by_key(|call| (parent(call).unwrap_or((call.record.time, call.record.id)), parent(call).is_some()));

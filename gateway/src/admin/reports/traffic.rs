@@ -2,17 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
+use std::pin::pin;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use sandgate_audit::{Activity, Call, Count, Filter, count, query};
+use futures_util::TryStreamExt;
+use sandgate_audit::{Activity, Call, Count, Filter, count, count_as_enforced, pages};
 use sandgate_policies::Verdict;
 use sandgate_store::Store;
 use serde::Serialize;
 
 use super::{Table, row};
 use crate::admin::Problem;
-use crate::admin::change::PROVIDER as ADMINISTRATION;
+use crate::state::ADMINISTRATION;
 
 /// In seconds. A trend takes the shortest that gives no more than `BARS`.
 const STEPS: [i64; 8] = [60, 300, 1_800, 3_600, 21_600, 86_400, 604_800, 2_592_000];
@@ -54,11 +56,28 @@ struct Group<'a> {
 
 impl Traffic {
     pub async fn count(store: &Store, filter: &Filter, period: Range<DateTime<Utc>>) -> Result<Self, Problem> {
-        let span = (period.end - period.start).num_seconds();
-        let step = STEPS.into_iter().find(|step| span / step <= BARS).unwrap_or(span / BARS);
+        let step = step_for(&period);
         let mut counts = count(store, filter, Duration::from_secs(step.unsigned_abs())).await?;
         counts.retain(|count| count.provider != ADMINISTRATION && count.action != Activity::ACTION);
         Ok(Self { counts, period, step })
+    }
+
+    /// Only the calls whose refusal was not enforced, as if it had been.
+    pub async fn count_as_enforced(
+        store: &Store,
+        filter: &Filter,
+        period: Range<DateTime<Utc>>,
+    ) -> Result<Self, Problem> {
+        let step = step_for(&period);
+        Ok(Self {
+            counts: count_as_enforced(store, filter, Duration::from_secs(step.unsigned_abs())).await?,
+            period,
+            step,
+        })
+    }
+
+    pub fn period(&self) -> Range<DateTime<Utc>> {
+        self.period.clone()
     }
 
     pub fn trend(&self) -> Trend {
@@ -108,6 +127,18 @@ impl Traffic {
             columns: &["rule", "asked", "denied", "agents", "last"],
             rows: groups.into_iter().map(line).collect(),
             bars: &["asked", "denied"],
+        }
+    }
+
+    /// Of what `count_as_enforced` found.
+    pub fn would_refuse(&self) -> Table {
+        Table {
+            name: "would-refuse",
+            title: "What would have been refused",
+            note:
+                "Calls that went on because of observe mode or shadow mode, by the rule that would have refused them."
+                    .into(),
+            ..self.refusals()
         }
     }
 
@@ -174,9 +205,23 @@ impl Group<'_> {
     }
 }
 
-/// The oldest calls that match, and a sentence to add if there are more.
-pub async fn listed(store: &Store, filter: Filter) -> Result<(Vec<Call>, &'static str), Problem> {
-    let mut calls = query(store, &Filter { oldest_first: true, ..filter }, LISTED_CALLS + 1).await?;
+fn step_for(period: &Range<DateTime<Utc>>) -> i64 {
+    let span = (period.end - period.start).num_seconds();
+    STEPS.into_iter().find(|step| span / step <= BARS).unwrap_or(span / BARS)
+}
+
+/// The oldest calls that match and are `wanted`, and a sentence to add if there are more.
+pub async fn listed(
+    store: &Store,
+    filter: Filter,
+    wanted: fn(&Call) -> bool,
+) -> Result<(Vec<Call>, &'static str), Problem> {
+    let (mut pages, mut calls) = (pin!(pages(store.clone(), Filter { oldest_first: true, ..filter })), Vec::new());
+    while calls.len() <= LISTED_CALLS as usize
+        && let Some(page) = pages.try_next().await?
+    {
+        calls.extend(page.into_iter().filter(wanted));
+    }
     let more = calls.len() > LISTED_CALLS as usize;
     calls.truncate(LISTED_CALLS as usize);
     Ok((calls, if more { " Only the first 10,000 are listed; `sandgate audit export` has them all." } else { "" }))

@@ -52,6 +52,13 @@ pub async fn apply(api: &Api, json: bool, file: &Path, dry_run: bool, prune: boo
     let wanted = read(file)?;
     let known: Vec<AgentRecord> = serde_json::from_value(api.list("/v1/agents", &[], usize::MAX).await?.into())?;
     let steps = plan(wanted, known, prune)?;
+    for (id, (profile, _)) in steps.iter().filter_map(|step| Some((&step.id, step.profile.as_ref()?))) {
+        // An older gateway has no such check.
+        let answer = api.find(Method::POST, &path(id, "/checks"), profile).await;
+        answer
+            .with_context(|| format!("{}: nothing was applied, because of {id}", file.display()))?
+            .inspect(print::warnings);
+    }
     for Step { id, profile, status, .. } in steps.iter().filter(|_| !dry_run) {
         if let Some((profile, _)) = profile {
             api.send::<Value>(Method::PUT, &path(id, ""), profile).await?;
@@ -83,7 +90,7 @@ pub async fn apply(api: &Api, json: bool, file: &Path, dry_run: bool, prune: boo
 }
 
 /// The whole file is checked before any of it is applied.
-fn read(file: &Path) -> anyhow::Result<BTreeMap<String, (Profile, Option<Status>)>> {
+pub fn read(file: &Path) -> anyhow::Result<BTreeMap<String, (Profile, Option<Status>)>> {
     let text = read_text(file)?;
     let parsed: File = serde_saphyr::from_str(&text).map_err(|error| {
         error_at(file, &text, error.location().map_or(1, |place| place.line() as usize), error.without_snippet())

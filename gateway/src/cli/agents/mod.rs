@@ -1,6 +1,6 @@
 //! `sandgate agents`.
 
-mod apply;
+pub mod apply;
 mod card;
 
 use std::path::PathBuf;
@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use chrono::{DateTime, Utc};
-use http::{Method, StatusCode};
+use http::Method;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use sandgate_adapters::wire::encode;
 use sandgate_registry::{Profile, Status};
 use serde_json::{Value, json};
 
-use super::api::{Api, Failure};
+use super::api::Api;
 use super::{Common, print, time, write_private};
 use crate::admin::{CertificateRequest, StatusChange, TokenRequest};
 use crate::config::read_text;
@@ -187,12 +187,7 @@ fn verb(status: Status) -> &'static str {
 }
 
 async fn register(api: &Api, id: &str, flags: ProfileFlags) -> anyhow::Result<Value> {
-    let mut known = match api.get::<Profile>(&path(id, "")).await {
-        Err(error) if error.downcast_ref().is_some_and(|failure: &Failure| failure.status == StatusCode::NOT_FOUND) => {
-            Profile::default()
-        }
-        known => known?,
-    };
+    let mut known: Profile = api.find(Method::GET, &path(id, ""), &()).await?.unwrap_or_default();
     let ProfileFlags {
         owner,
         purpose,
@@ -224,7 +219,7 @@ async fn register(api: &Api, id: &str, flags: ProfileFlags) -> anyhow::Result<Va
     });
     let mut profile: serde_json::Map<String, Value> = serde_json::from_value(json!(known))?;
     profile.extend(given.as_object().cloned().into_iter().flatten().filter(|(_, value)| !value.is_null()));
-    api.send(Method::PUT, &path(id, ""), &profile).await
+    api.send(Method::PUT, &path(id, ""), &profile).await.inspect(print::warnings)
 }
 
 async fn sandboxes(api: &Api, id: &str) -> anyhow::Result<Vec<Value>> {

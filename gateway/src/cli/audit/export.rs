@@ -46,8 +46,11 @@ pub async fn report(
         return save(&api, &path, out).await;
     }
     for Table { name, title, note, columns, rows } in api.get::<Report>(&path).await?.tables {
-        let object =
-            |row| columns.iter().cloned().zip(row).chain([("table".to_owned(), name.clone().into())]).collect();
+        // Scripts read `agent` from every row of the access review.
+        let fixed = [("table".to_owned(), name.clone().into())]
+            .into_iter()
+            .chain((name == "people").then(|| ("agent".into(), Value::Null)));
+        let object = |row| columns.iter().cloned().zip(row).chain(fixed.clone()).collect();
         let rows: Vec<Value> = rows.into_iter().map(object).collect();
         let names: Vec<_> = columns.iter().map(|column| (column.to_uppercase(), format!("/{column}"))).collect();
         if !common.json {

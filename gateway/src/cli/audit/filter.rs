@@ -39,6 +39,9 @@ pub struct Filter {
     /// Part of the command, code, path or reason, in any case
     #[arg(long, allow_hyphen_values = true)]
     text: Option<String>,
+    /// Only calls that observe mode or shadow mode let through. --rule is then one that would have refused
+    #[arg(long)]
+    would_refuse: bool,
     /// 7d, 2026-01-31, or an RFC 3339 time
     #[arg(long, value_name = "WHEN", value_parser = time::past)]
     pub since: Option<DateTime<Utc>>,
@@ -62,6 +65,7 @@ impl Filter {
             rule,
             host,
             text,
+            would_refuse,
             since,
             until,
         } = self.clone();
@@ -79,6 +83,7 @@ impl Filter {
             ("rule", rule),
             ("host", host),
             ("text", text),
+            ("would_refuse", would_refuse.then(|| "true".into())),
             ("since", since),
             ("until", until),
         ]

@@ -42,7 +42,9 @@ pub async fn run(api: &Api, json: bool, Query { filter, limit, follow }: Query) 
     let newest = |filter: Filter, limit| async move {
         let mut calls = api.list("/v1/audit/calls", &filter.pairs(), limit).await?;
         calls.reverse();
-        anyhow::Ok(calls.into_iter().map(|call| if json { call } else { with_exit(call) }).collect::<Vec<_>>())
+        anyhow::Ok(
+            calls.into_iter().map(|call| if json { call } else { with_would_be(with_exit(call)) }).collect::<Vec<_>>(),
+        )
     };
     let (limit, calls) = (limit.unwrap_or(100), newest(filter.clone(), limit.unwrap_or(100)).await?);
     print::list(json, &calls, &COLUMNS);
@@ -77,6 +79,21 @@ pub async fn run(api: &Api, json: bool, Query { filter, limit, follow }: Query) 
 fn place(call: &Value) -> (DateTime<Utc>, String) {
     let text = |name| call.get(name).and_then(Value::as_str).unwrap_or_default();
     (text("time").parse().unwrap_or_default(), text("id").to_owned())
+}
+
+/// A refusal that was not enforced is shown beside the decision, with its own rules.
+fn with_would_be(mut call: Value) -> Value {
+    let text = |pointer| call.pointer(pointer).and_then(Value::as_str);
+    let Some((decision, would_be)) = text("/decision").zip(text("/would_be/decision")) else { return call };
+    let rules = call.pointer("/would_be/policies").filter(|rules| rules.get(0).is_some()).cloned();
+    let shown = [
+        ("decision", format!("{decision} (would {would_be})").into()),
+        ("policies", rules.unwrap_or("no permit".into())),
+    ];
+    if let Some(fields) = call.as_object_mut() {
+        fields.extend(shown.map(|(name, value)| (name.to_owned(), value)));
+    }
+    call
 }
 
 /// The exit code, or why there is none yet.

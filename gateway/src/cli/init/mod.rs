@@ -12,11 +12,12 @@ use crate::config::Config;
 use crate::state::{Policies, generate_key_file};
 
 pub const PACKS: &str = include_str!("packs.toml");
-const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 6] = [
     ("sandgate.toml", include_str!("sandgate.toml")),
     ("agents.yaml", include_str!("agents.yaml")),
     ("policies/packs.toml", PACKS),
     ("policies/own.cedar", include_str!("own.cedar")),
+    ("policies/sandgate.cedarschema", sandgate_policies::SCHEMA),
     ("secrets/.gitignore", "*\n"),
 ];
 
@@ -63,6 +64,9 @@ pub fn check(common: &Common) -> anyhow::Result<ExitCode> {
     let policies = (!config.is_relay()).then(|| Policies::check(&config)).transpose()?;
     let unjudged = config.judge.is_none() && policies.iter().any(|set| !set.semantic_rules().is_empty());
     ensure!(!unjudged, "the policies have semantic rules, and the config has no [judge]");
+    for warning in policies.iter().flat_map(|set| set.warnings()) {
+        eprintln!("warning: {}", print::plain(&warning.to_string()));
+    }
     if let Some(warning) = config.guard_warning() {
         eprintln!("warning: {warning}");
     }

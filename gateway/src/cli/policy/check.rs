@@ -45,6 +45,10 @@ pub fn run(common: &Common, args: &Args) -> anyhow::Result<ExitCode> {
     let set = args.directory.load()?;
     let agent =
         Arc::new(Agent { id: args.agent.clone(), groups: args.groups.iter().cloned().collect(), ..Agent::default() });
+    for slip in args.groups.iter().filter_map(|group| set.group_slip(group)) {
+        eprintln!("warning: {}", print::plain(&slip));
+    }
+    set.warnings().iter().for_each(|warning| eprintln!("warning: {}", print::plain(&warning.to_string())));
     let decide = |line: &str| {
         let exec = Exec {
             user: args.user.clone(),
@@ -52,7 +56,7 @@ pub fn run(common: &Common, args: &Args) -> anyhow::Result<ExitCode> {
             env: args.env.iter().cloned().collect(),
             ..Exec::line(line)
         };
-        set.decide(&Question {
+        set.decide_in_effect(&Question {
             guarded: args.guarded,
             ..Question::new(Arc::clone(&agent), vec![Operation::Exec(exec)])
         })
@@ -104,10 +108,10 @@ fn to_json(set: &PolicySet, decision: &Decision) -> anyhow::Result<Value> {
     let mut json = serde_json::to_value(decision)?;
     let requests = json.get_mut("requests").and_then(Value::as_array_mut).into_iter().flatten();
     for (fields, request) in requests.filter_map(Value::as_object_mut).zip(&decision.requests) {
-        let rules = request.policies.iter().filter_map(|id| set.rule(id));
+        let rules = request.policies.iter().filter_map(|id| Some((id, set.place_of(id)?)));
         fields.insert(
             "rules".into(),
-            rules.map(|rule| json!({ "id": rule.id, "file": rule.file, "line": rule.line })).collect(),
+            rules.map(|(id, (file, line))| json!({ "id": id, "file": file, "line": line })).collect(),
         );
     }
     Ok(json)
@@ -116,10 +120,13 @@ fn to_json(set: &PolicySet, decision: &Decision) -> anyhow::Result<Value> {
 fn explain(set: &PolicySet, decision: &Decision) {
     let places = |ids: &[String]| {
         let rules =
-            ids.iter().filter_map(|id| set.rule(id)).map(|rule| format!("{} ({}:{})", rule.id, rule.file, rule.line));
+            ids.iter().map(|id| set.place_of(id).map_or(id.clone(), |(file, line)| format!("{id} ({file}:{line})")));
         if ids.is_empty() { "no rule permits it".into() } else { rules.collect::<Vec<_>>().join(", ") }
     };
     match &decision.reason {
+        Some(reason) if decision.verdict == Verdict::Allow => {
+            print::line(format_args!("allow, in observe mode. If it were enforced: {}", print::plain(reason)))
+        }
         Some(reason) => print::line(format_args!("{}: {}", decision.verdict, print::plain(reason))),
         None => print::line(decision.verdict),
     }

@@ -65,7 +65,7 @@ fn check(answer: &str) -> anyhow::Result<Draft> {
         [("packs.toml", "packs = ['baseline']"), ("draft.cedar", &draft.cedar), ("tests/draft.toml", &draft.tests)];
     let set = PolicySet::from_sources(Sources::from_files(files)?)?;
     ensure!(set.rules().iter().any(|rule| rule.file == "draft.cedar"), "cedar holds no rule");
-    let run = run_tests(&set)?;
+    let run = run_tests(&set, &[])?;
     if let Some((test, failure)) = run.results.iter().find_map(|result| Some((&result.name, result.failure.as_ref()?)))
     {
         bail!("the test `{test}` fails: {failure}");

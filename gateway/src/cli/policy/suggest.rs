@@ -6,21 +6,22 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use chrono::{DateTime, Utc};
-use sandgate_audit::Filter;
-use sandgate_policies::Verdict;
 use sandgate_policies::workbench::Draft;
 use serde_json::json;
 
 use super::history::History;
 use super::{Common, print};
+use crate::cli::api::Api;
 use crate::cli::time;
-use crate::config::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The agent whose allowed calls to draft from
-    #[arg(long, value_name = "ID")]
-    agent: String,
+    #[arg(long, value_name = "ID", required_unless_present = "group")]
+    agent: Option<String>,
+    /// Draft for a whole group, from the calls of the agents that were in it
+    #[arg(long, value_name = "NAME", conflicts_with = "agent")]
+    group: Option<String>,
     /// How far back to go: 30d, 12h, or a date [default: all of the log]
     #[arg(long, value_name = "WHEN", value_parser = time::past)]
     since: Option<DateTime<Utc>>,
@@ -30,19 +31,16 @@ pub struct Args {
 }
 
 pub async fn run(common: &Common, args: &Args) -> anyhow::Result<ExitCode> {
-    let store = Config::find(common.config.as_deref())?.open_store().await?;
-    let filter = Filter {
-        agent: Some(args.agent.clone()),
-        decision: Some(Verdict::Allow),
-        since: args.since,
-        ..Filter::default()
-    };
-    let (mut history, mut draft, mut calls) = (History::new(&store, filter), Draft::new(&args.agent)?, 0_u64);
+    let (api, whose) =
+        (Api::open(common).await?, args.agent.as_ref().or(args.group.as_ref()).cloned().unwrap_or_default());
+    let filter = [("agent", args.agent.clone()), ("group", args.group.clone()), ("decision", Some("allow".into()))];
+    let mut draft = if args.group.is_some() { Draft::for_group(&whose)? } else { Draft::new(&whose)? };
+    let (mut history, mut calls) = (History::new(&api, args.since, &filter), 0_u64);
     while let Some((_, question)) = history.next().await? {
         draft.allow(&question);
         calls += 1;
     }
-    ensure!(calls > 0, "{} has no allowed call on record to draft from", args.agent);
+    ensure!(calls > 0, "{whose} has no allowed call on record to draft from");
 
     let (policy, allowlists) = (draft.policy(), draft.allowlists());
     if let Some(directory) = &args.out {

@@ -4,18 +4,23 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use sandgate_policies::workbench::{TestResult, run_tests};
+use sandgate_policies::workbench::{TestResult, TestRun, run_tests};
+use sandgate_policies::{PolicySet, Problem};
 use serde_json::json;
 
-use super::{Common, Directory, answer, judged, print};
+use super::workspace::{self, Workspace};
+use super::{Common, answer, judged, print, sarif};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    directory: Directory,
+    workspace: workspace::Inputs,
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// Also write the failures and the untested rules as SARIF
+    #[arg(long, value_name = "FILE")]
+    sarif: Option<PathBuf>,
     /// Fail if any rule decides no test
     #[arg(long)]
     require_coverage: bool,
@@ -25,15 +30,19 @@ pub struct Args {
 }
 
 pub async fn run(common: &Common, args: &Args) -> anyhow::Result<ExitCode> {
-    let directory = args.directory.path().context("name the policy directory to test")?;
-    let set = args.directory.load()?;
-    let mut run = run_tests(&set)?;
+    let directory = args.workspace.directory.path().context("name the policy directory to test")?;
+    let Workspace { set, agents, warnings } = args.workspace.load()?;
+    warnings.iter().for_each(|warning| eprintln!("warning: {}", print::plain(&warning.to_string())));
+    let mut run = run_tests(&set, &agents)?;
     let score = if args.no_judge { None } else { judged::run(common, &set, &mut run.results).await? };
     ensure!(!run.results.is_empty(), "{} has no [[test]] in any tests/*.toml", directory.display());
     let failed = run.results.iter().filter(|result| result.failure.is_some()).count();
     if let Some(file) = &args.junit {
         std::fs::write(file, junit(&run.results, failed))
             .with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    if let Some(out) = &args.sarif {
+        sarif::write(out, directory, &findings(&set, &run))?;
     }
 
     let passed = run.results.len() - failed;
@@ -60,6 +69,23 @@ pub async fn run(common: &Common, args: &Args) -> anyhow::Result<ExitCode> {
         print::line(format_args!("{passed} passed, {failed} failed"));
     }
     Ok(answer(failed == 0 && (run.uncovered.is_empty() || !args.require_coverage)))
+}
+
+fn findings(set: &PolicySet, run: &TestRun) -> Vec<(sarif::Kind, Problem)> {
+    let at = |file: &str, line, message: String| {
+        let mut problem = Problem::new(file, message);
+        problem.line = Some(line);
+        problem
+    };
+    let failed = run.results.iter().filter_map(|result| {
+        Some((sarif::FAILED, at(&result.file, result.line, format!("{}: {}", result.name, result.failure.as_ref()?))))
+    });
+    let uncovered = run.uncovered.iter().filter_map(|id| set.rule(id));
+    failed
+        .chain(
+            uncovered.map(|rule| (sarif::UNCOVERED, at(&rule.file, rule.line, format!("no test covers {}", rule.id)))),
+        )
+        .collect()
 }
 
 fn junit(results: &[TestResult], failed: usize) -> String {

@@ -1,23 +1,39 @@
 //! `sandgate policy validate`
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use sandgate_policies::workbench::run_tests;
 use serde_json::json;
 
-use super::{Common, Directory, answer, print};
+use super::{Common, answer, print, sarif, workspace};
 
-pub fn run(common: &Common, directory: &Directory) -> anyhow::Result<ExitCode> {
-    if let Some(path) = directory.path() {
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    workspace: workspace::Inputs,
+    /// Also write the errors and warnings as SARIF
+    #[arg(long, value_name = "FILE")]
+    sarif: Option<PathBuf>,
+}
+
+pub fn run(common: &Common, args: &Args) -> anyhow::Result<ExitCode> {
+    let directory = args.workspace.directory.path();
+    if let Some(path) = directory {
         anyhow::ensure!(path.is_dir(), "{} is not a directory", path.display());
     }
     // The tests are read too, though whether they pass is for `policy test` to say.
-    let loaded = directory.load().and_then(|set| run_tests(&set).map(|_| set));
+    let loaded = args.workspace.load().and_then(|loaded| run_tests(&loaded.set, &loaded.agents).map(|_| loaded));
     let (errors, warnings) = match &loaded {
-        Ok(set) => (&[][..], set.warnings()),
+        Ok(loaded) => (&[][..], &loaded.warnings[..]),
         Err(error) => (error.problems(), &[][..]),
     };
-    let set = loaded.as_ref().ok();
+    if let Some(out) = &args.sarif {
+        let findings = (errors.iter().map(|error| (sarif::ERROR, error.clone())))
+            .chain(warnings.iter().map(|warning| (sarif::WARNING, warning.clone())));
+        sarif::write(out, directory.map_or(Path::new("."), PathBuf::as_path), &findings.collect::<Vec<_>>())?;
+    }
+    let set = loaded.as_ref().ok().map(|loaded| &loaded.set);
     if common.json {
         let (version, rules) = (set.map(|set| set.version()), set.map(|set| set.rules().len()));
         print::json(

@@ -20,8 +20,7 @@ pub async fn review(
     question: &Question,
     decision: &mut Decision,
 ) -> Vec<Judgement> {
-    let rules: Vec<_> =
-        policies.semantic_rules().iter().filter(|rule| rule.applies(&question.agent, decision)).collect();
+    let rules = policies.rules_to_judge(question, decision);
     if rules.is_empty() || decision.verdict == Verdict::Deny {
         return Vec::new();
     }

@@ -10,7 +10,7 @@ use sandgate_adapters::{Intent, Refusal};
 use sandgate_audit::{ApprovalNote, Guarded, Judgement};
 use sandgate_policies::{Decision, Operation, PolicySet, Question, Verdict};
 
-use self::policy::{deny, evaluate, soften_in_shadow_mode};
+use self::policy::{deny, evaluate, waive_if_unenforced};
 pub(super) use self::policy::{may_inspect, question, text_length};
 use super::CallContext;
 use crate::features::judge;
@@ -133,7 +133,7 @@ async fn consult_judge(
     let purpose = &context.principal.admitted().record.profile.purpose;
     let review = judge::review(gateway.judge.as_ref(), &gateway.records, purpose, policies, question, decision);
     findings.judgements = Box::pin(review).await;
-    soften_in_shadow_mode(context, decision);
+    waive_if_unenforced(context, policies, question, decision);
 }
 
 /// Turns an `ask` into an allow if a person has approved it, or does while the call waits.
@@ -174,6 +174,7 @@ async fn seek_approval(
     decision.marks.extend(asked.marks);
     decision.snapshot_first |= asked.snapshot_first;
     decision.shadowed = asked.shadowed;
+    decision.would_be = asked.would_be;
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use sandgate_adapters::{Refusal, off_runtime_if_long};
-use sandgate_policies::{Command, Decision, Operation, PolicySet, Question, Sandbox, Verdict};
+use sandgate_policies::{Command, Decision, OBSERVE_MODE, Operation, PolicySet, Question, Sandbox, Verdict};
 
 use crate::config::GuardMode;
 use crate::features::proxy_credentials::guard_mode;
@@ -55,6 +55,7 @@ pub fn evaluate(context: &CallContext, policies: &PolicySet, question: &Question
             advice: None,
             marks: Default::default(),
             snapshot_first: false,
+            would_be: None,
             ..decision
         };
     }
@@ -69,7 +70,7 @@ pub fn evaluate(context: &CallContext, policies: &PolicySet, question: &Question
             deny(&mut decision, "sandgate.approved-templates", reason);
         }
     }
-    soften_in_shadow_mode(context, &mut decision);
+    waive_if_unenforced(context, policies, question, &mut decision);
     decision
 }
 
@@ -79,15 +80,15 @@ pub fn may_inspect(context: &CallContext, policies: &PolicySet, sandbox: Arc<San
     question.is_ok_and(|question| evaluate(context, policies, &question).verdict == Verdict::Allow)
 }
 
-pub fn soften_in_shadow_mode(context: &CallContext, decision: &mut Decision) {
-    let rule = match guard_mode(context.principal.claims()) {
-        _ if decision.verdict == Verdict::Allow => return,
-        _ if context.gateway.config.policies.shadow => "sandgate.shadow-mode",
-        GuardMode::Observe => "sandgate.guard-observes",
-        GuardMode::Off | GuardMode::Enforce => return,
-    };
-    decision.verdict = Verdict::Allow;
-    decision.shadowed.extend(std::mem::replace(&mut decision.policies, vec![rule.into()]));
+/// Shadow mode and observe mode never open another agent's sandbox. A guard that only observes can refuse nothing.
+pub fn waive_if_unenforced(context: &CallContext, policies: &PolicySet, question: &Question, decision: &mut Decision) {
+    if context.gateway.config.policies.shadow && !question.is_about_anothers() {
+        decision.waive("sandgate.shadow-mode");
+    } else if policies.only_observes(question) {
+        decision.waive(OBSERVE_MODE);
+    } else if guard_mode(context.principal.claims()) == GuardMode::Observe {
+        decision.waive("sandgate.guard-observes");
+    }
 }
 
 pub fn deny(decision: &mut Decision, rule: &str, reason: String) {

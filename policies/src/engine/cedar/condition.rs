@@ -4,7 +4,7 @@ use cedar_policy::Policy;
 use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, UnaryOp};
 
 use super::filter::Filter;
-use super::{Like, attribute, entity_literal, tree};
+use super::{Like, attribute, entity_literal, is_marks, tree};
 
 pub struct Condition {
     pub(super) whole: Expr,
@@ -39,15 +39,27 @@ impl Condition {
         })
     }
 
-    /// The patterns and strings that it compares `context.path` with.
-    pub fn path_patterns(&self) -> Vec<Like> {
-        let is_path = |expr: &Expr| attribute(expr) == Some("path");
+    /// Each string that it holds.
+    pub fn strings(&self) -> impl Iterator<Item = &str> {
+        self.whole.subexpressions().filter_map(|expr| match expr.expr_kind() {
+            ExprKind::Lit(Literal::String(text)) => Some(text.as_str()),
+            _ => None,
+        })
+    }
+
+    pub fn reads_marks(&self) -> bool {
+        self.whole.subexpressions().any(is_marks)
+    }
+
+    /// The patterns and strings that it compares one attribute of the context with.
+    pub fn patterns_for(&self, name: &str) -> Vec<Like> {
+        let is_it = |expr: &Expr| attribute(expr) == Some(name);
         let mut patterns = Vec::new();
         for expr in self.whole.subexpressions() {
             match expr.expr_kind() {
-                ExprKind::Like { expr, pattern } if is_path(expr) => patterns.push(Like::new(pattern)),
+                ExprKind::Like { expr, pattern } if is_it(expr) => patterns.push(Like::new(pattern)),
                 ExprKind::BinaryApp { op: BinaryOp::Eq | BinaryOp::Contains, arg1, arg2 }
-                    if is_path(arg1) || is_path(arg2) =>
+                    if is_it(arg1) || is_it(arg2) =>
                 {
                     patterns.extend(expr.subexpressions().filter_map(|part| match part.expr_kind() {
                         ExprKind::Lit(Literal::String(text)) => Some(Like::exactly(text)),

@@ -13,6 +13,13 @@ pub struct Evaluator<'a> {
     slots: SlotEnv,
 }
 
+/// What is settled about a request, beside its principal and action.
+#[derive(Clone, Copy)]
+pub struct Fixed {
+    pub context: &'static [&'static str],
+    pub resource: bool,
+}
+
 impl Query<'_> {
     pub fn evaluator(&self) -> Evaluator<'_> {
         let cedar = evaluator::Evaluator::new(self.request.clone(), &self.entities, Extensions::all_available());
@@ -29,13 +36,13 @@ impl Evaluator<'_> {
         self.evaluate(&condition.given_action)
     }
 
-    /// Whether the condition could come out as `wanted`, if only the context's `known` attributes are fixed.
-    /// Tests of the other attributes are taken to be independent.
-    pub fn could_be(&self, wanted: bool, condition: &Condition, known: &[&str]) -> bool {
+    /// Whether the condition could come out as `wanted`, if only what is `known` is fixed. Tests of anything else
+    /// are taken to be independent.
+    pub fn could_be(&self, wanted: bool, condition: &Condition, known: Fixed) -> bool {
         self.part_could_be(wanted, &condition.whole, known)
     }
 
-    fn part_could_be(&self, wanted: bool, expr: &Expr, known: &[&str]) -> bool {
+    fn part_could_be(&self, wanted: bool, expr: &Expr, known: Fixed) -> bool {
         let could = |wanted, expr| self.part_could_be(wanted, expr, known);
         match expr.expr_kind() {
             ExprKind::And { left, right } if wanted => could(true, left) && could(true, right),
@@ -48,11 +55,13 @@ impl Evaluator<'_> {
             }
             _ => {
                 let uses = |variable| expr.subexpressions().filter(|part| is_variable(part, variable)).count();
-                let fixed = expr.subexpressions().filter_map(attribute).filter(|name| known.contains(name)).count();
-                match uses(Var::Context) == fixed {
-                    true => self.evaluate(expr) == Ok(wanted),
+                let fixed =
+                    expr.subexpressions().filter_map(attribute).filter(|name| known.context.contains(name)).count();
+                match (uses(Var::Context) == fixed, uses(Var::Resource) > 0) {
+                    (_, true) if !known.resource => true,
+                    (true, _) => self.evaluate(expr) == Ok(wanted),
                     // One test of both host and context cannot be taken apart, and must not open the firewall.
-                    false => uses(Var::Resource) == 0,
+                    (false, is_about_resource) => !is_about_resource,
                 }
             }
         }

@@ -8,10 +8,12 @@ use cedar_policy_core::ast::{
 };
 use cedar_policy_core::entities::{Entities, NoEntitiesSchema, TCComputation};
 use cedar_policy_core::extensions::Extensions;
-use chrono::SecondsFormat;
+use chrono::{Datelike, SecondsFormat, Timelike};
+use chrono_tz::Tz;
 use smol_str::SmolStr;
 
 use super::{Condition, attribute, is_variable};
+use crate::time::WEEKDAYS;
 use crate::{Agent, Auth, CreateSandbox, Host, Operation, Question, Risk, Sandbox};
 
 pub(super) type Context = BTreeMap<SmolStr, Value>;
@@ -52,6 +54,7 @@ pub struct Facts<'a> {
     pub sandbox: Arc<Sandbox>,
     sandbox_uid: EntityUID,
     reads: &'a Reads,
+    zone: Tz,
     principal: EntityUID,
     common: Context,
     entities: Entities,
@@ -62,6 +65,8 @@ pub struct Query<'a> {
     pub(super) context: Arc<Context>,
     pub(super) request: ast::Request,
     pub(super) entities: std::borrow::Cow<'a, Entities>,
+    /// The allowlists that its host is in.
+    pub lists: Vec<String>,
 }
 
 pub struct ContextBuilder<'a> {
@@ -80,23 +85,27 @@ impl Reads {
     pub fn contains(&self, name: &str) -> bool {
         self.0.as_ref().is_none_or(|names| names.contains(name))
     }
+
+    pub fn has_local_time(&self) -> bool {
+        self.contains("hour") || self.contains("weekday")
+    }
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(question: &'a Question, reads: &'a Reads) -> Result<Self, String> {
-        Self::of(question, question.sandbox.clone().unwrap_or_else(|| Arc::new(new_sandbox(question))), reads)
+    pub fn new(question: &'a Question, reads: &'a Reads, zone: Tz) -> Result<Self, String> {
+        Self::of(question, question.sandbox.clone().unwrap_or_else(|| Arc::new(new_sandbox(question))), reads, zone)
     }
 
     /// Later requests see the sandbox with these marks too.
     pub fn mark(&mut self, marks: &BTreeSet<String>) -> Result<(), String> {
         if !marks.is_subset(&self.sandbox.marks) {
             let marked = Sandbox { marks: &self.sandbox.marks | marks, ..Sandbox::clone(&self.sandbox) };
-            *self = Self::of(self.question, Arc::new(marked), self.reads)?;
+            *self = Self::of(self.question, Arc::new(marked), self.reads, self.zone)?;
         }
         Ok(())
     }
 
-    fn of(question: &'a Question, sandbox: Arc<Sandbox>, reads: &'a Reads) -> Result<Self, String> {
+    fn of(question: &'a Question, sandbox: Arc<Sandbox>, reads: &'a Reads, zone: Tz) -> Result<Self, String> {
         let sandbox_uid = uid(EntityKind::Sandbox, &sandbox.id)?;
         let owner = ("owner", uid(EntityKind::Agent, &sandbox.owner)?.into());
         let marks = Value::set_of_lits(sandbox.marks.iter().map(|mark| Literal::from(mark.as_str())), None);
@@ -123,6 +132,11 @@ impl<'a> Facts<'a> {
             common =
                 common.set("now", extension("datetime", question.now.to_rfc3339_opts(SecondsFormat::Millis, true))?);
         }
+        if reads.has_local_time() {
+            let local = question.now.with_timezone(&zone);
+            let weekday = WEEKDAYS.get(local.weekday().num_days_from_monday() as usize).copied().unwrap_or_default();
+            common = common.set("hour", i64::from(local.hour())).set("weekday", weekday);
+        }
         if reads.contains("source_ip") {
             common = common.set("source_ip", extension("ip", question.source_ip.to_canonical().to_string())?);
         }
@@ -132,6 +146,7 @@ impl<'a> Facts<'a> {
             sandbox,
             sandbox_uid,
             reads,
+            zone,
             principal,
             common: common.context,
             entities: store(entities)?,
@@ -149,6 +164,10 @@ impl<'a> Facts<'a> {
     }
 
     pub fn query(&self, action: &str, resource: Resource, context: ContextBuilder) -> Result<Query<'_>, String> {
+        let lists = match &resource {
+            Resource::Host(_, lists) => lists.iter().map(ToString::to_string).collect(),
+            _ => Vec::new(),
+        };
         let (resource, entities) = match self.entity(resource)? {
             None => (self.sandbox_uid.clone(), std::borrow::Cow::Borrowed(&self.entities)),
             Some(entity) => {
@@ -160,7 +179,7 @@ impl<'a> Facts<'a> {
             .map(|uid| EntityUIDEntry::known(uid, None));
         let request =
             ast::Request::new_unchecked(principal, action, resource, Some(ast::Context::Value(context.clone())));
-        Ok(Query { context, request, entities })
+        Ok(Query { context, request, entities, lists })
     }
 
     fn entity(&self, resource: Resource) -> Result<Option<Entity>, String> {

@@ -19,6 +19,7 @@ use cedar_policy::{Policy, Template};
 use cedar_policy_core::ast::{self, EntityUID, Expr, ExprKind, Literal, Var};
 
 pub use self::condition::Condition;
+pub use self::evaluator::Fixed;
 pub use self::facts::{ContextBuilder, Facts, Query, Reads, Resource};
 pub use self::like::Like;
 pub use self::outcomes::Subject;
@@ -50,6 +51,10 @@ fn entity_literal(expr: &Expr) -> Option<&EntityUID> {
         ExprKind::Lit(Literal::EntityUID(uid)) => Some(uid),
         _ => None,
     }
+}
+
+fn is_marks(expr: &Expr) -> bool {
+    matches!(expr.expr_kind(), ExprKind::GetAttr { attr, .. } if attr == "marks")
 }
 
 fn is_variable(expr: &Expr, variable: Var) -> bool {

@@ -6,7 +6,7 @@ use cedar_policy_core::ast::{BinaryOp, Expr, ExprKind, Literal, UnaryOp, Var};
 use sandgate_guard_protocol::{Pattern, Test};
 
 use super::evaluator::Evaluator;
-use super::{Condition, Like, attribute, is_variable};
+use super::{Condition, Like, attribute, is_marks, is_variable};
 use crate::engine::watch::{all, any, in_system_directory, not, size};
 
 /// An `if` repeats its test in both results, which must not double at every level.
@@ -63,7 +63,6 @@ impl Evaluator<'_> {
     fn is_fixed(&self, expr: &Expr) -> bool {
         let uses = expr.subexpressions().filter(|part| is_variable(part, Var::Context)).count();
         let fixed = expr.subexpressions().filter_map(attribute).filter(|name| self.context.contains_key(*name)).count();
-        let is_marks = |part: &Expr| matches!(part.expr_kind(), ExprKind::GetAttr { attr, .. } if attr == "marks");
         uses == fixed && !expr.subexpressions().any(is_marks)
     }
 

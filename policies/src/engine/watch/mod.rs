@@ -15,6 +15,7 @@ pub(super) use self::logic::{all, any, in_system_directory, not, size};
 use self::logic::{depth, named};
 use super::cedar::{ContextBuilder, Facts, Resource, Subject};
 use super::requests::Stage;
+use super::rule::Part;
 use super::runtime::{UNNAMED, UNNAMED_PATH};
 use super::{PolicySet, Rule, floor};
 use crate::{Access, Question};
@@ -73,8 +74,11 @@ impl Cache {
 
 impl<'a> Compiler<'a> {
     fn compile(set: &'a PolicySet, question: &Question) -> Result<WatchList, String> {
+        if set.misspelt_group(&question.agent).is_some() {
+            return Ok(WatchList::everything());
+        }
         let question = Question { operations: Vec::new(), ..question.clone() };
-        let mut compiler = Compiler { set, facts: Facts::new(&question, &set.reads)?, patterns: Vec::new() };
+        let mut compiler = Compiler { set, facts: set.facts(&question)?, patterns: Vec::new() };
         let mut list = WatchList {
             version: String::new(),
             exec: any([compiler.exec()?, compiler.deleters()?]),
@@ -148,14 +152,19 @@ impl<'a> Compiler<'a> {
         let unnamed = self.facts.query(action, Resource::Sandbox, unnamed)?;
         let (evaluator, unnamed) = (query.evaluator(), unnamed.evaluator());
         let (mut anywhere, mut above_floor, mut unpermitted) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut not_by_team, mut over_ceiling) = (Vec::new(), Vec::new());
+        // Exceptions are left out, so that the guard asks about what they lift. It is then recorded, and ends on time.
         for rule in self.set.rules_for(agent, action) {
             let outcomes = evaluator.outcomes(&rule.condition, subject);
             if subject == Subject::File && (outcomes.holds != Test::NEVER || outcomes.fails != Test::NEVER) {
                 self.patterns.extend(rule.paths.iter().map(|like| like.pattern()));
             }
             anywhere.push(outcomes.fails);
-            if !rule.forbids && !rule.shadow && !rule.only_marks {
-                unpermitted.push(outcomes.misses);
+            match rule.part() {
+                Some(Part::Permit) => unpermitted.push(outcomes.misses),
+                Some(Part::TeamPermit) => not_by_team.push(outcomes.misses),
+                Some(Part::Ceiling) => over_ceiling.push(outcomes.misses),
+                Some(Part::Forbid) | None => {}
             }
             if !rule.only_permits() {
                 let of_unnamed = unnamed.outcomes(&rule.condition, subject);
@@ -163,6 +172,7 @@ impl<'a> Compiler<'a> {
                 if is_blanket { &mut above_floor } else { &mut anywhere }.push(outcomes.holds);
             }
         }
+        unpermitted.push(any([all(not_by_team), all(over_ceiling)]));
         above_floor.push(all(unpermitted));
         let test = any([any(anywhere), all([any(above_floor), not(floor)])]);
         let is_judged = self.set.semantic.iter().any(|rule| rule.covers(agent, action));

@@ -1,5 +1,7 @@
 //! Proves that one policy set permits nothing that another refuses, with Cedar's symbolic compiler and cvc5.
 
+mod plain;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
@@ -7,11 +9,13 @@ use cedar_policy::{Policy, PolicyId, RequestEnv};
 use cedar_policy_symcc::solver::LocalSolver;
 use cedar_policy_symcc::{CedarSymCompiler, CompiledPolicySet, CompiledSchema, Env};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use self::plain::{Side, Teams};
+use crate::engine::compile::validator;
 use crate::engine::names::Names;
-use crate::engine::rule;
 use crate::shell::UNKNOWN_HOST;
+use crate::time::WEEKDAYS;
 use crate::{Host, PolicySet, Rule};
 
 const SOLVER_HELP: &str =
@@ -39,12 +43,42 @@ pub enum ProveError {
         "the two sets have different programs.toml files, so one line can mean different requests; prove the rules with one of them, and replay the other change"
     )]
     Programs,
+    #[error(
+        "the two sets have different time zones, so one hour means different times; prove the rules with one of them"
+    )]
+    Zones,
+    #[error("teams.toml declares no team `{0}`")]
+    NoTeam(String),
     #[error("the rules cannot be put to the solver: {0}")]
     Compile(String),
 }
 
 /// One counterexample for each action that has any. None at all is the proof.
 pub async fn prove(old: &PolicySet, new: &PolicySet) -> Result<Vec<Counterexample>, ProveError> {
+    compare(Side::as_enforced(old, "old"), Side::as_enforced(new, "new")).await
+}
+
+/// Proves that `new` permits nothing beyond what `old` lets these teams grant themselves, even if nothing held their
+/// permits to a ceiling. So it finds both a permit that asks for too much and a ceiling that was raised to fit.
+pub async fn prove_under_ceiling(
+    old: &PolicySet,
+    new: &PolicySet,
+    teams: &[String],
+) -> Result<Vec<Counterexample>, ProveError> {
+    if let Some(unknown) = teams.iter().find(|team| new.teams().all(|known| known != *team)) {
+        return Err(ProveError::NoTeam(unknown.clone()));
+    }
+    // A team that is observed already could do anything, and the proof is for the day when that ends.
+    let observed = &new.organisation.observed - &old.organisation.observed;
+    let old = Side { teams: Teams::AtCeiling(teams), observed: BTreeSet::new(), ..Side::as_enforced(old, "old") };
+    compare(old, Side { teams: Teams::WithoutCeiling(teams), observed, ..Side::as_enforced(new, "new") }).await
+}
+
+async fn compare(before: Side<'_>, after: Side<'_>) -> Result<Vec<Counterexample>, ProveError> {
+    let (old, new) = (before.set, after.set);
+    if old.organisation.zone != new.organisation.zone && old.reads_local_time() && new.reads_local_time() {
+        return Err(ProveError::Zones);
+    }
     if old.sources().file("programs.toml").map(|file| file.text)
         != new.sources().file("programs.toml").map(|file| file.text)
     {
@@ -52,7 +86,7 @@ pub async fn prove(old: &PolicySet, new: &PolicySet) -> Result<Vec<Counterexampl
     }
     let solver = LocalSolver::cvc5().map_err(|error| ProveError::NoSolver(error.to_string()))?;
     let mut compiler = CedarSymCompiler::new(solver).map_err(|error| ProveError::NoSolver(error.to_string()))?;
-    let schema = rule::validator().map_err(compile)?.schema();
+    let schema = validator().map_err(compile)?.schema();
     let compiled_schema = CompiledSchema::new(schema).map_err(compile)?;
     let mut environments: Vec<RequestEnv> = schema.request_envs().collect();
     environments.sort_by_key(|environment| environment.action().to_string());
@@ -60,7 +94,7 @@ pub async fn prove(old: &PolicySet, new: &PolicySet) -> Result<Vec<Counterexampl
     let mut found = Vec::new();
     for environment in environments {
         let action = environment.action().id().unescaped().to_owned();
-        let (old_rules, mut new_rules) = (enforced(old, "old", &action)?, enforced(new, "new", &action)?);
+        let (old_rules, mut new_rules) = (before.policies(&action)?, after.policies(&action)?);
         new_rules.add(real_requests_only(old, new, &action)?).map_err(compile)?;
         let [old_rules, new_rules] = [old_rules, new_rules]
             .map(|rules| CompiledPolicySet::compile(&rules, &environment, &compiled_schema).map_err(compile));
@@ -72,44 +106,8 @@ pub async fn prove(old: &PolicySet, new: &PolicySet) -> Result<Vec<Counterexampl
     Ok(found)
 }
 
-/// The rules as plain Cedar: none in shadow mode, approvals as conditions, and each list named for its side.
-fn enforced(set: &PolicySet, side: &str, action: &str) -> Result<cedar_policy::PolicySet, ProveError> {
-    let policies = rules(set, action).map(|rule| {
-        let mut policy = rule.policy.to_json().map_err(compile)?;
-        rename_lists(&mut policy, side);
-        if let Some(Value::Array(conditions)) = policy.get_mut("conditions").filter(|_| rule.approval.is_some()) {
-            conditions.push(
-                json!({ "kind": "unless", "body": { ".": { "left": { "Var": "context" }, "attr": "approved" } } }),
-            );
-        }
-        Policy::from_json(Some(PolicyId::new(&rule.id)), policy).map_err(compile)
-    });
-    cedar_policy::PolicySet::from_policies(policies.collect::<Result<Vec<_>, _>>()?).map_err(compile)
-}
-
 fn rules<'a>(set: &'a PolicySet, action: &'a str) -> impl Iterator<Item = &'a Rule> {
-    use cedar_policy::ActionConstraint::*;
-    set.rules().iter().filter(move |rule| {
-        let applies = match rule.policy.action_constraint() {
-            Any => true,
-            Eq(one) => one.id().unescaped() == action,
-            In(some) => some.iter().any(|one| one.id().unescaped() == action),
-        };
-        applies && !rule.shadow && !rule.only_marks
-    })
-}
-
-fn rename_lists(json: &mut Value, side: &str) {
-    match json {
-        Value::Object(fields) if fields.get("type") == Some(&json!("Allowlist")) => {
-            if let Some(Value::String(id)) = fields.get_mut("id") {
-                *id = format!("{side}:{id}");
-            }
-        }
-        Value::Object(fields) => fields.values_mut().for_each(|value| rename_lists(value, side)),
-        Value::Array(values) => values.iter_mut().for_each(|value| rename_lists(value, side)),
-        _ => {}
-    }
+    set.rules().iter().filter(move |rule| rule.covers(action) && rule.part().is_some())
 }
 
 /// A forbid of what no gateway would ask, such as a host that is in a list which does not hold it.
@@ -117,6 +115,9 @@ fn real_requests_only(old: &PolicySet, new: &PolicySet, action: &str) -> Result<
     let mut condition =
         r#"["low", "medium", "high"].contains(principal.risk) && ["x509", "jwt", "stand-in"].contains(context.auth)"#
             .to_owned();
+    if old.reads_local_time() || new.reads_local_time() {
+        condition += &format!(" && 0 <= context.hour && context.hour <= 23 && {WEEKDAYS:?}.contains(context.weekday)");
+    }
     match action {
         "exec" => condition += r#" && (context.stage == "command" || (context.stage == "runtime" && !context.opaque))"#,
         "readFile" | "writeFile" | "deleteFile" | "listFiles" => {
@@ -139,7 +140,7 @@ fn kinds_of_host(old: &PolicySet, new: &PolicySet) -> Vec<String> {
     let (mut names, mut parents) = (Names::default(), BTreeSet::new());
     for (side, set) in [("old", old), ("new", new)] {
         names.add(set, rules(set, "connect"));
-        let entities = rules(set, "connect").flat_map(|rule| rule.condition.entities());
+        let entities = rules(set, "connect").flat_map(|rule| rule.entities());
         parents.extend(entities.map(|(kind, name)| (if kind == "Allowlist" { side } else { "" }, kind, name)));
     }
     let samples = names.hosts.iter().filter_map(|hosts| names.sample(hosts));
@@ -180,7 +181,10 @@ fn describe(action: String, example: &Env, sets: [&PolicySet; 2]) -> Counterexam
         let texts: Vec<_> = rules.iter().map(|rule| rule.condition.to_string()).collect();
         let is_read = |name: &str| texts.iter().any(|text| text.contains(name));
         let has_approval = rules.iter().any(|rule| rule.approval.is_some());
-        attributes.retain(|name, _| is_read(name) || name == "port" || (name == "approved" && has_approval));
+        let has_exception = rules.iter().any(|rule| !rule.exceptions.is_empty());
+        attributes.retain(|name, _| {
+            is_read(name) || name == "port" || (name == "approved" && has_approval) || (name == "now" && has_exception)
+        });
     }
     let entities = example
         .entities

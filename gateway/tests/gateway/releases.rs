@@ -20,9 +20,17 @@ async fn release_1_opens_on_sqlite() {
 async fn release_1_opens_on_postgres_and_its_spool_drains() {
     let (dir, url) = (copy("postgres"), new_postgres_database().await);
     let dump = sqlx::AssertSqlSafe(std::fs::read_to_string(dir.path().join("dump.sql")).unwrap());
-    sqlx::raw_sql(dump).execute(&mut PgConnection::connect(&url).await.unwrap()).await.unwrap();
+    let mut owner = PgConnection::connect(&url).await.unwrap();
+    sqlx::raw_sql(dump).execute(&mut owner).await.unwrap();
+    let role = format!("Limited {}", uuid::Uuid::new_v4().simple());
+    let limit = format!("RESET search_path; CREATE ROLE \"{role}\"; SELECT sandgate_grant('{role}', NULL)");
+    sqlx::raw_sql(sqlx::AssertSqlSafe(limit)).execute(&mut owner).await.unwrap();
     std::fs::write(dir.path().join("database"), url).unwrap();
     check(dir, &["echo spooled"]).await;
+
+    // A role that was limited before the upgrade can use the tables that came with it.
+    let may = "SELECT has_table_privilege($1, 'policy_replicas', 'UPDATE'), has_table_privilege($1, 'audit_records', 'UPDATE')";
+    assert_eq!(sqlx::query_as::<_, (bool, bool)>(may).bind(role).fetch_one(&mut owner).await.unwrap(), (true, false));
 }
 
 async fn check(dir: TempDir, spooled: &[&str]) {

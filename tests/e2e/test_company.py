@@ -12,6 +12,7 @@ import httpx
 import pytest
 from e2b import Sandbox, SandboxException
 from harness.gateway import Gateway, free_port
+from harness.internet import world
 from local_provider import eventually
 from test_policy_files import SOLVER, policy
 
@@ -161,3 +162,35 @@ def test_an_exception_is_on_record_and_its_host_leaves_a_running_sandboxs_firewa
         company.push()
         assert eventually(allowed) == ["files.pythonhosted.org", "pypi.org"]
         pytest.raises(SandboxException, sandbox.commands.run, line).match("no ceiling does")
+
+
+def test_teams_exceptions_and_observe_mode_hold_inside_scripts_and_at_the_proxy(tmp_path, become):
+    def policies(port, _):
+        (tmp_path / "policies/teams/a").mkdir(parents=True)
+        connect, start = (f'(principal, action == Action::"{action}", resource' for action in ["connect", "exec"])
+        return {
+            "teams.toml": "[a]\n[b]",
+            "organisation.toml": 'groups = ["excused", "new"]\nobserve = ["new"]',
+            "allowlists.toml": f'vetted.hosts = ["files.test", "127.0.0.1:{port}"]',
+            "roof.cedar": f'@id("roof") @mode("ceiling") permit {connect} in Allowlist::"vetted");',
+            "teams/a/rules.cedar": f'@id("net") permit {connect});\n'
+            f'@id("no-whoami") forbid {start}) when {{ context.program == "whoami" }};',
+            "teams/a/exceptions.toml": '[[exception]]\nid = "excuse"\nrule = "no-whoami"\ngroup = "excused"\n'
+            'owner = "a"\nreason = "a drill"\nexpires = 2999-01-01',
+        }
+
+    with world(tmp_path, policies, guard={"mode": "enforce"}) as net:
+        fetch = "curl -so /dev/null -w '%{{http_code}} ' http://{}.test:{}/echo"
+        script = [fetch.format(host, net.plain.server_port) for host in ["files", "code"]]
+        for groups, printed, rule in [
+            (["a"], "200 403 stopped", "no-whoami"),
+            (["b"], "403 403 ran", None),
+            (["a", "excused"], "200 403 ran", "excuse"),
+            (["a", "new"], "200 200 ran", "sandgate.observe-mode"),
+        ]:
+            agent = become(net.gateway.agent(*(f"--group={group}" for group in groups)))
+            with Sandbox.create() as sandbox:
+                sandbox.files.write("s.sh", "\n".join([*script, "whoami > /dev/null && echo ran || echo stopped"]))
+                assert sandbox.commands.run("sh s.sh").stdout.strip() == printed, groups
+            asked = [call["policies"][-1] for call in net.gateway.calls(agent) if call["summary"].endswith("whoami")]
+            assert asked == ([rule] if rule else []), groups

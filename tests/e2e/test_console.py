@@ -9,6 +9,7 @@ import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from e2b import Sandbox, SandboxException
@@ -257,3 +258,26 @@ def test_a_large_build_is_folded_and_paged_under_its_command(page, new_gateway):
     printed = gateway.cli("audit", "query", "--parent", exec_id, "--limit", "3")
     assert "\n  42  /usr/bin/cc -c 2.c\n    43  /usr/bin/cc -c 3.c\n… and 9997 more" in printed
     assert "written  /home/user/0.o  (by /usr/bin/cc)" in printed
+
+
+def test_a_lead_and_an_approver_each_see_their_own_part(page, new_gateway, tmp_path, become):
+    people = {"lead": ["team-lead", "a"], "approver": ["approver", "security"]}
+    for name in people:
+        (tmp_path / name).write_text(token(name))
+    tokens = {name: {"value": {"file": tmp_path / name}, "groups": groups} for name, groups in people.items()}
+    files = {"teams.toml": "[a]\n[b]", "own.cedar": RULES, "allowlists.toml": "granted.hosts = []"}
+    gateway = new_gateway(policies=files, admin={"tokens": tokens})
+    for team in "ab":
+        become(gateway.agent("--group", team))
+        with Sandbox.create() as sandbox:
+            pytest.raises(SandboxException, sandbox.commands.run, f"git status of-team-{team}")
+    site = SimpleNamespace(console=f"http://{gateway.settings['admin']['listen']}")
+
+    sign_in(page, site, "lead", at="audit")
+    expect(page.locator("tbody")).to_contain_text("of-team-a")
+    expect(page.locator("tbody")).not_to_contain_text("of-team-b")
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_text("Signed in as")).to_have_count(0)
+    sign_in(page, site, "approver", at="approvals")
+    expect(page.locator("main")).to_contain_text("of-team-b")
+    expect(page.get_by_role("link", name="Audit log")).to_have_count(0)

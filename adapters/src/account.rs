@@ -67,14 +67,27 @@ impl Account {
         self.options.get(name).map(|value| value.trim()).ok_or_else(missing)
     }
 
+    /// An option that is one of a few words.
+    pub(crate) fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Refusal> {
+        let Some(given) = self.options.get(name) else { return Ok(None) };
+        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(given.trim()));
+        let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+        let unknown = || Refusal::invalid(format!("options.{name} is {given:?}, and must be one of {words:?}"));
+        found.map(|(_, value)| Some(*value)).ok_or_else(unknown)
+    }
+
     /// Passes if the operator has accepted that the provider cannot enforce this part of a network rule.
     pub fn gap(&self, name: &str, limit: &str) -> Result<(), Refusal> {
-        if self.accept_gaps.contains(name) {
+        self.accepts(name, &format!("this agent's network rules cannot be enforced: {limit}"))
+    }
+
+    /// Passes if the operator has accepted the gap, and otherwise says what is at stake.
+    pub(crate) fn accepts(&self, gap: &str, risk: &str) -> Result<(), Refusal> {
+        if self.accept_gaps.contains(gap) {
             return Ok(());
         }
         Err(Refusal::forbidden(format!(
-            "this agent's network rules cannot be enforced: {limit}. An operator can accept that with \
-             accept_gaps = [\"{name}\"] under [providers.{}]",
+            "{risk}. An operator can accept that with accept_gaps = [\"{gap}\"] under [providers.{}]",
             self.name
         )))
     }

@@ -9,11 +9,21 @@ use http::request::Parts;
 use sandgate_policies::Operation;
 
 use crate::wire::{Request, Response};
-use crate::{Caller, Guest, InternalCalls, Link, Refusal, Site};
+use crate::{Account, Caller, Guest, InternalCalls, Link, Network, Refusal, Site};
 
 #[async_trait]
 pub trait Adapter: InternalCalls + Send + Sync {
     fn describe(&self) -> Description<'_>;
+
+    /// Refuses options that have a value which the adapter does not know.
+    fn check_options(&self, _: &Account) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    /// Refuses as any create in that API would be refused, if the sandbox were to have these rules.
+    fn check_create(&self, _api: &str, _: &Network, _: &Account) -> Result<(), Refusal> {
+        Ok(())
+    }
 
     /// False if calls end at the gateway, so that an account has no key and no sandboxes to look after.
     fn is_proxied(&self) -> bool {
@@ -105,6 +115,17 @@ impl Call {
         F: Future<Output = Result<Response, Refusal>> + Send + 'static,
     {
         Self { intent: intent.into(), forward: Box::new(|link| Box::pin(forward(link))) }
+    }
+
+    /// Runs `step` first, once the call is allowed. If that gives a response, the call ends with it.
+    pub(crate) fn after<F>(self, step: impl FnOnce(Arc<dyn Link>) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<Option<Response>, Refusal>> + Send + 'static,
+    {
+        Self::new(self.intent, async move |link| match step(link.clone()).await? {
+            Some(response) => Ok(response),
+            None => (self.forward)(link).await,
+        })
     }
 
     /// For a call that launches its command in a form which the guard can be put in front of.

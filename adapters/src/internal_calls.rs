@@ -1,14 +1,20 @@
 //! Calls that the gateway makes itself: for `doctor`, the kill switch, and keeping sandboxes in line with policy.
 //! An adapter words each as its SDK would and hands it to the gateway, so it is decoded and recorded like any other.
 
+use std::time::{Duration, Instant};
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::{Method, StatusCode};
+use serde_json::Value;
 
 use crate::drivers::firewall;
-use crate::wire::json::succeeded;
+use crate::wire::json::{self, succeeded};
 use crate::wire::{Request, Response, empty, outbound};
-use crate::{Refusal, Warm};
+use crate::{Kind, Refusal, Warm};
+
+/// How the refusal of a call that an adapter lacks ends.
+const UNSUPPORTED: &str = "by itself at this provider";
 
 /// The gateway's own pipeline, with the agent and the account already settled. Requests need no credential or host.
 #[async_trait]
@@ -18,7 +24,7 @@ pub trait Client: Send + Sync {
 
 #[async_trait]
 pub trait InternalCalls {
-    /// Whether `create`, `exec` and the file calls are there.
+    /// Whether MCP tools may use `create`, `exec` and the file calls.
     fn can_create(&self) -> bool {
         false
     }
@@ -26,6 +32,22 @@ pub trait InternalCalls {
     /// A sandbox from the provider's default template, unless one is named. Returns its id.
     async fn create(&self, _: &dyn Client, _template: Option<&str>, _ttl_seconds: u32) -> Result<String, Refusal> {
         Err(unsupported("create a sandbox"))
+    }
+
+    /// The names of the provider's APIs, if it has several and each makes sandboxes of its own.
+    fn apis(&self) -> &[&'static str] {
+        &[""]
+    }
+
+    /// A running sandbox of that API for `doctor`, which can be paused and forked if any can.
+    async fn create_to_examine(
+        &self,
+        client: &dyn Client,
+        _api: &str,
+        template: Option<&str>,
+        ttl_seconds: u32,
+    ) -> Result<String, Refusal> {
+        self.create(client, template, ttl_seconds).await
     }
 
     /// Refuses a pool that this provider could never fill, or never use.
@@ -47,6 +69,16 @@ pub trait InternalCalls {
         Err(unsupported("run a command"))
     }
 
+    /// Starts a command, and then sends it one line of input.
+    async fn exec_with_input(&self, _: &dyn Client, _sandbox: &str, _line: &str, _input: &str) -> Result<Ran, Refusal> {
+        Err(unsupported("send input to a command"))
+    }
+
+    /// Where both commands and file calls can write: a directory with its slash, or nothing for the home.
+    fn scratch_directory(&self) -> &str {
+        "/tmp/"
+    }
+
     async fn read_file(&self, _: &dyn Client, _sandbox: &str, _path: &str) -> Result<Bytes, Refusal> {
         Err(unsupported("read a file"))
     }
@@ -58,6 +90,21 @@ pub trait InternalCalls {
     /// Returns the snapshot's id.
     async fn snapshot(&self, _: &dyn Client, _sandbox: &str) -> Result<String, Refusal> {
         Err(unsupported("take a snapshot"))
+    }
+
+    /// A running sandbox with this one's files, by a fork or from a snapshot. A restore in place gives the same id.
+    async fn fork(&self, _: &dyn Client, _sandbox: &str, _ttl_seconds: u32) -> Result<String, Refusal> {
+        Err(unsupported("fork or restore a sandbox"))
+    }
+
+    /// Ends once the sandbox no longer runs.
+    async fn pause(&self, _: &dyn Client, _sandbox: &str) -> Result<(), Refusal> {
+        Err(unsupported("pause a sandbox"))
+    }
+
+    /// Ends once it runs again.
+    async fn resume(&self, _: &dyn Client, _sandbox: &str) -> Result<(), Refusal> {
+        Err(unsupported("resume a sandbox"))
     }
 
     /// The request with which an SDK changes the sandbox's network rules, with no rules in it.
@@ -77,6 +124,11 @@ pub trait InternalCalls {
 
     async fn delete(&self, _: &dyn Client, _sandbox: &str) -> Result<(), Refusal> {
         Err(unsupported("delete a sandbox"))
+    }
+
+    /// The same, by what `create_to_examine` gave, which need not be the sandbox's id in the gateway.
+    async fn delete_examined(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
+        self.delete(client, sandbox).await
     }
 }
 
@@ -100,6 +152,46 @@ pub(crate) async fn done_or_gone(client: &dyn Client, method: Method, path: &str
     if reply.status() == StatusCode::NOT_FOUND { Ok(()) } else { succeeded(reply).await.map(drop) }
 }
 
-fn unsupported(what: &str) -> Refusal {
-    Refusal::invalid(format!("the gateway cannot {what} by itself at this provider"))
+/// A JSON call that has to succeed. Gives null for a reply with no JSON.
+pub(crate) async fn fetch(client: &dyn Client, method: Method, path: &str, body: Value) -> Result<Value, Refusal> {
+    let body = if body.is_null() { empty() } else { json::body(&body) };
+    let reply = succeeded(client.call(outbound(method, "", path, body)?).await?).await?;
+    Ok(serde_json::from_slice(&reply).unwrap_or_default())
+}
+
+/// The text that a reply has to have at `pointer`.
+pub(crate) fn required(reply: &Value, pointer: &str) -> Result<String, Refusal> {
+    let found = json::text(reply, pointer).map(str::to_owned);
+    found.ok_or_else(|| Refusal::failed(format!("the provider's reply has nothing at {pointer}")))
+}
+
+/// Asks until the answer is yes, for up to ten minutes. `what` completes "the sandbox did not".
+pub(crate) async fn until<F: Future<Output = Result<bool, Refusal>>>(
+    what: &str,
+    ask: impl Fn() -> F,
+) -> Result<(), Refusal> {
+    let began = Instant::now();
+    while !ask().await? {
+        if began.elapsed() > Duration::from_secs(600) {
+            return Err(Refusal::failed(format!("the sandbox did not {what} within ten minutes")));
+        }
+        tokio::time::sleep((began.elapsed() / 4).clamp(Duration::from_millis(50), Duration::from_secs(2))).await;
+    }
+    Ok(())
+}
+
+/// A name for something that `doctor` makes.
+pub(crate) fn fresh_name() -> String {
+    format!("doctor-{:08x}", uuid::Uuid::new_v4().as_fields().0)
+}
+
+pub(crate) fn unsupported(what: &str) -> Refusal {
+    Refusal::invalid(format!("the gateway cannot {what} {UNSUPPORTED}"))
+}
+
+impl Refusal {
+    /// Whether the adapter has no such call of its own.
+    pub fn is_unsupported(&self) -> bool {
+        self.kind == Kind::Invalid && self.message.ends_with(UNSUPPORTED)
+    }
 }

@@ -26,6 +26,8 @@ pub enum Kind {
     Unavailable,
     /// The call may have taken effect, so it must not be repeated blindly.
     Failed,
+    /// The same, because the connection to the provider broke. A client that would retry that directly may do so.
+    Broken,
 }
 
 impl Refusal {
@@ -53,6 +55,10 @@ impl Refusal {
         Self::new(Kind::Failed, message)
     }
 
+    pub fn broken(message: impl ToString) -> Self {
+        Self::new(Kind::Broken, message)
+    }
+
     /// For a route that is neither mapped nor refused on purpose. The coverage tests look for these words.
     pub fn unknown_route(method: &http::Method, path: &str) -> Self {
         Self::forbidden(format!("this gateway does not know the route {method} {path:.200}"))
@@ -72,7 +78,7 @@ impl Refusal {
             Kind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Kind::Limited => StatusCode::TOO_MANY_REQUESTS,
             Kind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            Kind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+            Kind::Failed | Kind::Broken => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }
 

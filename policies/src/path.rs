@@ -3,6 +3,17 @@
 use percent_encoding::percent_decode_str;
 pub use sandgate_guard_protocol::path::resolve;
 
+use crate::Sandbox;
+use crate::shell::Account;
+
+impl Sandbox {
+    /// The absolute path that policy decides on, for a file call by `user` whose relative paths start at `base`.
+    pub fn decided_path(&self, user: Option<&str>, base: Option<&str>, path: &str) -> String {
+        let account = Account::new(&self.home, user);
+        account.resolve(&account.directory(base), path)
+    }
+}
+
 /// As [`resolve`], also seeing through the links to the root and the working directory in `/proc`.
 pub fn resolve_file(cwd: &str, path: &str) -> String {
     let mut path = resolve(cwd, path);

@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
+
 KEY = "e2b_" + "5e" * 20
 JS = Path(__file__).parent / "js"
 
@@ -20,6 +22,20 @@ class LocalProvider:
 
     def journal(self):
         return [json.loads(line) for line in (self.directory / "journal").read_text().splitlines()]
+
+    @contextlib.contextmanager
+    def switched(self, *switches):
+        """Plays another kind of account for a while."""
+
+        def turn_on(names):
+            url, headers = f"{self.urls['e2b']}/local/switches", {"X-API-Key": KEY}
+            httpx.put(url, json=names, headers=headers, trust_env=False).raise_for_status()
+
+        turn_on(switches)
+        try:
+            yield
+        finally:
+            turn_on([])
 
     def roots(self):
         return list((self.directory / "state/sandbox-roots").glob("*"))

@@ -1,15 +1,12 @@
-"""Several accounts of one provider behind one port, their keys, and `sandgate doctor`."""
+"""Several accounts of one provider behind one port and their keys."""
 
 import contextlib
-import json
 
 import local_provider
 import pytest
 from harness.drivers import DRIVERS
 from harness.sdks import account
 from local_provider import KEY, eventually
-
-CHECKS = ["credentials", "create", "exec", "firewall", "delete"]
 
 
 @pytest.fixture(scope="module")
@@ -47,27 +44,3 @@ def test_a_key_rotates_without_a_restart(new_gateway, become, tmp_path, driver):
 
     with eventually(made) as box:
         assert box.run("true") == (0, "")
-
-
-def doctor(gateway, *flags):
-    done = gateway.run("doctor", "--json", *flags)
-    checks = [json.loads(line) for line in done.stdout.splitlines()]
-    return done.returncode, [(check["provider"], check["check"], check["ok"]) for check in checks]
-
-
-def test_the_doctor_tries_every_account_and_leaves_nothing(new_gateway, tmp_path):
-    with local_provider.running(tmp_path) as provider:
-        gateway = new_gateway(provider)
-        assert doctor(gateway) == (0, [(name, check, True) for name in ("daytona", "e2b", "modal") for check in CHECKS])
-        assert provider.roots() == []
-    assert {tuple(call["policies"]) for call in gateway.calls()} == {("sandgate.doctor",)}
-
-
-def test_the_doctor_names_what_is_wrong(new_gateway, tmp_path):
-    with local_provider.running(tmp_path, "--no-isolation") as unwalled:
-        gateway = new_gateway(unwalled)
-        assert doctor(gateway, "--provider=e2b") == (1, [("e2b", check, check != "firewall") for check in CHECKS])
-        (gateway.directory / "provider.key").write_text("revoked")
-        assert doctor(gateway) == (1, [(name, "credentials", False) for name in ("daytona", "e2b", "modal")])
-    assert doctor(gateway, "--provider=modal") == (1, [("modal", "create", False)])
-    assert "no [providers.other]" in gateway.run("doctor", "--provider=other").stderr

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from e2b import Sandbox, SandboxException
+from e2b_code_interpreter import Sandbox as Interpreter
 from local_provider import eventually
 
 CLOSED = {"denyOut": ["0.0.0.0/0"]}
@@ -78,3 +79,42 @@ def test_narrowing_a_policy_updates_running_sandboxes_or_reports_them(new_gatewa
         too_wide = eventually(lambda: gateway.json("agents", "show", agent.id)[0]["sandboxes"][0]["too_wide"])
         assert "cannot limit a host to a port" in too_wide
         eventually(lambda: "can still reach more than policy grants" in gateway.log())
+
+
+@pytest.mark.parametrize("resumes_by_itself", [True, False])
+def test_a_paused_sandbox_gets_narrower_rules_before_anything_runs(new_gateway, upstream, become, resumes_by_itself):
+    gateway = new_gateway(policies=granting("10.1.0.0/16", "10.2.0.0/16"))
+    agent = become(gateway.agent("--group", "online"))
+    with Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": resumes_by_itself}) as sandbox:
+        sandbox.pause()
+        (gateway.directory / "policies/allowlists.toml").write_text(granting("10.2.0.0/16")["allowlists.toml"])
+
+        def shown():
+            return gateway.json("agents", "show", agent.id)[0]["sandboxes"][0]
+
+        eventually(lambda: shown()["allowed_hosts"] == ["10.2.0.0/16"])
+        assert not shown().get("too_wide")
+        before = len(upstream.journal())
+        if not resumes_by_itself:
+            pytest.raises(SandboxException, sandbox.commands.run, "true")
+            assert sandbox.get_info().state == "paused"
+            sandbox.connect()
+        for _ in range(2):
+            sandbox.commands.run("true")
+        steps = [entry["path"].split("/")[-1] for entry in upstream.journal()[before:]]
+        assert [step for step in steps if step in ("network", "Start")] == ["network", "Start", "Start"]
+        assert sandbox.get_info().network["allow_out"] == ["10.2.0.0/16"]
+
+
+def test_no_program_of_the_agents_gets_a_real_token_unless_that_is_accepted(new_gateway, upstream, become):
+    account = {"accept_gaps": None, "options": {"interpreter_templates": "other, mine"}}
+    agent = become((gateway := new_gateway(providers={"e2b": account})).agent())
+    with Interpreter.create() as stock, Interpreter.create("mine") as listed, Interpreter.create("base") as bare:
+        assert stock.run_code("6 * 7").text == listed.run_code("6 * 7").text == "42"
+        before = len(upstream.journal())
+        pytest.raises(SandboxException, bare.run_code, "1").match(
+            "interpreter_templates does not list the template base"
+        )
+        with gateway.http(agent) as client:
+            reply = client.get("/", headers={"E2b-Sandbox-Id": bare.sandbox_id, "E2b-Sandbox-Port": "8000"})
+        assert 'accept_gaps = ["token"]' in reply.json()["message"] and upstream.journal()[before:] == []

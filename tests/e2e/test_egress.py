@@ -7,7 +7,7 @@ import ssl
 import struct
 
 import pytest
-from e2b import CommandExitException, Sandbox
+from e2b import CommandExitException, Sandbox, SandboxException
 from harness import free_port
 from harness.internet import CorporateProxy, serving, world
 from local_provider import eventually
@@ -44,9 +44,12 @@ def net(tmp_path_factory):
         "API_TOKEN": secret | {"hosts": ["api.test", "index.test"]},
         "CODE_TOKEN": secret | {"hosts": ["code.test"], "format": "token {}"},
     }
-    with world(
-        directory, policies, store="postgres", egress={"secrets": secrets, "hosts": {"inside.test": "127.0.0.2"}}
-    ) as net:
+    egress = {"secrets": secrets, "hosts": {"inside.test": "127.0.0.2"}}
+    with world(directory, policies, store="postgres", egress=egress) as net:
+        socks = {"kind": "e2b", "groups": ["socks"], "options": {"egress": "socks5"}}
+        net.gateway.stop()
+        net.gateway.configure(providers={"socks": net.gateway.settings["providers"]["e2b"] | socks})
+        net.gateway.start()
         net.http = lambda name: f"http://{name}.test:{net.plain.server_port}"
         net.https = lambda name: f"https://{name}.test:{net.secure.server_port}"
         yield net
@@ -226,7 +229,11 @@ def socks(proxy, login, host, port):
     return connection, connection.recv(10, socket.MSG_WAITALL)[1]
 
 
-def test_the_providers_own_socks_route_is_decided_against_the_sandbox(net, box):
+def test_the_providers_own_socks_route_is_decided_against_the_sandbox(net, become):
+    agent = become(net.gateway.agent("--group=socks"))
+    pytest.raises(SandboxException, Sandbox.create).match("not enabled for this team")
+    with net.provider.switched("e2b-egress-proxy"):
+        box = Sandbox.create()
     create = [entry for entry in net.provider.journal() if entry["path"] == "/v2/sandboxes"][-1]
     given = json.loads(create["body"])["network"]["egressProxy"]
     login, port = (given["username"], given["password"]), net.secure.server_port
@@ -242,7 +249,7 @@ def test_the_providers_own_socks_route_is_decided_against_the_sandbox(net, box):
     connection, code = socks(net.proxy, login, "127.0.0.1", int(net.proxy.split(":")[1]))
     connection.sendall(b"CONNECT files.test:443 HTTP/1.1\r\n\r\n")
     assert (code, connection.recv(12)) == (0, b"HTTP/1.1 407")
-    calls = net.gateway.calls(box.agent, action="connect")
+    calls = net.gateway.calls(agent, action="connect")
     assert [(call["decision"], call["sandbox"], call.get("parent")) for call in calls] == [
         ("allow", box.sandbox_id, None),
         ("deny", box.sandbox_id, None),

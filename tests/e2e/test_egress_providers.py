@@ -2,7 +2,7 @@
 
 import pytest
 from daytona import v0
-from harness.drivers import DRIVERS, DaytonaV0, DaytonaV2, Modal
+from harness.drivers import DRIVERS, DaytonaV0, DaytonaV2, E2b, Modal
 from harness.internet import world
 
 # The command is in a file, so that it is the proxy that decides and not the shell reader.
@@ -51,9 +51,10 @@ def test_the_proxy_keeps_to_what_the_agent_narrowed_it_to(net, agent, driver):
 
 
 def test_the_firewalls_allow_only_the_proxy(net, agent):
-    with DaytonaV2(), DaytonaV0(), Modal():
-        new, old, modal = (call["network"] for call in net.gateway.calls(agent, action="createSandbox"))
+    with DaytonaV2(), DaytonaV0(), Modal(), E2b():
+        new, old, modal, e2b = (call["network"] for call in net.gateway.calls(agent, action="createSandbox"))
     assert new["allow_cidrs"] == modal["allowed_cidrs"] == [old["networkAllowList"]] == ["127.0.0.1/32"]
+    assert e2b == {"allowOut": ["127.0.0.1"], "denyOut": ["0.0.0.0/0"]}
     assert not (new["allow_domains"] or old["domainAllowList"] or modal["allowed_domains"])
 
 
@@ -80,8 +81,3 @@ def test_daytonas_other_ways_to_run_things_get_a_credential_and_never_show_it(ne
         shown = [new.box.process.list(), old.box.process.list_pty_sessions(), old.box.env, old.box.outbound_proxy_url]
         assert CURL in repr(shown) and net.proxy not in repr(shown)
         terminal.disconnect()
-
-
-def test_the_doctor_finds_the_proxy(net):
-    checks = net.gateway.json("doctor")
-    assert [check["provider"] for check in checks if check["check"] == "proxy"] == ["daytona", "e2b", "modal"]

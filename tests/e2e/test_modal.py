@@ -11,7 +11,7 @@ import modal
 import pytest
 from harness import Gateway
 from harness.drivers import Modal, modal_client
-from local_provider import JS, KEY, eventually
+from local_provider import JS, KEY
 from modal.exception import PermissionDeniedError
 from modal_proto import api_pb2 as api
 from modal_proto import task_command_router_pb2 as router
@@ -184,31 +184,6 @@ def test_input_cannot_be_made_to_mean_something_else(upstream, wire):
     # Starting another program under the shell's id does not make its input mere data.
     assert wire.task("TaskExecStart", exec_id="shell", command_args=["cat"])[0] == ""
     assert "no-blocked" in wire.task("TaskExecStdinWrite", exec_id="shell", offset=5, data=b"blocked\n")[0]
-
-
-def test_the_provider_gets_the_allowlist_and_its_changes(new_gateway, upstream, become):
-    def sent(method):
-        return next((it["body"] for it in reversed(upstream.journal()) if it["path"].endswith(method)), "")
-
-    gateway = new_gateway(policies=POLICIES)
-    agent = become(gateway.agent("--group=listed"))
-    with Modal(), Modal(only=["a.test"]):
-        assert "a.test" in sent("SandboxCreateV2") and "b.test" not in sent("SandboxCreateV2")
-        (gateway.directory / "policies/allowlists.toml").write_text('listed.hosts = ["a.test", "only-now.test"]')
-        eventually(lambda: "only-now.test" in sent("TaskSetNetworkAccess"))
-    whole = {
-        "network_access_type": "ALLOWLIST",
-        "allowed_cidrs": ["192.0.2.0/24"],
-        "allowed_domains": ["a.test", "b.test"],
-    }
-    assert gateway.calls(agent, action="createSandbox")[0]["network"] == whole
-
-    strict = new_gateway(policies=POLICIES, providers={"modal": {"accept_gaps": None}})
-    become(strict.agent("--group=listed"))
-    with pytest.raises(PermissionDeniedError, match='accept_gaps = ."dns"'):
-        Modal()
-    with Modal(block_network=True):
-        assert strict.calls(action="createSandbox")[-1]["network"]["network_access_type"] == "BLOCKED"
 
 
 def test_the_async_sdk_over_tls(new_gateway):

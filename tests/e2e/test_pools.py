@@ -1,5 +1,6 @@
 """Warm pools: what is handed over, to whom, and what is left to the provider."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import e2b
@@ -61,7 +62,7 @@ def test_the_provider_is_told_the_new_owners_rules_before_the_reply(new_gateway,
     before = len(upstream.journal())
     with driver() as box:
         told = [entry["path"] for entry in upstream.journal()[before:] if "files.test" in str(entry["body"])]
-    assert box.id in waiting and len(told) == 1 and "network" in told[0].lower()
+    assert box.id in waiting and len(told) == 1 and re.search("network|OutboundPolicy", told[0])
 
 
 @pytest.mark.parametrize("kind", ["e2b", "daytona"])

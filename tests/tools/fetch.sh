@@ -30,6 +30,7 @@ fetch_test_tools() {
     # Sandboxes and the containers' image are made from the system's own programs.
     need "system_has make" make ""
     need "system_has python3" python3 ""
+    need "system_has zsh" zsh ""
     # Only root can start a Docker Engine or gVisor.
     if ((EUID == 0)); then
         need "system_has dockerd" docker.io ""

@@ -25,7 +25,7 @@ pub const STUB: &str = "stub";
 /// Where Beam starts relative paths.
 pub const WORKSPACE: &str = "/workspace";
 /// The SDK's own entrypoint, which only keeps the sandbox alive.
-const IDLE: [&str; 3] = ["tail", "-f", "/dev/null"];
+pub const IDLE: [&str; 3] = ["tail", "-f", "/dev/null"];
 
 const NETWORK: Fields = Fields { block_network: Stub::BLOCK_NETWORK, allow_list: Stub::ALLOW_LIST };
 /// What is decided here, and names and limits that are harmless.
@@ -96,13 +96,7 @@ pub async fn pod(rpc: BeamRequest, caller: &mut dyn Caller) -> Result<Call, Refu
     let stub = settings.ok_or_else(|| Refusal::invalid("the stub was not made through this gateway"))?;
     check_type(&stub)?;
     let account = caller.account()?;
-    if !account.accept_gaps.contains("token") {
-        return Err(Refusal::forbidden(format!(
-            "Beam puts a workspace token in every sandbox, with which an agent could go around the gateway. An \
-             operator can accept that with accept_gaps = [\"token\"] under [providers.{}]",
-            account.name
-        )));
-    }
+    check_token_gap(&account)?;
     objects::check_owner(&stub.text(Stub::OBJECT_ID)?, caller).await?;
     let rules = Rules::for_new(BeamFirewall, Some(NETWORK.read(&stub)?), caller)?;
     let (template, template_owner) = images::template(&stub.text(Stub::IMAGE_ID)?, caller).await?;
@@ -132,6 +126,11 @@ pub async fn pod(rpc: BeamRequest, caller: &mut dyn Caller) -> Result<Call, Refu
     let intent = rules.intent(operations);
     let sandbox = NewSandbox { template, home: "/root".into(), env, network: rules.network, ..NewSandbox::default() };
     Ok(provision::call(intent, sandbox, Create { stub }))
+}
+
+pub fn check_token_gap(account: &Account) -> Result<(), Refusal> {
+    let risk = "Beam puts a workspace token in every sandbox, with which an agent could go around the gateway";
+    account.accepts("token", risk)
 }
 
 struct Create {

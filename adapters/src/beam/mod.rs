@@ -3,6 +3,7 @@
 mod api;
 mod create;
 mod images;
+mod internal_calls;
 mod network;
 mod objects;
 mod processes;
@@ -13,12 +14,12 @@ use async_trait::async_trait;
 use http::request::Parts;
 
 use self::api::{BeamApi, BeamRequest, GATEWAY, IMAGE, POD};
-use self::proto::{AnySandboxRequest, AnySandboxResponse, CreatePodResponse, ListUrlsResponse};
-use crate::wire::grpc::{self, Answer};
+use self::proto::{AnySandboxResponse, CreatePodResponse, ListUrlsResponse};
+use crate::drivers::firewall::Firewall;
+use crate::wire::grpc;
 use crate::wire::proto::Message;
-use crate::wire::rpc::internal_call;
 use crate::wire::{Request, Response, bearer, read};
-use crate::{Adapter, Call, Caller, Client, Credential, Description, InternalCalls, Kind, Recognised, Refusal, Site};
+use crate::{Account, Adapter, Call, Caller, Credential, Description, Kind, Network, Recognised, Refusal, Site};
 
 /// Beam's other services, whose calls are refused in words that its SDK can read.
 const PACKAGES: [&str; 16] = [
@@ -67,6 +68,11 @@ impl Adapter for Beam {
         variables.map(|(name, value)| (name.to_owned(), value)).into()
     }
 
+    fn check_create(&self, _: &str, network: &Network, account: &Account) -> Result<(), Refusal> {
+        create::check_token_gap(account)?;
+        network::BeamFirewall.render(network, account).map(drop)
+    }
+
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
         let path = head.uri.path();
         let is_grpc = head.headers.get("content-type")?.as_bytes().starts_with(b"application/grpc");
@@ -99,31 +105,6 @@ impl Adapter for Beam {
             _ => Err(rpc.unknown_route()),
         }
     }
-}
-
-#[async_trait]
-impl InternalCalls for Beam {
-    async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
-        about(sandbox, POD, "SandboxUpdateNetworkPermissions")
-    }
-
-    async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        let mut request = about(sandbox, POD, "SandboxConnect")?;
-        request.extensions_mut().insert(Look);
-        fetch(client, request).await.map(drop)
-    }
-
-    async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        sandboxes::stopped(fetch(client, about(sandbox, GATEWAY, "StopContainer")?).await?)
-    }
-}
-
-fn about(sandbox: &str, service: &str, method: &str) -> Result<Request, Refusal> {
-    internal_call(service, method, &Message::of(AnySandboxRequest::CONTAINER_ID, sandbox))
-}
-
-async fn fetch(client: &dyn Client, request: Request) -> Result<Message, Refusal> {
-    Answer::read(client.call(request).await?).await?.succeeded()
 }
 
 /// The reply's field whose text the SDK raises as an exception of its own.

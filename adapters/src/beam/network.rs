@@ -9,6 +9,9 @@ use crate::drivers::firewall::{self, Applied, Firewall, Rules};
 use crate::wire::proto::Message;
 use crate::{Account, Call, Caller, Network, NetworkRequest, Refusal};
 
+/// `MaxAllowListEntries` in the server's `pkg/common/validation.go`.
+const MOST_RANGES: usize = 10;
+
 pub struct BeamFirewall;
 
 /// Where a message has the rules.
@@ -65,6 +68,13 @@ impl Firewall for BeamFirewall {
                 ranges
             }
         };
+        let ranges = ranges.map(|ranges| ipnet::IpNet::aggregate(&ranges));
+        if let Some(count) = ranges.as_ref().map(Vec::len).filter(|count| *count > MOST_RANGES) {
+            return Err(Refusal::forbidden(format!(
+                "Beam takes at most {MOST_RANGES} address ranges, and this sandbox would have {count}. Ask for fewer in \
+                 the create call, or an operator can add [egress], whose proxy has no such limit"
+            )));
+        }
         Ok(Permissions {
             block_network: ranges.as_ref().is_some_and(Vec::is_empty),
             allow_list: ranges.map(|ranges| ranges.iter().map(ToString::to_string).collect()),

@@ -1,6 +1,6 @@
 //! Commands. One call starts a process, and others ask for its output and its end.
 
-use sandgate_policies::{Command, Exec, Operation};
+use sandgate_policies::{Exec, Operation};
 
 use super::api::BeamRequest;
 use super::create::WORKSPACE;
@@ -9,6 +9,7 @@ use super::proto::{
     StatusResponse, StderrResponse, StdoutResponse,
 };
 use crate::drivers::exec::{self, AsIs, Execution, Launch};
+use crate::drivers::paths;
 use crate::wire::grpc;
 use crate::wire::proto::Message;
 use crate::{Call, Link, Refusal, account_wide};
@@ -18,8 +19,9 @@ pub fn exec(mut rpc: BeamRequest) -> Result<Call, Refusal> {
     let env = rpc.message.map(ExecRequest::ENV)?;
     let cwd = rpc.message.optional_text(ExecRequest::CWD)?.unwrap_or_else(|| WORKSPACE.into());
     rpc.message = rpc.message.with(ExecRequest::CWD, &cwd);
+    paths::stays_below(&cwd)?;
     let mut operations =
-        vec![Operation::Exec(Exec { cwd: Some(cwd), env: env.clone(), ..Exec::new(Command::Argv(argv)) })];
+        vec![Operation::Exec(Exec { cwd: Some(cwd), env: env.clone(), ..Exec::new(exec::argv(argv)?) })];
     if rpc.message.is_set(ExecRequest::SECRETS) {
         operations.push(account_wide("exec with secrets"));
     }

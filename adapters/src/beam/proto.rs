@@ -7,8 +7,9 @@ fields! {
     AnySandboxRequest { CONTAINER_ID = 1, PID = 2, CONTAINER_PATH = 2 }
     /// Most replies about one sandbox.
     AnySandboxResponse { OK = 1, ERROR_MSG = 2 }
-    Autoscaler { MIN_CONTAINERS = 4 }
+    Autoscaler { TYPE = 1, MAX_CONTAINERS = 2, TASKS_PER_CONTAINER = 3, MIN_CONTAINERS = 4 }
     BuildImageRequest { PYTHON_VERSION = 1, EXISTING_IMAGE_URI = 4, IGNORE_PYTHON = 12 }
+    BuildImageResponse { IMAGE_ID = 1, MSG = 2, DONE = 3, SUCCESS = 4 }
     Container { CONTAINER_ID = 1 }
     CreateObjectRequest { OBJECT_METADATA = 1, HASH = 2, SIZE = 3, OVERWRITE = 4, SUPPORTS_PUT_HEADERS = 5 }
     CreateObjectResponse { OK = 1, OBJECT_ID = 2, PRESIGNED_URL = 3, ERROR_MSG = 4, PUT_HEADERS = 5 }
@@ -30,8 +31,9 @@ fields! {
     ProcessInfo { ENV = 5 }
     PutObjectRequest { OBJECT_CONTENT = 1, OBJECT_METADATA = 2, HASH = 3 }
     PutObjectResponse { OK = 1, OBJECT_ID = 2, ERROR_MSG = 3 }
+    TaskPolicy { TIMEOUT = 1, MAX_RETRIES = 2 }
     VerifyImageBuildRequest { EXISTING_IMAGE_URI = 5 }
-    VerifyImageBuildResponse { IMAGE_ID = 1 }
+    VerifyImageBuildResponse { IMAGE_ID = 1, EXISTS = 3 }
 }
 
 // The names of these start with `PodSandbox` there.
@@ -40,6 +42,7 @@ fields! {
     CreateImageFromFilesystemRequest { STUB_ID = 1, CONTAINER_ID = 2 }
     CreateImageFromFilesystemResponse { IMAGE_ID = 3 }
     DownloadFileRequest { LENGTH = 4 }
+    DownloadFileResponse { DATA = 3 }
     ExecRequest { COMMAND = 2, CWD = 3, ENV = 4, SECRETS = 6 }
     ExecResponse { OK = 1, PID = 3, DONE = 4, EXIT_CODE = 5, STDOUT = 6, STDERR = 7 }
     ExposePortRequest { STUB_ID = 2, PORT = 3 }
@@ -52,5 +55,5 @@ fields! {
     StdoutResponse { STDOUT = 3 }
     UpdateNetworkPermissionsRequest { STUB_ID = 2, BLOCK_NETWORK = 3, ALLOW_LIST = 4 }
     UpdateTtlRequest { TTL = 2 }
-    UploadFileRequest { DATA = 4, OFFSET = 5 }
+    UploadFileRequest { MODE = 3, DATA = 4, OFFSET = 5 }
 }

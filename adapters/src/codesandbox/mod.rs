@@ -1,5 +1,6 @@
 //! CodeSandbox: a JSON API for sandboxes, and a WebSocket to each one's Pitcher server for commands and files.
 
+mod internal_calls;
 mod pitcher;
 
 use std::time::Duration;
@@ -12,14 +13,13 @@ use serde_json::{Value, json};
 
 use self::pitcher::Pitcher;
 use crate::drivers::provision::{self, Created, Provision};
-use crate::internal_calls::done_or_gone;
 use crate::listing::retain_visible;
 use crate::wire::json::{self, Object, Reply, text};
 use crate::wire::rest::{self, JsonRequest, own_path};
 use crate::wire::socket::Handshake;
 use crate::wire::{Query, Request, Response, empty, encode, outbound};
 use crate::{
-    Adapter, Call, Caller, Client, Credential, Description, InternalCalls, Kind, Link, NewSandbox, Recognised, Refusal,
+    Account, Adapter, Call, Caller, Credential, Description, Kind, Link, Network, NewSandbox, Recognised, Refusal,
     Site, manage, tombstone,
 };
 
@@ -43,10 +43,18 @@ const SHOWN: [&str; 9] = [
 
 pub struct CodeSandbox;
 
+/// An extension that only the gateway can set: the sandbox that it connects to, with no token.
+#[derive(Clone)]
+struct OwnSession(String);
+
 #[async_trait]
 impl Adapter for CodeSandbox {
     fn describe(&self) -> Description<'_> {
         Description { kind: KIND, default_api_url: "https://api.codesandbox.io", gaps: &["network"], options: &[] }
+    }
+
+    fn check_create(&self, _: &str, network: &Network, account: &Account) -> Result<(), Refusal> {
+        network.unenforced(account)
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
@@ -132,8 +140,10 @@ fn session_in(uri: &http::Uri) -> Option<&str> {
 }
 
 async fn connect(head: &Parts, session: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let own = head.extensions.get::<OwnSession>().map(|own| own.0.as_str());
     let id =
-        caller.bound_sandbox().ok_or_else(|| Refusal::forbidden("this route takes the token of a start"))?.to_owned();
+        caller.bound_sandbox().or(own).ok_or_else(|| Refusal::forbidden("this route takes the token of a start"))?;
+    let id = id.to_owned();
     caller.select(&id).await?;
     let (handshake, name, pitcher) = (Handshake::of(head)?, format!("{PITCHER}:{session}"), Pitcher::default());
     let url = caller.secret(&name).await?.ok_or_else(|| Refusal::new(Kind::NotFound, "there is no such session"))?;
@@ -200,17 +210,6 @@ fn list(request: JsonRequest, items: &'static str, caller: &dyn Caller) -> Resul
         }
         Ok(reply.close())
     }))
-}
-
-#[async_trait]
-impl InternalCalls for CodeSandbox {
-    async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::GET, &format!("/providers/{KIND}/sandbox/{}", encode(sandbox))).await
-    }
-
-    async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::DELETE, &format!("/providers/{KIND}/vm/{}", encode(sandbox))).await
-    }
 }
 
 /// For a 403 or a 404, the SDK puts words of its own in place of the reply's.

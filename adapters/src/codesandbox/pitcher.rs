@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::HOME;
 use crate::drivers::exec::Execution;
+use crate::drivers::paths;
 use crate::wire::json::{Object, text};
 use crate::wire::socket::{Message, Script, Verdict, Watcher};
 use crate::{Input, Intent, Link, Refusal, manage};
@@ -75,8 +76,10 @@ fn intent(method: &str, params: &Value) -> Result<Option<Intent>, Refusal> {
         let value = params.get(name).and_then(Value::as_str).map(str::to_owned);
         value.ok_or_else(|| Refusal::invalid(format!("the request has no {name}")))
     };
-    let file =
-        |access, name| Ok(Operation::File { access, path: required(name)?, user: None, base: None, bytes: None });
+    let file = |access, name| {
+        let path = required(name)?;
+        paths::stays_below(&path).map(|()| Operation::File { access, path, user: None, base: None, bytes: None })
+    };
     let files = |uses: &[(Access, &'static str)]| {
         uses.iter().map(|(access, name)| file(*access, name)).collect::<Result<Vec<_>, Refusal>>()
     };
@@ -161,19 +164,19 @@ impl Watcher for Pitcher {
 }
 
 /// Exactly one value.
-fn unpack(message: &Message) -> Option<Packed> {
+pub fn unpack(message: &Message) -> Option<Packed> {
     let Message::Binary(bytes) = message else { return None };
     let mut rest = bytes.as_ref();
     rmpv::decode::read_value_with_max_depth(&mut rest, DEPTH_LIMIT).ok().filter(|_| rest.is_empty())
 }
 
-fn pack(value: &Packed) -> Message {
+pub fn pack(value: &Packed) -> Message {
     let mut bytes = Vec::new();
     let _ = rmpv::encode::write_value(&mut bytes, value);
     Message::binary(bytes)
 }
 
-fn map<const N: usize>(fields: [(&str, Packed); N]) -> Packed {
+pub fn map<const N: usize>(fields: [(&str, Packed); N]) -> Packed {
     Packed::Map(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())
 }
 

@@ -1,16 +1,20 @@
 //! How a request reaches Daytona: the control plane or a sandbox's toolbox, in either generation of the API.
 
+use async_trait::async_trait;
 use http::{HeaderMap, Method};
 use sandgate_policies::Operation;
 use serde_json::{Value, json};
 
 use super::{DEFAULT_API_URL, PREFIX, TOOLBOX, guest};
 use crate::drivers::exec::{self, CommandForm, Execution, Launch};
+use crate::drivers::paths::{Directories, Start};
 use crate::wire::rest::{JsonApi, JsonRequest};
 use crate::wire::{Body, Request, copy_headers, encode, header, scoped, secret_header};
 use crate::{Account, Kind, Link, Refusal, Site};
 
 const DEFAULT_V0_API_URL: &str = "https://app.daytona.io/api";
+/// The filters that the SDKs send once for each value.
+const LIST_FILTERS: [&str; 6] = ["states", "snapshots", "regionIds", "sandboxClasses", "severities", "metricNames"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Generation {
@@ -28,6 +32,10 @@ pub struct Endpoint {
 }
 
 impl Generation {
+    pub fn named(api: &str) -> Self {
+        if api == "v0" { Self::V0 } else { Self::V2 }
+    }
+
     /// The generation that a path is under, and the rest of the path.
     pub fn of(path: &str) -> Option<(Self, &str)> {
         match path.strip_prefix(PREFIX)?.strip_prefix('/')?.split_once('/')? {
@@ -60,7 +68,7 @@ impl Generation {
     }
 
     /// Where Daytona serves it. An API URL of the operator's own is taken to serve both.
-    fn api_url(self, account: &Account) -> &str {
+    pub fn api_url(self, account: &Account) -> &str {
         match (self, account.options.get("v0_api_url")) {
             (Self::V0, Some(url)) => url,
             (Self::V0, None) if account.api_url.as_str().trim_end_matches('/') == DEFAULT_API_URL => DEFAULT_V0_API_URL,
@@ -99,6 +107,11 @@ impl JsonApi for Endpoint {
     /// The colon of `/processes:kill` is part of its route.
     const HAS_PLAIN_COLONS: bool = true;
     const TAKES_BODY_WITH_ANY_METHOD: bool = true;
+    const REPLY_HEADERS: &[&str] = &["x-ratelimit-", "retry-after-"];
+
+    fn list_parameters(&self) -> &[&str] {
+        if self.toolbox.is_none() { &LIST_FILTERS } else { &[] }
+    }
 
     fn base_url(&self, link: &dyn Link) -> Result<String, Refusal> {
         let Some(id) = &self.toolbox else { return Ok(self.generation.api_url(link.account()).to_owned()) };
@@ -127,6 +140,18 @@ impl JsonApi for Endpoint {
             secret_header(headers, "x-daytona-region", region)?;
         }
         Ok(())
+    }
+}
+
+#[async_trait]
+impl Directories for Endpoint {
+    async fn ask(&self, link: &dyn Link, start: Start, _: Option<&str>) -> Result<String, Refusal> {
+        let route = match start {
+            Start::Home => "user-home-dir",
+            Start::WorkingDirectory => "work-dir",
+        };
+        let reply = JsonRequest::internal_to(self.clone(), Method::GET, &[route]).fetch(link).await?;
+        Ok(text_in(&reply, "dir").unwrap_or_default().to_owned())
     }
 }
 

@@ -15,8 +15,9 @@ use http::request::Parts;
 use serde_json::json;
 
 use self::api::{Endpoint, Generation};
+use crate::drivers::firewall::Firewall;
 use crate::wire::{Request, Response, header, json, with_reason};
-use crate::{Adapter, Call, Caller, Credential, Description, Guest, Recognised, Refusal, Site};
+use crate::{Account, Adapter, Call, Caller, Credential, Description, Guest, Network, Recognised, Refusal, Site};
 
 const PREFIX: &str = "/daytona";
 const DEFAULT_API_URL: &str = "https://api.daytona.com";
@@ -33,9 +34,13 @@ impl Adapter for Daytona {
         Description {
             kind: "daytona",
             default_api_url: DEFAULT_API_URL,
-            gaps: &["ports", "dns", "addresses"],
-            options: &["v0_api_url"],
+            gaps: &["ports", "dns", "addresses", "names", "wildcards", "network"],
+            options: &["v0_api_url", "v0_plan"],
         }
+    }
+
+    fn check_options(&self, account: &Account) -> Result<(), Refusal> {
+        control::Plan::of(account).map(drop)
     }
 
     fn guest(&self) -> Option<&dyn Guest> {
@@ -53,6 +58,10 @@ impl Adapter for Daytona {
             ("DAYTONA_USE_DEPRECATED_POLLING", "true".into()),
         ];
         variables.map(|(name, value)| (name.to_owned(), value)).into()
+    }
+
+    fn check_create(&self, api: &str, network: &Network, account: &Account) -> Result<(), Refusal> {
+        api::Generation::named(api).render(network, account).map(drop)
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {

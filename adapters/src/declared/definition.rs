@@ -17,6 +17,9 @@ pub struct Definition {
     #[serde(default)]
     pub(super) credential: KeySlot,
     pub(super) error: Value,
+    /// What the gateway's own calls put in their query, where their route takes it.
+    #[serde(default)]
+    pub(super) own_query: BTreeMap<String, String>,
     #[serde(rename = "route")]
     pub(super) routes: Vec<Route>,
     #[serde(default, rename = "sample")]
@@ -115,6 +118,11 @@ impl Definition {
         let creates = self.routes.iter().any(|route| route.action == Action::CreateSandbox);
         let is_consistent = creates == (self.sandboxes == Sandboxes::Created);
         need(is_consistent, r#"a createSandbox route and sandboxes = "created" go together"#)?;
+        for name in self.own_query.keys() {
+            let place = Place { side: Side::Query, name: name.clone() };
+            let is_taken = self.routes.iter().any(|route| route.also.contains(&place));
+            need(is_taken, &format!("own_query has {name}, and no route has {place} in its also"))?;
+        }
         let check = |route: &Route| {
             route.check(self.sandboxes).map_err(|cause| format!("the route {}: {cause}", route.request))
         };

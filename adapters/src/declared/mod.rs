@@ -4,6 +4,7 @@
 mod call;
 mod create;
 mod definition;
+mod internal_calls;
 mod output;
 mod place;
 mod reading;
@@ -16,11 +17,10 @@ use http::{Method, Uri};
 use serde_json::Value;
 
 use self::call::Forward;
-use self::definition::{Action, Route, Sample};
+use self::definition::{Route, Sample};
 use self::reading::Reading;
-use crate::internal_calls::done_or_gone;
-use crate::wire::{Request, Response, encode, header, json, read, rest, with_reason};
-use crate::{Adapter, Call, Caller, Client, Credential, Description, InternalCalls, Recognised, Refusal, Site};
+use crate::wire::{Request, Response, header, json, read, rest, with_reason};
+use crate::{Account, Adapter, Call, Caller, Credential, Description, Network, Recognised, Refusal, Site};
 
 pub use self::definition::Definition;
 
@@ -80,32 +80,19 @@ impl Declared {
         fill(&mut body, refusal);
         with_reason(json::response(refusal.status(), &body), &refusal.for_agent())
     }
-
-    /// Sends the route with this action whose path is the sandbox's own. `None` if there is no such route.
-    async fn about(&self, client: &dyn Client, action: Action, sandbox: &str) -> Option<Result<(), Refusal>> {
-        let route = self.1.iter().find(|route| route.action == action && route.is_the_sandbox())?;
-        let (method, path) = route.method_and_path();
-        let path = format!("/providers/{}{}/{}", self.0.kind, path.rsplit_once('/')?.0, encode(sandbox));
-        Some(done_or_gone(client, method.parse().ok()?, &path).await)
-    }
-}
-
-#[async_trait]
-impl InternalCalls for Declared {
-    async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        self.about(client, Action::Inspect, sandbox).await.unwrap_or(Ok(()))
-    }
-
-    async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        let none = || Err(Refusal::invalid("the adapter has no deleteSandbox route that ends with the sandbox's id"));
-        self.about(client, Action::DeleteSandbox, sandbox).await.unwrap_or_else(none)
-    }
 }
 
 #[async_trait]
 impl Adapter for Declared {
     fn describe(&self) -> Description<'_> {
         Description { kind: &self.0.kind, default_api_url: "", gaps: &["network", "ports", "dns"], options: &["home"] }
+    }
+
+    fn check_create(&self, _: &str, network: &Network, account: &Account) -> Result<(), Refusal> {
+        match self.1.iter().any(|route| route.fields.contains_key("allowed_hosts")) {
+            true => network.firewall(account).map(drop),
+            false => network.unenforced(account),
+        }
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {

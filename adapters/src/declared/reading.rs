@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::{Method, Uri};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use sandgate_policies::{Access, Command, CreateSandbox, Exec, Operation};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -11,8 +12,26 @@ use serde_json::Value;
 use super::definition::{Action, Route};
 use super::place::{Place, Side};
 use crate::Refusal;
+use crate::drivers::{exec, paths};
 use crate::wire::json::Object;
-use crate::wire::{Query, encode, segments};
+use crate::wire::{Query, segments};
+
+/// Only what has to be is escaped, since a server may take a path as it comes: Cloudflare's would write `%40types`.
+const NOT_IN_A_PATH: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'#')
+    .add(b'%')
+    .add(b';')
+    .add(b'<')
+    .add(b'>')
+    .add(b'?')
+    .add(b'\\')
+    .add(b'^')
+    .add(b'`')
+    .add(b'{')
+    .add(b'|')
+    .add(b'}');
 
 #[derive(Clone)]
 pub struct Reading {
@@ -37,12 +56,17 @@ impl Reading {
 
     /// A call of the gateway's own, to a route that needs nothing but the sandbox's id.
     pub fn about(route: Arc<Route>, sandbox: &str) -> Option<Self> {
-        let method = route.method_and_path().0.parse().ok()?;
-        let mut reading =
-            Self { route, method, parameters: BTreeMap::new(), query: Query::default(), body: Object::new() };
-        reading.take_body(Object::new()).ok()?;
+        let mut reading = Self::blank(route, &BTreeMap::new())?;
         reading.put("sandbox", sandbox.into());
         (!reading.path().contains('{')).then_some(reading)
+    }
+
+    /// A call to this route that has no field yet, and as much of `query` as the route passes on.
+    pub fn blank(route: Arc<Route>, query: &BTreeMap<String, String>) -> Option<Self> {
+        let (method, mut query) = (route.method_and_path().0.parse().ok()?, Query(query.clone()));
+        query.0.retain(|name, _| route.also.iter().any(|place| place.side == Side::Query && place.name == *name));
+        let mut reading = Self { route, method, parameters: BTreeMap::new(), query, body: Object::new() };
+        reading.take_body(Object::new()).ok().map(|()| reading)
     }
 
     pub fn take_body(&mut self, body: Object) -> Result<(), Refusal> {
@@ -70,10 +94,8 @@ impl Reading {
                 let has = |field| self.route.fields.contains_key(field);
                 let command = match (has("line"), has("argv")) {
                     (true, _) => Command::Line(self.required("line")?),
-                    (_, true) => Command::Argv(self.required("argv")?),
-                    _ => {
-                        Command::Argv([vec![self.required("program")?], self.get("args")?.unwrap_or_default()].concat())
-                    }
+                    (_, true) => exec::argv(self.required("argv")?)?,
+                    _ => exec::argv([vec![self.required("program")?], self.get("args")?.unwrap_or_default()].concat())?,
                 };
                 Operation::Exec(Exec {
                     cwd: self.get("cwd")?,
@@ -104,7 +126,12 @@ impl Reading {
     }
 
     pub fn file(&self, access: Access, path: String) -> Result<Operation, Refusal> {
-        Ok(Operation::File { access, path, user: None, base: self.get("base")?, bytes: None })
+        let base: Option<String> = self.get("base")?;
+        paths::stays_below(base.as_deref().unwrap_or_default())?;
+        if !base.as_ref().is_some_and(|base| base.starts_with('/')) {
+            paths::stays_below(&path)?;
+        }
+        Ok(Operation::File { access, path, user: None, base, bytes: None })
     }
 
     pub fn env(&self) -> Result<BTreeMap<String, String>, Refusal> {
@@ -144,7 +171,7 @@ impl Reading {
 
     fn path(&self) -> String {
         let fill = |part: &str| match parameter(part).and_then(|(name, _)| self.parameters.get(name)) {
-            Some(value) => encode(value).to_string().replace("%2F", "/"),
+            Some(value) => utf8_percent_encode(value, NOT_IN_A_PATH).to_string(),
             None => part.to_owned(),
         };
         self.route.method_and_path().1.split('/').map(fill).collect::<Vec<_>>().join("/")

@@ -64,6 +64,11 @@ pub async fn decode(request: JsonRequest, body: Body, caller: &mut dyn Caller) -
     let Rules { network, rendered: mode, .. } =
         Rules::for_new(DockerFirewall(asked), Some(request.get_or_default("NetworkDisabled")?), caller)?;
     host.insert("NetworkMode".into(), mode.name().into());
+    if matches!(mode, Mode::Proxied(_)) && !host.get("Dns").is_some_and(is_nonzero) {
+        // Engines before 26 pass an internal network's lookups to the host's resolver (CVE-2024-29018), unless the
+        // container has a name server of its own.
+        host.insert("Dns".into(), ["127.0.0.1"].as_slice().into());
+    }
     let offered = caller.guard_program();
     let guard = offered.filter(|_| !matches!(mode, Mode::Off));
     if guard.is_some() {

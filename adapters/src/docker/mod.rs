@@ -7,19 +7,19 @@ mod entrypoint;
 mod execs;
 mod guest;
 mod host;
+mod internal_calls;
 mod network;
 mod stream;
 
 use async_trait::async_trait;
-use http::Method;
 use http::request::Parts;
 use sandgate_policies::Operation;
 use serde_json::json;
 
-use crate::internal_calls::done_or_gone;
+use crate::drivers::firewall::Firewall;
 use crate::wire::rest::{self, JsonRequest};
-use crate::wire::{Request, Response, empty, encode, json, outbound, relay};
-use crate::{Adapter, Call, Caller, Client, Description, Guest, InternalCalls, Recognised, Refusal, Site};
+use crate::wire::{Request, Response, json, relay};
+use crate::{Account, Adapter, Call, Caller, Description, Guest, Network, Recognised, Refusal, Site};
 
 const KIND: &str = "docker";
 
@@ -42,6 +42,10 @@ impl Adapter for Docker {
     /// `DOCKER_HOST` would take over every other use of Docker too, and no variable gives the Python SDK a token.
     fn sdk_env(&self, _: &Site, _: &str) -> Vec<(String, String)> {
         Vec::new()
+    }
+
+    fn check_create(&self, _: &str, network: &Network, account: &Account) -> Result<(), Refusal> {
+        network::DockerFirewall(String::new()).render(network, account).map(drop)
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
@@ -74,25 +78,6 @@ impl Adapter for Docker {
             _ => Err(request.unknown_route()),
         }
     }
-}
-
-#[async_trait]
-impl InternalCalls for Docker {
-    async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
-        outbound(Method::POST, route(sandbox), "/network", empty())
-    }
-
-    async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::GET, &format!("{}/json", route(sandbox))).await
-    }
-
-    async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::DELETE, &format!("{}?force=1&v=1", route(sandbox))).await
-    }
-}
-
-fn route(sandbox: &str) -> String {
-    format!("/providers/{KIND}/containers/{}", encode(sandbox))
 }
 
 fn is_version(part: &str) -> bool {

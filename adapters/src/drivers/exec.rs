@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sandgate_guard_protocol::{Installed, LAUNCH_VARIABLE, RunAs};
+use sandgate_policies::Command;
 
 use crate::{ExecHandle, Link, Refusal};
 
@@ -40,6 +41,20 @@ impl CommandForm for AsIs {
 /// A command that the adapter cannot rewrite, such as a shell or an interpreter that the provider picks. Its call must
 /// not say that it takes the guard, unless something else has the provider start it under that.
 pub struct AsIs;
+
+/// A program and its arguments. A provider may hand them to a shell or to `nice`, which would take some first words for
+/// an option, an assignment or a keyword, and then run a later word.
+pub fn argv(words: Vec<String>) -> Result<Command, Refusal> {
+    const KEYWORDS: &str = "! { [[ case coproc for function if select until while";
+    let program = words.first().map_or("", String::as_str);
+    let assigns = program.split('/').next().is_some_and(|start| start.contains('='));
+    if program.starts_with('-') || assigns || KEYWORDS.split(' ').any(|keyword| keyword == program) {
+        return Err(Refusal::invalid(
+            "a command's first word must name a program, and not be an option, an assignment or a shell keyword",
+        ));
+    }
+    Ok(Command::Argv(words))
+}
 
 /// Prepares the exec that `link` was given for. Whatever the gateway adds to a command or its variables is added here.
 pub fn launch<C: CommandForm>(link: &dyn Link, command: C, env: Env) -> Launch<C> {

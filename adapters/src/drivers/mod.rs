@@ -4,4 +4,5 @@
 pub mod exec;
 pub mod firewall;
 pub mod guard;
+pub mod paths;
 pub mod provision;

@@ -140,7 +140,7 @@ fn error(refusal: &Refusal) -> Value {
         Cause::NotFound => "not_found",
         Cause::Limited => "resource_exhausted",
         Cause::Unavailable => "unavailable",
-        Cause::Failed => "internal",
+        Cause::Failed | Cause::Broken => "internal",
     };
     json!({"code": code, "message": refusal.for_agent()})
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::api::{self, ControlRequest};
 use super::control::disguise;
 use super::network::{self, E2bFirewall, HEADER_RULES};
-use super::{pooled, snapshots};
+use super::{paused, pooled, snapshots};
 use crate::drivers::firewall::{Firewall, Rules};
 use crate::drivers::provision::{self, Created, Provision};
 use crate::wire::Response;
@@ -213,7 +213,7 @@ pub fn resume(request: ControlRequest, sandbox: Arc<Sandbox>, caller: &dyn Calle
         let mut reply = request.open(&*link).await?;
         for resumed in reply.objects() {
             link.sandboxes().store_secrets(disguise(&*link, &sandbox.id, resumed)?).await?;
-            network::enforce(&*link, &sandbox.id, &rules.rendered).await?;
+            paused::woken(&*link, &sandbox.id, &rules.rendered).await?;
             link.sandboxes().network_applied(&rules.network).await?;
         }
         Ok(reply.close())

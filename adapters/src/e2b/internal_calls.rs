@@ -1,16 +1,19 @@
 //! The gateway's own calls, worded as E2B's SDK words them.
 
 use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::{HeaderValue, Method};
 use serde_json::{Value, json};
 
 use super::{E2b, connect, create, process};
-use crate::internal_calls::done_or_gone;
+use crate::internal_calls::{done_or_gone, fetch, required};
 use crate::wire::frames::Frames;
 use crate::wire::json::{self, succeeded};
 use crate::wire::{Body, Request, empty, encode, full, outbound, secret_header};
 use crate::{Client, InternalCalls, Ran, Refusal, Warm};
+
+const OUTPUT_LIMIT: usize = 64 << 20;
 
 #[async_trait]
 impl InternalCalls for E2b {
@@ -35,24 +38,17 @@ impl InternalCalls for E2b {
     }
 
     async fn exec(&self, client: &dyn Client, sandbox: &str, line: &str) -> Result<Ran, Refusal> {
-        let start =
-            connect::frame(0, &json!({"process": {"cmd": "/bin/bash", "args": ["-l", "-c", line]}, "stdin": false}));
-        let request = envd(Method::POST, sandbox, "/process.Process/Start", connect::STREAM, full(start))?;
-        let mut frames = Frames::new(full(succeeded(client.call(request).await?).await?), connect::FRAME_LIMIT);
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        while let Some(frame) = frames.next().await? {
-            let message: Value = serde_json::from_slice(&frame.message()).unwrap_or_default();
-            if let Some((name, bytes)) = process::output(&message) {
-                if name == "stderr" { &mut stderr } else { &mut stdout }.extend(bytes);
-            } else if let Some(end) = message.pointer("/event/end") {
-                let exit_code = end.get("exitCode").and_then(Value::as_i64).unwrap_or(0) as i32;
-                let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-                return Ok(Ran { exit_code, stdout: text(&stdout), stderr: text(&stderr) });
-            } else if let Some(error) = message.pointer("/error/message").and_then(Value::as_str) {
-                return Err(Refusal::failed(error));
-            }
-        }
-        Err(Refusal::failed("the command's stream ended with no exit code"))
+        run(client, sandbox, line, None).await
+    }
+
+    async fn exec_with_input(
+        &self,
+        client: &dyn Client,
+        sandbox: &str,
+        line: &str,
+        input: &str,
+    ) -> Result<Ran, Refusal> {
+        run(client, sandbox, line, Some(input)).await
     }
 
     async fn read_file(&self, client: &dyn Client, sandbox: &str, path: &str) -> Result<Bytes, Refusal> {
@@ -75,6 +71,20 @@ impl InternalCalls for E2b {
         text_field(client, control(Method::POST, sandbox, "/snapshots")?, "snapshotID").await
     }
 
+    async fn fork(&self, client: &dyn Client, sandbox: &str, ttl_seconds: u32) -> Result<String, Refusal> {
+        let forks = fetch(client, Method::POST, &(route(sandbox) + "/fork"), json!({"timeout": ttl_seconds})).await?;
+        let failure = json::text(&forks, "/0/error/message");
+        failure.map_or_else(|| required(&forks, "/0/sandbox/sandboxID"), |cause| Err(Refusal::failed(cause)))
+    }
+
+    async fn pause(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
+        fetch(client, Method::POST, &(route(sandbox) + "/pause"), Value::Null).await.map(drop)
+    }
+
+    async fn resume(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
+        fetch(client, Method::POST, &(route(sandbox) + "/connect"), json!({"timeout": 300})).await.map(drop)
+    }
+
     async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
         control(Method::PUT, sandbox, "/network")
     }
@@ -86,6 +96,36 @@ impl InternalCalls for E2b {
     async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         done_or_gone(client, Method::DELETE, &route(sandbox)).await
     }
+}
+
+async fn run(client: &dyn Client, sandbox: &str, line: &str, input: Option<&str>) -> Result<Ran, Refusal> {
+    let start = json!({"process": {"cmd": "/bin/bash", "args": ["-l", "-c", line]}, "stdin": input.is_some()});
+    let start =
+        envd(Method::POST, sandbox, "/process.Process/Start", connect::STREAM, full(connect::frame(0, &start)))?;
+    let reply = client.call(start).await?;
+    let events = if reply.status().is_success() { reply.into_body() } else { full(succeeded(reply).await?) };
+    let mut frames = Frames::new(events, connect::FRAME_LIMIT);
+    let (mut stdout, mut stderr, mut exit_code) = (Vec::new(), Vec::new(), None);
+    while let Some(frame) = frames.next().await? {
+        let message: Value = serde_json::from_slice(&frame.message()).unwrap_or_default();
+        if let Some((name, bytes)) = process::output(&message) {
+            if name == "stderr" { &mut stderr } else { &mut stdout }.extend(bytes);
+        } else if let Some((pid, input)) = message.pointer("/event/start/pid").zip(input) {
+            let typed =
+                json::body(&json!({"process": {"pid": pid}, "input": {"stdin": BASE64_STANDARD.encode(input)}}));
+            let send = envd(Method::POST, sandbox, "/process.Process/SendInput", "application/json", typed)?;
+            succeeded(client.call(send).await?).await?;
+        } else if let Some(end) = message.pointer("/event/end") {
+            exit_code = Some(end.get("exitCode").and_then(Value::as_i64).unwrap_or(0));
+        } else if let Some(error) = json::text(&message, "/error/message").filter(|_| exit_code.is_none()) {
+            return Err(Refusal::failed(error));
+        }
+        if stdout.len() + stderr.len() > OUTPUT_LIMIT {
+            return Err(Refusal::failed(format!("the command's output is over {} MiB", OUTPUT_LIMIT >> 20)));
+        }
+    }
+    let exit_code = exit_code.ok_or_else(|| Refusal::failed("the command's stream ended with no exit code"))?;
+    Ok(Ran::of(exit_code, &stdout, &stderr))
 }
 
 fn control(method: Method, sandbox: &str, rest: &str) -> Result<Request, Refusal> {

@@ -9,11 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::connect::unary;
 use super::kernels::Kernels;
-use super::port::Port;
+use super::port::{Port, TOKEN_GAP};
 use crate::drivers::exec::Execution;
 use crate::wire::json::{self, Object, Reply};
 use crate::wire::{Body, empty, read, relay, segments};
-use crate::{Call, Caller, Intent, Refusal, manage};
+use crate::{Account, Call, Caller, Intent, Refusal, manage};
+
+/// The option that lists the templates in which E2B's interpreter holds its port.
+pub const TEMPLATES: &str = "interpreter_templates";
+const STOCK_TEMPLATE: &str = "code-interpreter-v1";
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -30,6 +34,19 @@ struct Context {
     language: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cwd: Option<String>,
+}
+
+/// The interpreter needs both of a sandbox's real tokens. In any other template, the agent's program could have its port.
+pub fn check_template(template: &str, account: &Account) -> Result<(), Refusal> {
+    let listed = account.options.get(TEMPLATES).into_iter().flat_map(|list| list.split(',')).map(str::trim);
+    if listed.chain([STOCK_TEMPLATE]).any(|known| template.split(':').next() == Some(known) || template == known) {
+        return Ok(());
+    }
+    let risk = format!(
+        "options.{TEMPLATES} does not list the template {template:.100}, so any program could be on the interpreter's \
+         port, and would get the sandbox's real tokens"
+    );
+    account.accepts(TOKEN_GAP, &risk)
 }
 
 pub async fn decode(port: Port, mut head: Parts, body: Body, caller: &mut dyn Caller) -> Result<Call, Refusal> {

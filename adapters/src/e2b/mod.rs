@@ -10,6 +10,7 @@ mod internal_calls;
 mod interpreter;
 mod kernels;
 mod network;
+mod paused;
 mod pooled;
 mod port;
 mod process;
@@ -21,8 +22,9 @@ use http::request::Parts;
 use serde_json::json;
 
 use self::port::{ENVD, INTERPRETER, Port};
+use crate::drivers::firewall::Firewall;
 use crate::wire::{Request, Response, header, json};
-use crate::{Adapter, Call, Caller, Credential, Description, Guest, Recognised, Refusal, Site};
+use crate::{Account, Adapter, Call, Caller, Credential, Description, Guest, Network, Recognised, Refusal, Site};
 
 /// The names of a sandbox's two tokens in E2B's replies. They also name the stored secrets and the purposes of the
 /// tokens that the gateway issues in their place.
@@ -34,7 +36,16 @@ pub struct E2b;
 #[async_trait]
 impl Adapter for E2b {
     fn describe(&self) -> Description<'_> {
-        Description { kind: "e2b", default_api_url: "https://api.e2b.app", gaps: &["ports", "dns"], options: &[] }
+        Description {
+            kind: "e2b",
+            default_api_url: "https://api.e2b.app",
+            gaps: &["ports", "dns", port::TOKEN_GAP],
+            options: &["egress", interpreter::TEMPLATES],
+        }
+    }
+
+    fn check_options(&self, account: &Account) -> Result<(), Refusal> {
+        network::uses_socks(account).map(drop)
     }
 
     fn guest(&self) -> Option<&dyn Guest> {
@@ -51,6 +62,10 @@ impl Adapter for E2b {
             ("E2B_VALIDATE_API_KEY", "false"),
         ];
         variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+    }
+
+    fn check_create(&self, _: &str, network: &Network, account: &Account) -> Result<(), Refusal> {
+        network::E2bFirewall.render(network, account).map(drop)
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
@@ -74,13 +89,17 @@ impl Adapter for E2b {
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         let (head, body) = request.into_parts();
         let Some(port) = Port::of(&head, caller.site())? else { return control::decode(head, body, caller).await };
-        caller.select(&port.sandbox).await?;
-        match (port.number, head.uri.path()) {
-            (ENVD, path) if path.starts_with("/process.Process/") => process::decode(port, head, body).await,
-            (ENVD, _) => files::decode(port, head, body).await,
-            (INTERPRETER, _) => interpreter::decode(port, head, body, caller).await,
-            _ => Ok(port.expose(Request::from_parts(head, body))),
-        }
+        let (sandbox, id) = (caller.select(&port.sandbox).await?, port.sandbox.clone());
+        let call = match (port.number, head.uri.path()) {
+            (ENVD, path) if path.starts_with("/process.Process/") => process::decode(port, sandbox, head, body).await?,
+            (ENVD, _) => files::decode(port, sandbox, head, body).await?,
+            (INTERPRETER, _) => {
+                interpreter::check_template(&sandbox.template, &*caller.account()?)?;
+                interpreter::decode(port, head, body, caller).await?
+            }
+            _ => port.expose(Request::from_parts(head, body)),
+        };
+        Ok(call.after(async move |link| paused::before_traffic(&*link, id).await))
     }
 }
 

@@ -8,6 +8,7 @@ use sandgate_policies::Sandbox;
 use serde_json::{Value, json};
 
 use super::api::{self, ControlRequest};
+use super::paused;
 use crate::drivers::firewall::{self, Applied, Firewall, Rules};
 use crate::wire::json::{self, Object, field, is_present};
 use crate::{Account, Call, Caller, Link, Network, NetworkRequest, Refusal, account_wide};
@@ -50,8 +51,11 @@ impl Firewall for E2bFirewall {
     }
 
     fn render(&self, network: &Network, account: &Account) -> Result<Object, Refusal> {
+        let socks = network.proxy.as_ref().filter(|_| uses_socks(account).unwrap_or_default());
         let mut fields = Object::new();
         if let Some(hosts) = &network.hosts {
+            // Without SOCKS5, a host that the firewall allowed could be reached around the proxy.
+            let hosts = if network.proxy.is_some() && socks.is_none() { &[] } else { hosts.as_slice() };
             let has_names = hosts.iter().any(|host| host.network().is_none());
             if network.proxy.is_none() {
                 if hosts.iter().any(|host| host.port().is_some()) {
@@ -73,7 +77,7 @@ impl Firewall for E2bFirewall {
         } else if !network.requested.except.is_empty() {
             fields.insert("denyOut".into(), json!(network.requested.except));
         }
-        if let Some(proxy) = &network.proxy {
+        if let Some(proxy) = socks {
             let proxy = json!({"address": proxy.address, "username": proxy.username, "password": proxy.password});
             fields.insert("egressProxy".into(), proxy);
         }
@@ -87,6 +91,11 @@ impl Firewall for E2bFirewall {
     }
 }
 
+/// Whether E2B itself sends a sandbox's traffic to the proxy. It refuses that unless it has enabled it for the team.
+pub fn uses_socks(account: &Account) -> Result<bool, Refusal> {
+    Ok(account.choice("egress", &[("address", false), ("socks5", true)])?.unwrap_or_default())
+}
+
 pub fn header_rules(settings: &Object) -> Option<String> {
     settings.get(HEADER_RULES).filter(|rules| is_present(rules)).map(Value::to_string)
 }
@@ -94,11 +103,15 @@ pub fn header_rules(settings: &Object) -> Option<String> {
 pub async fn update(request: ControlRequest, sandbox: Arc<Sandbox>, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let asked = header_rules(&request.body);
     let also = asked.iter().map(|_| account_wide("update with network.rules")).collect();
-    let header_rules = if firewall::is_restated(&request.head) { caller.secret(HEADER_RULES).await? } else { asked };
+    let is_restated = firewall::is_restated(&request.head);
+    let header_rules = if is_restated { caller.secret(HEADER_RULES).await? } else { asked };
     let rules = Rules::for_update(E2bFirewall, request.body, &request.head, caller)?;
     Ok(rules.update(also, async move |link, fields| {
         let reply = put(&sandbox.id, &fields, header_rules.as_deref()).send(&*link).await?;
-        let secrets = [(HEADER_RULES.to_owned(), header_rules.unwrap_or_default())].into();
+        if is_restated && paused::is_not_running(&reply) {
+            return paused::defer(&*link, &sandbox.id, &fields).await;
+        }
+        let secrets = [(HEADER_RULES.to_owned(), header_rules.unwrap_or_default()), paused::nothing_deferred()].into();
         Ok(Applied { secrets, ..Applied::from_http(reply) })
     }))
 }

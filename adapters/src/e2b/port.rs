@@ -1,16 +1,21 @@
 //! One port of one sandbox: how a request names it, and how the gateway reaches it.
 
+use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::HeaderMap;
 use http::request::Parts;
+use http::{HeaderMap, Method};
 use sandgate_policies::Operation;
+use serde_json::Value;
 
 use super::{ENVD_TOKEN, TRAFFIC_TOKEN};
-use crate::wire::{Body, Request, copy_headers, header, outbound, pass_through, secret_header};
+use crate::drivers::paths::{Directories, Start};
+use crate::wire::{Body, Request, copy_headers, empty, header, json, outbound, pass_through, secret_header};
 use crate::{Call, Link, Refusal, Site};
 
 pub const ENVD: u16 = 49983;
 pub const INTERPRETER: u16 = 49999;
+/// E2B's proxies take no header out of a request, so a port's program sees the tokens that opened the way to it.
+pub const TOKEN_GAP: &str = "token";
 
 #[derive(Clone, PartialEq)]
 pub struct Port {
@@ -57,9 +62,29 @@ impl Port {
         Ok(request)
     }
 
+    /// A request of the gateway's own to envd, as this user or else the default one.
+    pub fn own_request(
+        &self,
+        link: &dyn Link,
+        user: Option<&str>,
+        path: &str,
+        message: Option<Value>,
+    ) -> Result<Request, Refusal> {
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        if message.is_some() {
+            head.method = Method::POST;
+            head.headers.insert("content-type", json::CONTENT_TYPE);
+        }
+        user.map(|user| set_user(&mut head.headers, user)).transpose()?;
+        self.request(link, &head, path, message.as_ref().map_or_else(empty, json::body))
+    }
+
     /// E2B has no call that opens a port, so each request to one is decided as it arrives.
     pub fn expose(self, request: Request) -> Call {
         Call::new(Operation::ExposePort { port: self.number }, async move |link| {
+            let risk = "E2B would hand this port's program the sandbox's real traffic token, which opens its ports with \
+                        no gateway on the way";
+            link.account().accepts(TOKEN_GAP, risk)?;
             let (base, routing) = (self.base(&*link)?, self.routing(&*link)?);
             let path = request.uri().path_and_query().map_or("/".into(), ToString::to_string);
             let credentials = ["x-api-key", "x-access-token", "e2b-traffic-access-token"];
@@ -95,6 +120,16 @@ impl Port {
             Some(domain) => Ok(format!("https://{}-{}.{domain}", self.number, self.sandbox)),
             None => Err(Refusal::failed(format!("[providers.{}] needs a sandbox_url", account.name))),
         }
+    }
+}
+
+/// envd starts every relative path at the home in the user's passwd entry.
+#[async_trait]
+impl Directories for Port {
+    async fn ask(&self, link: &dyn Link, _: Start, user: Option<&str>) -> Result<String, Refusal> {
+        let stat =
+            self.own_request(link, user, "/filesystem.Filesystem/Stat", Some(serde_json::json!({"path": "~"})))?;
+        Ok(json::text_at(&json::answer(link.send(stat).await?).await?, "/entry/path").to_owned())
     }
 }
 

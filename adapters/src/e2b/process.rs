@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::request::Parts;
 use parking_lot::Mutex;
-use sandgate_policies::{Command, Exec, Operation};
+use sandgate_policies::{Command, Exec, Operation, Sandbox};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -17,14 +17,15 @@ use super::guest;
 use super::port::{Port, set_user, user};
 use crate::drivers::exec::{self, Execution, Launch};
 use crate::drivers::guard;
+use crate::drivers::paths::Locator;
 use crate::wire::frames::{Frame, Frames};
 use crate::wire::json::{self, Object, Reply};
 use crate::wire::{Body, CONTROL_LIMIT, relay, streamed};
 use crate::{Call, Input, Refusal};
 
-pub async fn decode(port: Port, head: Parts, body: Body) -> Result<Call, Refusal> {
+pub async fn decode(port: Port, sandbox: Arc<Sandbox>, head: Parts, body: Body) -> Result<Call, Refusal> {
     match head.uri.path().trim_start_matches("/process.Process/") {
-        "Start" => start(port, stream_message(&head, body).await?, head),
+        "Start" => start(port, sandbox, stream_message(&head, body).await?, head),
         "StreamInput" => stream_input(port, head, body).await,
         "Connect" => {
             let message = frame(0, &stream_message::<Object>(&head, body).await?);
@@ -83,13 +84,13 @@ struct Process {
     cwd: Option<String>,
 }
 
-fn start(port: Port, mut start: Start, mut head: Parts) -> Result<Call, Refusal> {
+fn start(port: Port, sandbox: Arc<Sandbox>, mut start: Start, mut head: Parts) -> Result<Call, Refusal> {
     let Process { cmd, args, envs, cwd } = &start.process;
     let command = match (cmd.as_str(), args.as_slice()) {
         ("/bin/bash", [login, flag, line]) if login == "-l" && flag == "-c" && !line.starts_with(['-', '+']) => {
             Command::Line(line.clone())
         }
-        _ => Command::Argv(std::iter::once(cmd).chain(args).cloned().collect()),
+        _ => exec::argv(std::iter::once(cmd).chain(args).cloned().collect())?,
     };
     let interactive = start.pty.is_some() || start.stdin != Some(false);
     let exec = Exec {
@@ -100,8 +101,17 @@ fn start(port: Port, mut start: Start, mut head: Parts) -> Result<Call, Refusal>
         interactive,
     };
     let user = exec.user.clone();
+    // Policy only guesses at the home of any user but root.
+    let is_guessed = user.as_deref().is_some_and(|user| user != "root");
+    let directory = exec.cwd.clone().or_else(|| is_guessed.then(|| "~".into()));
+    let supposed = Operation::Exec(Exec { cwd: directory.clone(), ..exec.clone() });
+    let locator = Locator { sandbox, user: user.clone(), provider: port.clone() };
     let call = Call::new(Operation::Exec(exec), async move |link| {
         let Process { cmd, args, envs, mut cwd } = start.process;
+        if let Some(directory) = directory {
+            locator.confirm(&*link, &[supposed]).await?;
+            cwd = Some(locator.absolute(&*link, &directory).await?);
+        }
         let mut as_root = false;
         let run_as = |guard: &_| guest::run_as(guard, user, &mut cwd).inspect(|_| as_root = true);
         let Launch { command: argv, env: envs, exec } =

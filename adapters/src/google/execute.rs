@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::drivers::exec::Execution;
+use crate::drivers::paths;
 use crate::wire::json::{self, Reply, text};
 use crate::wire::rest::{JsonRequest, api_request};
 use crate::{Call, Caller, Refusal};
@@ -82,6 +83,7 @@ fn code(chunks: Vec<Chunk>, language: &str) -> Result<(Vec<Operation>, Vec<Value
                 let name = String::from_utf8(bytes(&metadata.attributes.file_name)?).ok();
                 let path =
                     name.filter(|name| !name.is_empty()).ok_or_else(|| Refusal::invalid("a file has no name"))?;
+                paths::stays_below(&path)?;
                 // Under one of these types, a file could be taken for code.
                 let is_special = ["json", "sandbox"].iter().any(|word| kind.to_lowercase().contains(word));
                 let kind = if is_special { "application/octet-stream" } else { &kind };
@@ -107,16 +109,24 @@ fn bash(chunks: &[Chunk]) -> Result<(Vec<Operation>, Vec<Value>), Refusal> {
         return Err(Refusal::forbidden("a shell sandbox takes only a command, for /exec on port 8080"));
     }
     let bash: Bash = json::parse(&find(JSON)?)?;
-    let inputs = vec![chunk(URI, "/exec"), chunk(PORT, "8080"), chunk(JSON, json!(bash).to_string())];
+    let inputs = bash_inputs(&json!(bash));
     Ok((vec![Operation::Exec(Exec { cwd: bash.cwd, ..Exec::line(bash.command) })], inputs))
 }
 
+pub fn bash_inputs(request: &Value) -> Vec<Value> {
+    vec![chunk(URI, "/exec"), chunk(PORT, "8080"), chunk(JSON, request.to_string())]
+}
+
 /// The result is the one output that is not a file.
-fn observe(exec: &Execution, reply: &Value) {
+pub fn result(reply: &Value) -> Value {
     let mut outputs = reply.get("outputs").and_then(Value::as_array).into_iter().flatten();
     let result = outputs.find(|output| output.pointer("/metadata/attributes/file_name").is_none());
     let result = result.and_then(|result| serde_json::from_slice(&bytes(text(result, "/data")?).ok()?).ok());
-    let result: Value = result.unwrap_or_default();
+    result.unwrap_or_default()
+}
+
+fn observe(exec: &Execution, reply: &Value) {
+    let result = result(reply);
     let printed = ["/msg_out", "/msg_err", "/stdout", "/stderr"].into_iter().filter_map(|name| text(&result, name));
     for output in printed {
         exec.output(|| output);

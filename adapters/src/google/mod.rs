@@ -3,6 +3,7 @@
 
 mod create;
 mod execute;
+mod internal_calls;
 
 use std::time::{Duration, Instant};
 
@@ -12,14 +13,11 @@ use http::{Method, StatusCode};
 use sandgate_policies::Operation;
 use serde_json::{Value, json};
 
-use crate::internal_calls::done_or_gone;
 use crate::listing::retain_visible;
 use crate::wire::json::{self, Reply, answer, text};
 use crate::wire::rest::{self, JsonRequest, api_request};
 use crate::wire::{Request, Response, encode};
-use crate::{
-    Account, Adapter, Call, Caller, Client, Description, InternalCalls, Kind, Link, Recognised, Refusal, Site, manage,
-};
+use crate::{Account, Adapter, Call, Caller, Description, Kind, Link, Network, Recognised, Refusal, Site, manage};
 
 const KIND: &str = "google";
 const VERSION: &str = "v1beta1";
@@ -37,6 +35,10 @@ impl Adapter for Google {
 
     fn access_token_scope(&self) -> Option<&str> {
         Some("https://www.googleapis.com/auth/cloud-platform")
+    }
+
+    fn check_create(&self, _: &str, _: &Network, account: &Account) -> Result<(), Refusal> {
+        runtime(account).map(drop)
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
@@ -79,21 +81,6 @@ impl Adapter for Google {
             _ => Err(request.unknown_route()),
         }
     }
-}
-
-#[async_trait]
-impl InternalCalls for Google {
-    async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::GET, &internal_path(sandbox)).await
-    }
-
-    async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::DELETE, &internal_path(sandbox)).await
-    }
-}
-
-fn internal_path(sandbox: &str) -> String {
-    format!("/providers/{KIND}/{VERSION}/reasoningEngines/any/{SANDBOXES}/{}", encode(sandbox))
 }
 
 fn list(request: JsonRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
@@ -175,7 +162,7 @@ fn refuse(refusal: &Refusal) -> Response {
         Kind::NotFound => "NOT_FOUND",
         Kind::Limited => "RESOURCE_EXHAUSTED",
         Kind::Unavailable => "UNAVAILABLE",
-        Kind::Failed => "INTERNAL",
+        Kind::Failed | Kind::Broken => "INTERNAL",
     };
     let error = json!({"code": refusal.status().as_u16(), "message": refusal.for_agent(), "status": status});
     json::response(refusal.status(), &json!({"error": error}))

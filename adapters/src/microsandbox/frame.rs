@@ -47,6 +47,11 @@ impl Frame {
         Self { number, kind: kind.into(), generation: GENERATION, payload }
     }
 
+    /// A frame in this one's generation of the protocol.
+    pub fn followed_by(&self, number: u32, kind: &str, payload: &Value) -> Self {
+        Self { number, kind: kind.into(), generation: self.generation, payload: from_json(payload) }
+    }
+
     pub fn read(message: &Message) -> Result<Self, Refusal> {
         let bytes = message.clone().into_data();
         let (mut header, body) = bytes.split_at_checked(9).ok_or_else(unreadable)?;
@@ -132,6 +137,19 @@ fn to_json(value: &Cbor) -> Result<Value, Refusal> {
         }
         _ => return Err(unreadable()),
     })
+}
+
+fn from_json(value: &Value) -> Cbor {
+    match value {
+        Value::Null => Cbor::Null,
+        Value::Bool(value) => Cbor::Bool(*value),
+        Value::Number(number) => number.as_i128().map_or(Cbor::Null, Cbor::Integer),
+        Value::String(text) => Cbor::Text(text.clone()),
+        Value::Array(list) => Cbor::Array(list.iter().map(from_json).collect()),
+        Value::Object(fields) => {
+            Cbor::Map(fields.iter().map(|(name, value)| (Cbor::Text(name.clone()), from_json(value))).collect())
+        }
+    }
 }
 
 fn decode(bytes: &[u8]) -> Result<Cbor, Refusal> {

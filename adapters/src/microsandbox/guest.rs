@@ -6,12 +6,13 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use cbor4ii::core::Value as Cbor;
 use parking_lot::Mutex;
-use sandgate_policies::{Access, Command, Exec, Operation};
+use sandgate_policies::{Access, Exec, Operation};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::frame::{self, FIRST, Frame, LAST};
 use crate::drivers::exec::{self, Execution, Launch};
+use crate::drivers::paths;
 use crate::wire::json::{convert, text};
 use crate::wire::socket::{Message, Script, Verdict, Watcher};
 use crate::wire::variables;
@@ -131,7 +132,11 @@ impl Guest {
         let argv = [vec![cmd], args].concat();
         let env = variables::parse(env);
         // The request does not say whether input will follow.
-        let exec = Exec { command: Command::Argv(argv.clone()), user, cwd, env: env.clone(), interactive: true };
+        let command = match exec::argv(argv.clone()) {
+            Ok(command) => command,
+            Err(refusal) => return Err(link.refuse(&frame.kind, refusal).await),
+        };
+        let exec = Exec { command, user, cwd, env: env.clone(), interactive: true };
         let part = link.admit(Operation::Exec(exec).into()).await?;
         let Launch { command: argv, env, exec } = exec::launch(&*part, argv, env);
         exec.started(&part.audit_id(), tty).await.inspect_err(|refusal| part.failed(refusal))?;
@@ -191,6 +196,9 @@ impl Guest {
         let operation = |(access, place): (Access, &str)| {
             let path = if place.is_empty() { opened.as_deref() } else { text(op, place) };
             let path = path.ok_or_else(|| Refusal::invalid("a file request has no path"))?.to_owned();
+            if place != "/target" {
+                paths::stays_below(&path)?;
+            }
             // A link's target starts where the link is.
             let parent = text(op, "/link_path").filter(|_| place == "/target").and_then(|link| link.rsplit_once('/'));
             let base = Some(format!("/{}", parent.unwrap_or_default().0));

@@ -3,6 +3,7 @@
 mod create;
 mod frame;
 mod guest;
+mod internal_calls;
 mod network;
 
 use async_trait::async_trait;
@@ -12,13 +13,13 @@ use sandgate_policies::Operation;
 use serde_json::{Value, json};
 
 use self::guest::Guest;
-use crate::internal_calls::done_or_gone;
+use crate::drivers::firewall::Firewall;
 use crate::listing::retain_visible;
 use crate::wire::json::{self, text};
 use crate::wire::rest::{self, JsonRequest};
 use crate::wire::socket::Handshake;
-use crate::wire::{Request, Response, encode};
-use crate::{Adapter, Call, Caller, Client, Description, InternalCalls, Recognised, Refusal, Site, manage, names};
+use crate::wire::{Request, Response};
+use crate::{Account, Adapter, Call, Caller, Description, Network, Recognised, Refusal, Site, manage, names};
 
 const KIND: &str = "microsandbox";
 /// Where the provider's own id for a sandbox is kept. The agent is shown the gateway's.
@@ -31,6 +32,10 @@ pub struct Microsandbox;
 impl Adapter for Microsandbox {
     fn describe(&self) -> Description<'_> {
         Description { kind: KIND, default_api_url: "https://api.microsandbox.dev", gaps: &[], options: &[] }
+    }
+
+    fn check_create(&self, _: &str, network: &Network, account: &Account) -> Result<(), Refusal> {
+        network::MicrosandboxFirewall.render(network, account).map(drop)
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
@@ -112,27 +117,6 @@ fn show(sandbox: &mut Value) {
         *id = name;
     }
     names::show(sandbox);
-}
-
-#[async_trait]
-impl InternalCalls for Microsandbox {
-    async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::GET, &internal_path(sandbox)).await
-    }
-
-    /// The provider may refuse to delete one that runs. Then it is stopped, and the next try deletes it.
-    async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        let path = internal_path(sandbox);
-        if done_or_gone(client, Method::DELETE, &path).await.is_ok() {
-            return Ok(());
-        }
-        done_or_gone(client, Method::POST, &format!("{path}/stop")).await?;
-        done_or_gone(client, Method::DELETE, &path).await
-    }
-}
-
-fn internal_path(sandbox: &str) -> String {
-    format!("/providers/{KIND}/v1/sandboxes/by-name/{}", encode(sandbox))
 }
 
 fn refuse(refusal: &Refusal) -> Response {

@@ -207,6 +207,11 @@ pub fn is_v1(sandbox: &str) -> bool {
     sandbox.strip_prefix("sb-").is_some_and(|rest| rest.len() == 22 && rest.chars().all(|c| c.is_ascii_alphanumeric()))
 }
 
+/// A method's name for this sandbox's generation.
+pub fn versioned(method: &str, sandbox: &str) -> String {
+    format!("{method}{}", if is_v1(sandbox) { "" } else { "V2" })
+}
+
 fn task_key(task: &str) -> String {
     format!("task:{task}")
 }

@@ -8,7 +8,7 @@ use super::proto::{
     ObjectCreationType, SandboxCreateConnectTokenRequest, SandboxGetCommandRouterAccessRequest,
     SandboxGetTaskIdResponse, SandboxTagsSetRequest, SandboxWaitResponse,
 };
-use super::{create, images, input, listing, secrets};
+use super::{create, images, input, listing, network, secrets};
 use crate::wire::grpc;
 use crate::wire::proto::Message;
 use crate::{Call, Caller, Refusal, manage, publish};
@@ -92,7 +92,10 @@ pub async fn decode(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
             rpc.select(SandboxTagsSetRequest::SANDBOX_ID, caller).await.map(|_| rpc.relayed(manage("set-labels")))
         }
         "SandboxGetTimeRangeStats" => Ok(rpc.manage_provider()),
-        "SandboxSetOutboundPolicy" => Err(super::network::outbound_policy()),
+        "SandboxSetOutboundPolicy" => {
+            rpc.select(AnySandboxRequest::SANDBOX_ID, caller).await?;
+            network::update(rpc, caller).await
+        }
         "SandboxContainerCreate" => Err(not_governed("sidecar containers")),
         "SandboxRestore"
         | "SandboxSnapshot"

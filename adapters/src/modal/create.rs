@@ -7,7 +7,8 @@ use sandgate_policies::{Command, CreateSandbox, Exec, Operation};
 
 use super::api::{ModalRequest, SANDBOX_TOKEN, learn_task};
 use super::input::ENTRYPOINT;
-use super::network::{self, ModalFirewall, Settings, only_known};
+use super::network::{INJECTION, ModalFirewall, Routes, only_known};
+use super::outbound::Asked;
 use super::proto::{
     AnySandboxRequest, ExecCommand, GpuConfig, PortSpec, PortSpecs, Probe, Resources, Sandbox, SandboxCreateV2Request,
     SandboxCreateV2Response, SchedulerPlacement, SecretSource, StringMap,
@@ -23,11 +24,15 @@ use crate::{Account, Call, Caller, Link, NewSandbox, Refusal, SHAPE, account_wid
 
 /// Where a sandbox's open ports are kept.
 pub const PORTS: &str = "ports";
+/// Where the directory that its execs start in is kept.
+pub const WORKDIR: &str = "workdir";
+/// Modal runs everything as root, whatever the image's `USER` is.
+pub const HOME: &str = "/root";
 
 /// Numbers below the last known field's that are not in use.
 const RETIRED: [u32; 2] = [16, 18];
 /// These give a sandbox something of the whole account's, or a way in or out that the gateway does not see.
-const ACCOUNT_WIDE: [(u32, &str); 14] = [
+const ACCOUNT_WIDE: [(u32, &str); 13] = [
     (Sandbox::MOUNT_IDS, "mount_ids"),
     (Sandbox::NFS_MOUNTS, "nfs_mounts"),
     (Sandbox::S3_MOUNTS, "s3_mounts"),
@@ -40,7 +45,6 @@ const ACCOUNT_WIDE: [(u32, &str); 14] = [
     (Sandbox::CUSTOM_DOMAIN, "custom_domain"),
     (Sandbox::INCLUDE_OIDC_IDENTITY_TOKEN, "include_oidc_identity_token"),
     (Sandbox::EXPERIMENTAL_OPTIONS_V2, "experimental_options"),
-    (Sandbox::EXPERIMENTAL_OUTBOUND_POLICY, "experimental_outbound_policy"),
     (Sandbox::INCLUDE_X509_SVID, "include_x509_svid"),
 ];
 
@@ -58,10 +62,9 @@ pub async fn create(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
     if is_v2 {
         variables.add(rpc.message.message(SandboxCreateV2Request::EPHEMERAL_SECRETS)?.map(StringMap::CONTENTS)?);
     }
-    let asked = definition.message(Sandbox::NETWORK_ACCESS)?;
+    let Asked { request, injection, is_blocked } = Asked::in_create(&rpc.message, &*caller.account()?)?;
     let origin = images::origin(&definition.text(Sandbox::IMAGE_ID)?, caller).await?;
-    let settings = Settings { access: asked.clone(), block_network: definition.is_set(Sandbox::BLOCK_NETWORK) };
-    let rules = Rules::for_new(ModalFirewall, Some(settings), caller)?;
+    let rules = Rules::for_new(ModalFirewall { injection, is_blocked }, Some(request), caller)?;
     let create = CreateSandbox {
         template: origin.template.clone(),
         template_owner: origin.snapshot_of.map(|claim| claim.owner),
@@ -70,9 +73,9 @@ pub async fn create(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
         ..resources(&definition)?
     };
 
-    let home = definition.optional_text(Sandbox::WORKDIR)?;
+    let workdir = definition.optional_text(Sandbox::WORKDIR)?;
     let exec = |command, interactive| {
-        Operation::Exec(Exec { cwd: home.clone(), env: variables.known(), interactive, ..Exec::new(command) })
+        Operation::Exec(Exec { cwd: workdir.clone(), env: variables.known(), interactive, ..Exec::new(command) })
     };
     let arguments = definition.texts(Sandbox::ENTRYPOINT_ARGS)?;
     let probe = definition.message(Sandbox::READINESS_PROBE)?.message(Probe::EXEC_COMMAND)?.texts(ExecCommand::ARGV)?;
@@ -83,7 +86,8 @@ pub async fn create(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
         .iter()
         .map(|spec| port(spec.small(PortSpec::PORT)?))
         .collect::<Result<Vec<_>, _>>()?;
-    let (shape, ttl) = (pooled::shape(&rpc)?, create.ttl_seconds.unwrap_or(pooled::DEFAULT_TIMEOUT));
+    let shape = pooled::shape(&rpc)?.filter(|_| !rules.rendered.injection.decrypts);
+    let ttl = create.ttl_seconds.unwrap_or(pooled::DEFAULT_TIMEOUT);
     let mut operations = vec![Operation::CreateSandbox(create)];
     operations.extend(has_entrypoint.then(|| exec(router::command(arguments), true)));
     operations.extend((!probe.is_empty()).then(|| exec(Command::Argv(probe), false)));
@@ -94,29 +98,41 @@ pub async fn create(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
             .filter(|(tag, _)| definition.is_set(*tag))
             .map(|(_, name)| account_wide(&format!("create with {name}"))),
     );
+    operations.extend(match definition.is_set(Sandbox::EXPERIMENTAL_OUTBOUND_POLICY) {
+        true => rules.rendered.needs("create")?.map(|_| account_wide("create with experimental_outbound_policy")),
+        false => rules.rendered.needs("create")?,
+    });
 
     let terminal = definition.one(Sandbox::PTY_INFO)?.is_some();
-    let definition =
-        definition.without(&[Sandbox::BLOCK_NETWORK]).with(Sandbox::NETWORK_ACCESS, rules.rendered.write(asked));
-    rpc.message = rpc.message.with(SandboxCreateV2Request::DEFINITION, definition);
+    rpc.message = rules.rendered.put_in_create(rpc.message)?;
     // The entrypoint starts before it could get a proxy credential of its own, so it has the sandbox's.
     if let Some(proxy) = rules.network.proxy.as_ref().filter(|_| has_entrypoint) {
         rpc.message = with_variables(rpc.message, is_v2, proxy.env())?;
     }
 
-    let ports = serde_json::json!(ports).to_string();
-    let (tags, env, home) =
-        (rpc.message.map(SandboxCreateV2Request::TAGS)?, variables.known(), home.unwrap_or("/root".into()));
+    let kept = [
+        (SHAPE, shape.clone().unwrap_or_default()),
+        (PORTS, serde_json::json!(ports).to_string()),
+        (WORKDIR, workdir.unwrap_or(HOME.into())),
+        (INJECTION, rules.rendered.injection.store()),
+    ];
     let new = NewSandbox {
         template: origin.template,
-        tags,
-        home,
-        env,
+        tags: rpc.message.map(SandboxCreateV2Request::TAGS)?,
+        home: HOME.into(),
+        env: variables.known(),
         network: rules.network.clone(),
-        secrets: shape.iter().map(|shape| (SHAPE.into(), shape.clone())).chain([(PORTS.into(), ports)]).collect(),
+        secrets: kept.into_iter().filter(|(_, it)| !it.is_empty()).map(|(name, it)| (name.to_owned(), it)).collect(),
         ..NewSandbox::default()
     };
-    let create = Create { rpc, shape, ttl, entrypoint_terminal: has_entrypoint.then_some(terminal), is_warm: false };
+    let create = Create {
+        rpc,
+        routes: rules.rendered.clone(),
+        shape,
+        ttl,
+        entrypoint_terminal: has_entrypoint.then_some(terminal),
+        is_warm: false,
+    };
     Ok(provision::call(rules.intent(operations), new, create))
 }
 
@@ -132,8 +148,7 @@ fn check_fields(rpc: &ModalRequest, definition: &Message, account: &Account) -> 
         "Sandbox",
         |tag| tag <= Sandbox::OIDC_IDENTITY_TOKEN_TTL_SECS && !RETIRED.contains(&tag),
         account,
-    )?;
-    if definition.one(Sandbox::OUTBOUND_POLICY)?.is_some() { Err(network::outbound_policy()) } else { Ok(()) }
+    )
 }
 
 fn with_variables(request: Message, is_v2: bool, env: Env) -> Result<Message, Refusal> {
@@ -152,6 +167,7 @@ fn with_variables(request: Message, is_v2: bool, env: Env) -> Result<Message, Re
 
 struct Create {
     rpc: ModalRequest,
+    routes: Routes,
     shape: Option<String>,
     ttl: u64,
     /// Whether its entrypoint has a terminal. `None` if it has no entrypoint.
@@ -165,7 +181,9 @@ impl Provision for Create {
 
     async fn create(&mut self, link: &dyn Link) -> Result<Created<Message>, Refusal> {
         let warm = match &self.shape {
-            Some(shape) => pool::take(link, shape, Some(self.ttl), |id| pooled::prepare(link, id, &self.rpc)).await,
+            Some(shape) => {
+                pool::take(link, shape, Some(self.ttl), |id| pooled::prepare(link, id, &self.rpc, &self.routes)).await
+            }
             None => None,
         };
         self.is_warm = warm.is_some();

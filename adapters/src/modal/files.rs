@@ -30,6 +30,9 @@ pub fn operation(arguments: &[String], cwd: &Option<String>) -> Result<Option<Op
         _ => return Err(unreadable()),
     };
     let path = details.get("path").and_then(Value::as_str).ok_or_else(unreadable)?.to_owned();
+    if !path.starts_with('/') {
+        return Err(Refusal::invalid("Modal's file tool takes only an absolute path"));
+    }
     Ok(Some(Operation::File { access, path, user: None, base: cwd.clone(), bytes: None }))
 }
 

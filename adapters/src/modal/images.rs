@@ -68,11 +68,19 @@ pub async fn build(rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
         }
     }
 
-    let is_standard =
-        |step: &&String| bases.len() == 1 && template.starts_with("python:") && STANDARD_STEPS.contains(&step.as_str());
+    // An `ENV` or a `COPY` could turn the standard steps into the agent's own.
+    let is_stock = bases.len() == 1
+        && template.starts_with("python:")
+        && steps.iter().all(|step| ["FROM ", "RUN ", "CMD "].iter().any(|keyword| step.starts_with(keyword)));
+    let is_standard = |step: &&String| is_stock && STANDARD_STEPS.contains(&step.as_str());
     let own: Vec<_> = steps.iter().filter(|step| !is_standard(step)).filter_map(|step| command(step)).collect();
     if own.iter().any(|(_, runs_now)| *runs_now) && caller.new_network(None)?.hosts.is_some() {
-        caller.account()?.gap("builds", "Modal runs an image's build steps with an open network")?;
+        let mut limit = "Modal runs an image's build steps with an open network".to_owned();
+        if steps.iter().any(|step| step.ends_with("-r /modal_requirements.txt")) {
+            limit += ", and image builders up to 2024.10 add steps that install whatever the client lists. \
+                      MODAL_IMAGE_BUILDER_VERSION=2025.06 in the agent's environment does without them";
+        }
+        caller.account()?.gap("builds", &limit)?;
     }
     let registry_secret = image
         .message(Image::IMAGE_REGISTRY_CONFIG)?

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::json;
 
-use super::api::is_v1;
+use super::api::{is_v1, versioned};
 use super::proto::{
     AnyImageMessage, AnySandboxRequest, AnyTaskRequest, AppGetOrCreateRequest, AppGetOrCreateResponse,
     EnvironmentGetOrCreateResponse, EnvironmentMetadata, EnvironmentSettings, FileDescriptor, GenericResult,
@@ -31,6 +31,20 @@ impl InternalCalls for Modal {
     }
 
     async fn create(&self, client: &dyn Client, template: Option<&str>, ttl_seconds: u32) -> Result<String, Refusal> {
+        self.create_to_examine(client, "v2", template, ttl_seconds).await
+    }
+
+    fn apis(&self) -> &[&'static str] {
+        &["v2", "v1"]
+    }
+
+    async fn create_to_examine(
+        &self,
+        client: &dyn Client,
+        api: &str,
+        template: Option<&str>,
+        ttl_seconds: u32,
+    ) -> Result<String, Refusal> {
         let app = app_id(client, "sandgate").await?;
         let image = match template.unwrap_or("python:3.12") {
             id if id.starts_with("im-") => id.to_owned(),
@@ -40,7 +54,7 @@ impl InternalCalls for Modal {
             .with_all(Sandbox::ENTRYPOINT_ARGS, ["sleep", "infinity"])
             .with(Sandbox::IMAGE_ID, &image)
             .with(Sandbox::TIMEOUT_SECS, u64::from(ttl_seconds));
-        create(client, &app, definition).await
+        create(client, if api == "v1" { "SandboxCreate" } else { "SandboxCreateV2" }, &app, definition).await
     }
 
     fn check_warm(&self, warm: &Warm) -> Result<(), Refusal> {
@@ -51,7 +65,7 @@ impl InternalCalls for Modal {
         let (app, image) = app_and_image(warm)?;
         let app = app_id(client, app).await?;
         let definition = Message::of(Sandbox::IMAGE_ID, image).with(Sandbox::TIMEOUT_SECS, warm.life.as_secs());
-        create(client, &app, definition).await
+        create(client, "SandboxCreateV2", &app, definition).await
     }
 
     async fn until_running(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
@@ -61,6 +75,18 @@ impl InternalCalls for Modal {
     async fn exec(&self, client: &dyn Client, sandbox: &str, line: &str) -> Result<Ran, Refusal> {
         let (exit_code, stdout, stderr) = run(client, sandbox, &["bash", "-c", line], None).await?;
         Ok(Ran { exit_code, stdout: String::from_utf8_lossy(&stdout).into_owned(), stderr })
+    }
+
+    async fn exec_with_input(
+        &self,
+        client: &dyn Client,
+        sandbox: &str,
+        line: &str,
+        input: &str,
+    ) -> Result<Ran, Refusal> {
+        let (exit_code, stdout, stderr) =
+            run(client, sandbox, &["bash", "-c", line], Some(input.to_owned().into())).await?;
+        Ok(Ran::of(exit_code.into(), &stdout, stderr.as_bytes()))
     }
 
     async fn read_file(&self, client: &dyn Client, sandbox: &str, path: &str) -> Result<Bytes, Refusal> {
@@ -78,8 +104,14 @@ impl InternalCalls for Modal {
         fetch(client, ROUTER, "TaskSnapshotFilesystem", request).await?.text(AnyImageMessage::IMAGE_ID)
     }
 
-    async fn network_update(&self, client: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
-        internal_call(ROUTER, "TaskSetNetworkAccess", &task(client, sandbox).await?)
+    async fn fork(&self, client: &dyn Client, sandbox: &str, ttl_seconds: u32) -> Result<String, Refusal> {
+        let image = self.snapshot(client, sandbox).await?;
+        self.create_to_examine(client, if is_v1(sandbox) { "v1" } else { "v2" }, Some(&image), ttl_seconds).await
+    }
+
+    async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
+        let method = versioned("SandboxSetOutboundPolicy", sandbox);
+        internal_call(CONTROL, &method, &Message::of(AnySandboxRequest::SANDBOX_ID, sandbox))
     }
 
     async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
@@ -106,9 +138,9 @@ async fn app_id(client: &dyn Client, name: &str) -> Result<String, Refusal> {
     fetch(client, CONTROL, "AppGetOrCreate", request).await?.text(AppGetOrCreateResponse::APP_ID)
 }
 
-async fn create(client: &dyn Client, app: &str, definition: Message) -> Result<String, Refusal> {
+async fn create(client: &dyn Client, method: &str, app: &str, definition: Message) -> Result<String, Refusal> {
     let request = Message::of(SandboxCreateV2Request::APP_ID, app).with(SandboxCreateV2Request::DEFINITION, definition);
-    fetch(client, CONTROL, "SandboxCreateV2", request).await?.text(SandboxCreateV2Response::SANDBOX_ID)
+    fetch(client, CONTROL, method, request).await?.text(SandboxCreateV2Response::SANDBOX_ID)
 }
 
 /// Gives the image's id once it is built.
@@ -230,10 +262,6 @@ async fn done_or_gone(client: &dyn Client, method: &str, sandbox: &str) -> Resul
     )
     .await?;
     answer.done_or_gone()
-}
-
-fn versioned(method: &str, sandbox: &str) -> String {
-    format!("{method}{}", if is_v1(sandbox) { "" } else { "V2" })
 }
 
 async fn fetch(client: &dyn Client, service: &str, method: &str, message: Message) -> Result<Message, Refusal> {

@@ -10,6 +10,7 @@ mod input;
 mod internal_calls;
 mod listing;
 mod network;
+mod outbound;
 mod pooled;
 mod proto;
 mod router;
@@ -25,9 +26,10 @@ use http::request::Parts;
 
 use self::api::AuthTokens;
 use self::proto::{Any, RpcRetryPolicy, RpcStatus};
+use crate::drivers::firewall::Firewall;
 use crate::wire::proto::Message;
 use crate::wire::{Request, Response, grpc, header};
-use crate::{Adapter, Call, Caller, Credential, Description, Guest, Kind, Recognised, Refusal, Site};
+use crate::{Account, Adapter, Call, Caller, Credential, Description, Guest, Kind, Network, Recognised, Refusal, Site};
 
 const CONTROL: &str = "modal.client.ModalClient";
 const ROUTER: &str = "modal.task_command_router.TaskCommandRouter";
@@ -62,6 +64,10 @@ impl Adapter for Modal {
         let variables =
             [("MODAL_SERVER_URL", site.url.as_str()), ("MODAL_TOKEN_ID", "sandgate"), ("MODAL_TOKEN_SECRET", token)];
         variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+    }
+
+    fn check_create(&self, _: &str, network: &Network, account: &Account) -> Result<(), Refusal> {
+        network::ModalFirewall { injection: Default::default(), is_blocked: false }.render(network, account).map(drop)
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {

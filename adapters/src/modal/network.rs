@@ -1,102 +1,139 @@
-//! Network rules in Modal's words: a `NetworkAccess`. With an egress proxy, a sandbox can reach only that.
+//! Network rules in Modal's words: an `OutboundPolicy`. With an egress proxy, a sandbox can reach only that.
+//!
+//! Unlike the older allowlists, a policy can be narrowed to nothing while the sandbox runs, answers no lookup of a name
+//! that it does not list, and takes `*.example.com` not to cover `example.com`.
 
 use std::collections::BTreeSet;
 
+use sandgate_policies::{HostPattern, Operation};
 use serde_json::{Value, json};
 
-use super::api::ModalRequest;
-use super::proto::{NetworkAccess, NetworkAccessType, TaskSetNetworkAccessRequest};
-use crate::drivers::firewall::{Applied, Firewall, Rules};
+use super::CONTROL;
+use super::api::{ModalRequest, versioned};
+use super::outbound::{Asked, Injection};
+use super::proto::{
+    AnyRoute, AnySandboxRequest, NetworkAccess, NetworkAccessType, OutboundPolicy, Redirect, Route, Sandbox,
+    SandboxCreateV2Request, SandboxSetOutboundPolicyRequest, TaskSetNetworkAccessRequest, TlsDecryption,
+};
+use crate::drivers::firewall::{self, Applied, Firewall, Rules};
 use crate::wire::proto::Message;
-use crate::{Account, Call, Caller, Network, NetworkRequest, Refusal};
+use crate::{Account, Call, Caller, Network, NetworkRequest, Refusal, account_wide};
 
-pub struct ModalFirewall;
+/// Where a sandbox's [`Injection`] is kept.
+pub const INJECTION: &str = "injection";
+/// The one port on which Modal matches a name.
+const TLS_PORT: u16 = 443;
 
-/// The agent's own.
-pub struct Settings {
-    pub access: Message,
-    /// The older way to turn the network off.
-    pub block_network: bool,
+pub struct ModalFirewall {
+    pub injection: Injection,
+    pub is_blocked: bool,
 }
 
-/// What the gateway writes into a `NetworkAccess`.
 #[derive(Clone, Default)]
-pub struct Access {
-    kind: u32,
+pub struct Routes {
+    is_open: bool,
+    is_blocked: bool,
     cidrs: BTreeSet<String>,
-    domains: BTreeSet<String>,
+    domains: BTreeSet<HostPattern>,
+    pub injection: Injection,
 }
 
 impl Firewall for ModalFirewall {
-    type Settings = Settings;
-    type Rendered = Access;
+    type Settings = NetworkRequest;
+    type Rendered = Routes;
 
-    fn parse(
-        &self,
-        Settings { access, block_network }: Settings,
-        account: &Account,
-    ) -> Result<NetworkRequest, Refusal> {
-        only_known(&access, "NetworkAccess", |tag| tag <= NetworkAccess::ALLOWED_DOMAINS, account)?;
-        let hosts =
-            [access.texts(NetworkAccess::ALLOWED_CIDRS)?, access.texts(NetworkAccess::ALLOWED_DOMAINS)?].concat();
-        let requested = match access.small(NetworkAccess::NETWORK_ACCESS_TYPE)? {
-            NetworkAccessType::UNSPECIFIED | NetworkAccessType::OPEN => NetworkRequest::default(),
-            NetworkAccessType::BLOCKED => NetworkRequest::off(),
-            NetworkAccessType::ALLOWLIST if hosts.iter().any(|host| host == "*") => NetworkRequest::default(),
-            NetworkAccessType::ALLOWLIST => {
-                NetworkRequest { only: Some(NetworkRequest::patterns(&hosts)?), except: Vec::new() }
-            }
-            _ => return Err(Refusal::invalid("the kind of network access is unknown to this gateway")),
-        };
-        Ok(if block_network { NetworkRequest::off() } else { requested })
+    fn parse(&self, request: NetworkRequest, _: &Account) -> Result<NetworkRequest, Refusal> {
+        Ok(request)
     }
 
-    fn render(&self, network: &Network, account: &Account) -> Result<Access, Refusal> {
-        let mut access = Access { kind: NetworkAccessType::ALLOWLIST, ..Access::default() };
+    fn render(&self, network: &Network, account: &Account) -> Result<Routes, Refusal> {
+        let mut routes = Routes { injection: self.injection.clone(), ..Routes::default() };
         match (&network.hosts, &network.proxy) {
-            (None, _) => return Ok(Access { kind: NetworkAccessType::OPEN, ..access }),
-            (Some(hosts), None) if hosts.is_empty() => {
-                return Ok(Access { kind: NetworkAccessType::BLOCKED, ..access });
-            }
+            (None, _) => routes.is_open = true,
             (Some(_), Some(proxy)) => {
-                access.cidrs.extend(proxy.ips.iter().map(|ip| ipnet::IpNet::from(*ip).to_string()))
+                routes.cidrs.extend(proxy.ips.iter().map(|ip| ipnet::IpNet::from(*ip).to_string()))
             }
             (Some(hosts), None) => {
-                if hosts.iter().any(|host| host.port().is_some()) {
-                    account.gap("ports", "Modal's firewall cannot limit a host to a port")?;
+                if hosts.iter().any(|host| host.port().is_some() && host.network().is_some()) {
+                    account.gap("ports", "Modal's firewall cannot limit an address to a port")?;
                 }
-                for host in hosts {
-                    match host.network() {
-                        Some(range) => access.cidrs.insert(range.to_string()),
-                        None => access.domains.insert(host.without_port().to_string()),
-                    };
-                }
+                routes.is_blocked = self.is_blocked;
+                routes.cidrs.extend(hosts.iter().filter_map(|host| Some(host.network()?.to_string())));
+                routes.domains.extend(hosts.iter().filter(|host| can_be_routed(host)).map(HostPattern::without_port));
             }
         }
-        account.gap(
-            "dns",
-            "with an allowlist, Modal does not promise to stop name lookups, through which data can leave",
-        )?;
-        Ok(access)
+        Ok(routes)
     }
 
-    fn record(access: &Access) -> Value {
-        let kind = match access.kind {
-            NetworkAccessType::OPEN => "OPEN",
-            NetworkAccessType::BLOCKED => "BLOCKED",
+    fn record(routes: &Routes) -> Value {
+        let kind = match routes {
+            Routes { is_open: true, .. } => "OPEN",
+            _ if routes.cidrs.is_empty() && routes.domains.is_empty() => "BLOCKED",
             _ => "ALLOWLIST",
         };
-        json!({"network_access_type": kind, "allowed_cidrs": access.cidrs, "allowed_domains": access.domains})
+        json!({"network_access_type": kind, "allowed_cidrs": routes.cidrs, "allowed_domains": routes.domains})
     }
 }
 
-impl Access {
-    /// Over the agent's own message, whose unknown fields the operator has accepted.
-    pub fn write(&self, asked: Message) -> Message {
-        asked
-            .with(NetworkAccess::NETWORK_ACCESS_TYPE, u64::from(self.kind))
-            .with_all(NetworkAccess::ALLOWED_CIDRS, &self.cidrs)
-            .with_all(NetworkAccess::ALLOWED_DOMAINS, &self.domains)
+/// Any other name stays closed. Modal refuses a whole policy for one name that has no dot, or has an underscore.
+fn can_be_routed(host: &HostPattern) -> bool {
+    let name = host.without_port().to_string();
+    let is_valid = name.trim_start_matches("*.").contains('.') && !name.contains('_');
+    host.network().is_none() && host.port().is_none_or(|port| port == TLS_PORT) && is_valid
+}
+
+impl Routes {
+    /// What else a call needs that asks for these. Refuses headers that Modal would never get to replace.
+    pub fn needs(&self, call: &str) -> Result<Option<Operation>, Refusal> {
+        let is_lost = |route: &Message| route.is_set(AnyRoute::HEADER_REPLACEMENTS) && self.narrowed(route).is_none();
+        if self.injection.routes.iter().any(is_lost) {
+            return Err(Refusal::forbidden(
+                "Modal can replace headers only for a granted host that the sandbox reaches with no egress proxy. The \
+                 gateway's own secret injection works through the proxy",
+            ));
+        }
+        Ok(self.injection.replaces_headers().then(|| account_wide(&format!("{call} with header_replacements"))))
+    }
+
+    pub fn put_in_create(&self, create: Message) -> Result<Message, Refusal> {
+        let kind = if self.is_blocked { NetworkAccessType::BLOCKED } else { NetworkAccessType::OPEN };
+        let definition = create
+            .message(SandboxCreateV2Request::DEFINITION)?
+            .without(&[Sandbox::BLOCK_NETWORK, Sandbox::EXPERIMENTAL_OUTBOUND_POLICY])
+            .with(Sandbox::NETWORK_ACCESS, Message::of(NetworkAccess::NETWORK_ACCESS_TYPE, u64::from(kind)))
+            .with_all(Sandbox::OUTBOUND_POLICY, (!self.is_blocked).then(|| self.policy()));
+        Ok(create.with(SandboxCreateV2Request::DEFINITION, definition))
+    }
+
+    /// The call that gives a running sandbox these routes.
+    pub fn update(&self, beside: &ModalRequest, sandbox: &str) -> ModalRequest {
+        let message = Message::of(AnySandboxRequest::SANDBOX_ID, sandbox)
+            .with(SandboxSetOutboundPolicyRequest::OUTBOUND_POLICY, self.policy())
+            .with_all(SandboxSetOutboundPolicyRequest::EPHEMERAL_SECRETS, self.injection.secrets.clone());
+        beside.beside(CONTROL, &versioned("SandboxSetOutboundPolicy", sandbox), message)
+    }
+
+    fn policy(&self) -> Message {
+        let https =
+            self.injection.routes.iter().filter_map(|route| Some(Message::of(Route::HTTPS, self.narrowed(route)?)));
+        let listing = |kind, list: Vec<String>| {
+            (!list.is_empty()).then(|| Message::of(kind, Message::default().with_all(AnyRoute::DESTINATIONS, &list)))
+        };
+        let block = (!self.is_open).then(|| Message::of(Redirect::BLOCK, Message::default()));
+        let routes = https
+            .chain(listing(Route::TLS, self.domains.iter().map(ToString::to_string).collect()))
+            .chain(listing(Route::IP, self.cidrs.iter().cloned().collect()))
+            .chain([Message::of(Route::ANY, Message::default().with_all(AnyRoute::REDIRECT, block))]);
+        Message::of(OutboundPolicy::TLS_DECRYPTION, Message::of(TlsDecryption::ALLOWED, self.injection.decrypts))
+            .with_all(OutboundPolicy::ROUTES, routes)
+    }
+
+    /// An agent's HTTPS route with only its granted domains, if it has any.
+    fn narrowed(&self, route: &Message) -> Option<Message> {
+        let is_granted = |text: &String| text.parse().is_ok_and(|name| self.domains.iter().any(|it| it.covers(&name)));
+        let mut domains = route.texts(AnyRoute::DESTINATIONS).ok()?;
+        domains.retain(|domain| self.is_open || is_granted(domain));
+        (!domains.is_empty()).then(|| route.clone().with_all(AnyRoute::DESTINATIONS, &domains))
     }
 }
 
@@ -110,19 +147,24 @@ pub fn only_known(
     message.tags().filter(|tag| !is_known(*tag)).try_for_each(|tag| account.unknown_field(&format!("{name}.{tag}")))
 }
 
-pub fn outbound_policy() -> Refusal {
-    Refusal::forbidden("an outbound policy would replace the gateway's allowlist; use the CIDR and domain allowlists")
-}
-
-/// `TaskSetNetworkAccess`.
-pub fn update(mut rpc: ModalRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
-    let field = TaskSetNetworkAccessRequest::NETWORK_ACCESS;
-    only_known(&rpc.message, "TaskSetNetworkAccessRequest", |tag| tag <= field, &*caller.account()?)?;
-    let asked = rpc.message.message(field)?;
-    let rules =
-        Rules::for_update(ModalFirewall, Settings { access: asked.clone(), block_network: false }, &rpc.head, caller)?;
-    Ok(rules.update(Vec::new(), async move |link, access| {
-        rpc.message = rpc.message.with(field, access.write(asked));
-        rpc.call(&*link).await.map(Applied::from_grpc)
+/// `SandboxSetOutboundPolicy`, or the deprecated `TaskSetNetworkAccess`, which Modal refuses once there is a policy.
+pub async fn update(rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let account = caller.account()?;
+    let (request, injection, is_own) = if firewall::is_restated(&rpc.head) {
+        (None, Injection::load(caller.secret(INJECTION).await?)?, false)
+    } else if rpc.is_for_router() {
+        let field = TaskSetNetworkAccessRequest::NETWORK_ACCESS;
+        only_known(&rpc.message, "TaskSetNetworkAccessRequest", |tag| tag <= field, &account)?;
+        let asked = Asked::in_lists(&rpc.message.message(field)?, &account)?;
+        (Some(asked.request), Injection::load(caller.secret(INJECTION).await?)?, false)
+    } else {
+        let asked = Asked::in_update(&rpc.message, &account)?;
+        (Some(asked.request), asked.injection, true)
+    };
+    let rules = Rules::for_existing(ModalFirewall { injection, is_blocked: false }, request, caller)?;
+    let needs = if is_own { rules.rendered.needs("update")? } else { None };
+    Ok(rules.update(Vec::from_iter(needs), async move |link, routes| {
+        let answer = routes.update(&rpc, &rpc.api.sandbox).call(&*link).await?;
+        Ok(Applied { secrets: [(INJECTION.to_owned(), routes.injection.store())].into(), ..Applied::from_grpc(answer) })
     }))
 }

@@ -1,11 +1,11 @@
 //! A create that a warm pool answers. Modal can change a sandbox's network and its tags, but not its timeout.
 
+use super::CONTROL;
 use super::api::{ModalRequest, TASK};
+use super::network::Routes;
 use super::proto::{
-    AnyTaskRequest, Sandbox, SandboxCreateV2Request, SandboxCreateV2Response, SandboxHandleMetadata,
-    SandboxTagsSetRequest, TaskSetNetworkAccessRequest,
+    Sandbox, SandboxCreateV2Request, SandboxCreateV2Response, SandboxHandleMetadata, SandboxTagsSetRequest,
 };
-use super::{CONTROL, ROUTER};
 use crate::wire::proto::Message;
 use crate::wire::scoped;
 use crate::{Link, Refusal, SHAPE};
@@ -22,6 +22,7 @@ pub fn shape(rpc: &ModalRequest) -> Result<Option<String>, Refusal> {
         Sandbox::TIMEOUT_SECS,
         Sandbox::BLOCK_NETWORK,
         Sandbox::NETWORK_ACCESS,
+        Sandbox::OUTBOUND_POLICY,
         Sandbox::OIDC_SUBJECT_VERSION,
     ];
     let is_blank = |tag| match tag {
@@ -41,13 +42,9 @@ pub fn shape(rpc: &ModalRequest) -> Result<Option<String>, Refusal> {
 }
 
 /// Gives the reply that a create would have had.
-pub async fn prepare(link: &dyn Link, id: String, create: &ModalRequest) -> Result<Message, Refusal> {
+pub async fn prepare(link: &dyn Link, id: String, create: &ModalRequest, routes: &Routes) -> Result<Message, Refusal> {
     let (task, request) = (link.sandboxes().secret(TASK).unwrap_or_default(), &create.message);
-    let access = request.message(SandboxCreateV2Request::DEFINITION)?.message(Sandbox::NETWORK_ACCESS)?;
-    let rules = Message::of(AnyTaskRequest::TASK_ID, &task).with(TaskSetNetworkAccessRequest::NETWORK_ACCESS, access);
-    let mut set_rules = create.beside(ROUTER, "TaskSetNetworkAccess", rules);
-    set_rules.api.sandbox.clone_from(&id);
-    set_rules.fetch(link).await?;
+    routes.update(create, &id).fetch(link).await?;
     if request.is_set(SandboxCreateV2Request::TAGS) {
         let tags = Message::of(SandboxTagsSetRequest::SANDBOX_ID, &id)
             .with_all(SandboxTagsSetRequest::TAGS, request.messages(SandboxCreateV2Request::TAGS)?);

@@ -33,6 +33,15 @@ fields! {
     ImageJoinStreamingResponse { RESULT = 1 }
     ImageRegistryConfig { SECRET_ID = 2 }
     NetworkAccess { NETWORK_ACCESS_TYPE = 1, ALLOWED_CIDRS = 2, ALLOWED_DOMAINS = 3 }
+    OutboundPolicy { TLS_DECRYPTION = 1, ROUTES = 2 }
+    TlsDecryption { ALLOWED = 1 }
+    Route { IP = 1, TLS = 2, HTTPS = 3, ANY = 4 }
+    /// Any kind of route. `DESTINATIONS` are its CIDRs or its domains.
+    AnyRoute { DESTINATIONS = 3, HEADER_REPLACEMENTS = 10, REDIRECT = 20 }
+    Redirect { BLOCK = 1 }
+    HeaderReplacement { SECRET_ID = 1, HEADERS = 2 }
+    ExperimentalOutboundPolicy { HEADER_REPLACEMENTS = 1 }
+    ExperimentalHeaderReplacement { DOMAIN = 1, SECRET_ID = 4, HEADERS = 5 }
     PortSpec { PORT = 1 }
     PortSpecs { PORTS = 1 }
     Probe { EXEC_COMMAND = 2 }
@@ -66,6 +75,7 @@ fields! {
     SandboxListRequest { BEFORE_TIMESTAMP = 2 }
     /// `SandboxListPageResponse` and `SandboxGetByNameResponse` have a `SandboxEntry` for each.
     SandboxListResponse { SANDBOXES = 1 }
+    SandboxSetOutboundPolicyRequest { OUTBOUND_POLICY = 2, EPHEMERAL_SECRETS = 3 }
     SandboxStdinWriteRequest { INPUT = 2, INDEX = 3, EOF = 4 }
     SandboxStdinWriteV2Request { OFFSET = 2, DATA = 3, EOF = 4 }
     SandboxTagsSetRequest { SANDBOX_ID = 2, TAGS = 3 }

@@ -12,12 +12,13 @@ use super::proto::{
     TaskExecWaitResponse, TaskMountDirectoryRequest,
 };
 use super::secrets::Variables;
-use super::{files, images, input};
+use super::{create, files, images, input};
 use crate::drivers::exec::{self, Execution, Launch};
+use crate::drivers::paths;
 use crate::wire::frames::Frame;
 use crate::wire::grpc::{self, Observer};
 use crate::wire::proto::Message;
-use crate::{Call, Caller, Kind, Link, Refusal, account_wide, manage};
+use crate::{Call, Caller, Kind, Link, Refusal, manage};
 
 /// What the file tool exits with when it fails.
 const FAILED: u64 = 1;
@@ -47,9 +48,11 @@ pub async fn decode(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
         "TaskExecStdinStatus" | "SandboxStdioReadV2" | "SandboxWaitUntilReady" => {
             in_task(rpc)?.relayed(Operation::Inspect)
         }
-        "TaskSetNetworkAccess" => network::update(in_task(rpc)?, caller)?,
+        "TaskSetNetworkAccess" => network::update(in_task(rpc)?, caller).await?,
         "TaskSetOutboundPolicy" => {
-            in_task(rpc)?.relayed(vec![manage("set-network"), account_wide("update with experimental_outbound_policy")])
+            return Err(Refusal::forbidden(
+                "Modal cannot update an experimental outbound policy beside the gateway's rules; use set_outbound_policy",
+            ));
         }
         "TaskReloadVolumes" => in_task(rpc)?.relayed(manage("reload-volumes")),
         "TaskSnapshotFilesystem" => images::snapshot(in_task(rpc)?, Vec::new()),
@@ -83,7 +86,10 @@ async fn start(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
     let process = input::process(&request.text(AnyTaskRequest::EXEC_ID)?);
     let arguments = request.texts(TaskExecStartRequest::COMMAND_ARGS)?;
     let own_env = request.map(TaskExecStartRequest::ENV)?;
-    let cwd = request.optional_text(TaskExecStartRequest::WORKDIR)?;
+    let cwd = match request.optional_text(TaskExecStartRequest::WORKDIR)? {
+        Some(directory) => Some(directory),
+        None => caller.secret(create::WORKDIR).await?.filter(|directory| directory != create::HOME),
+    };
     let has_terminal = request.one(TaskExecStartRequest::PTY_INFO)?.is_some();
     let mut variables = Variables::gather(
         request.texts(TaskExecStartRequest::SECRET_IDS)?,
@@ -93,6 +99,8 @@ async fn start(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
     .await?;
     variables.add(own_env.clone());
 
+    exec::argv(arguments.clone())?;
+    paths::stays_below(cwd.as_deref().unwrap_or_default())?;
     let file = files::operation(&arguments, &cwd)?;
     let written = file.clone().filter(|call| matches!(call, Operation::File { access: Access::Write, .. }));
     // Variables could make the file tool do something else.
@@ -201,6 +209,7 @@ impl Observer for Output {
 
 async fn directory(rpc: ModalRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
     let path = rpc.message.text(TaskMountDirectoryRequest::PATH)?;
+    paths::stays_below(&path)?;
     let file = |access| Operation::File { access, path, user: None, base: None, bytes: None };
     if rpc.method == "TaskSnapshotDirectory" {
         return Ok(images::snapshot(rpc, vec![file(Access::Read)]));

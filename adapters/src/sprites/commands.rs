@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::Uri;
-use sandgate_policies::{Command, Exec, Operation};
+use sandgate_policies::{Exec, Operation};
 use serde_json::{Value, json};
 
 use crate::drivers::exec::{self, Execution, Launch};
@@ -15,11 +15,11 @@ use crate::wire::socket::{Handshake, Message, Script, Verdict, Watcher};
 use crate::wire::{Query, encode, variables};
 use crate::{Call, Caller, Input, Link, Refusal, manage};
 
-const STDIN: u8 = 0;
-const STDOUT: u8 = 1;
-const STDERR: u8 = 2;
-const EXIT: u8 = 3;
-const STDIN_EOF: u8 = 4;
+pub const STDIN: u8 = 0;
+pub const STDOUT: u8 = 1;
+pub const STDERR: u8 = 2;
+pub const EXIT: u8 = 3;
+pub const STDIN_EOF: u8 = 4;
 /// A shell's code for a command that cannot be run.
 const REFUSED: u8 = 126;
 const OPTIONS: [&str; 8] = ["cols", "detachable", "dir", "max_run_after_disconnect", "path", "rows", "stdin", "tty"];
@@ -101,7 +101,7 @@ fn start(request: JsonRequest, Repeated { argv, env }: Repeated) -> Result<Call,
         cwd: request.query.get("dir").map(String::from),
         env: env.clone(),
         interactive: has_terminal || takes_input,
-        ..Exec::new(Command::Argv(argv.clone()))
+        ..Exec::new(exec::argv(argv.clone())?)
     };
     Ok(Call::new(Operation::Exec(exec), async move |link| {
         let Launch { command: argv, env, exec } = exec::launch(&*link, argv, env);

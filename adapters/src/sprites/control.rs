@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use http::{Method, StatusCode};
-use sandgate_policies::{Command, CreateSandbox, Exec, Operation};
+use sandgate_policies::{CreateSandbox, Exec, Operation};
 use serde_json::{Value, json};
 
 use super::network::SpritesFirewall;
+use crate::drivers::exec;
 use crate::drivers::firewall::Rules;
 use crate::drivers::provision::{self, Created, Provision};
 use crate::listing::retain_visible;
@@ -203,8 +204,7 @@ fn publishing(request: &JsonRequest) -> Result<Option<Operation>, Refusal> {
 async fn service(request: JsonRequest, body: Body) -> Result<Call, Refusal> {
     let request = request.with_body(body, &["args", "cmd", "dir", "env", "http_port", "needs"]).await?;
     let argv = [vec![request.get_or_default("cmd")?], request.get_or_default("args")?].concat();
-    let exec =
-        Exec { cwd: request.text("dir")?, env: request.get_or_default("env")?, ..Exec::new(Command::Argv(argv)) };
+    let exec = Exec { cwd: request.text("dir")?, env: request.get_or_default("env")?, ..Exec::new(exec::argv(argv)?) };
     let port = field(&request.body, "http_port")?.map(|port| Operation::ExposePort { port });
     Ok(request.relayed([Operation::Exec(exec)].into_iter().chain(port).collect::<Vec<_>>()))
 }

@@ -3,6 +3,7 @@
 mod commands;
 mod control;
 mod files;
+mod internal_calls;
 mod network;
 
 use async_trait::async_trait;
@@ -10,11 +11,11 @@ use http::Method;
 use http::request::Parts;
 use serde_json::json;
 
-use crate::internal_calls::done_or_gone;
+use crate::drivers::firewall::Firewall;
 use crate::wire::rest::{self, JsonRequest};
 use crate::wire::socket::Handshake;
-use crate::wire::{Request, Response, empty, encode, json, outbound};
-use crate::{Adapter, Call, Caller, Client, Description, InternalCalls, Kind, Recognised, Refusal, Site, names};
+use crate::wire::{Request, Response, json};
+use crate::{Account, Adapter, Call, Caller, Description, Kind, Network, Recognised, Refusal, Site, names};
 
 const KIND: &str = "sprites";
 
@@ -29,6 +30,10 @@ impl Adapter for Sprites {
     /// The SDK reads no variable.
     fn sdk_env(&self, _: &Site, _: &str) -> Vec<(String, String)> {
         Vec::new()
+    }
+
+    fn check_create(&self, _: &str, network: &Network, account: &Account) -> Result<(), Refusal> {
+        network::SpritesFirewall.render(network, account).map(drop)
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
@@ -63,25 +68,6 @@ impl Adapter for Sprites {
             _ => control::decode(request, body, route).await,
         }
     }
-}
-
-#[async_trait]
-impl InternalCalls for Sprites {
-    async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
-        outbound(Method::POST, route(sandbox), "/policy/network", empty())
-    }
-
-    async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::GET, &route(sandbox)).await
-    }
-
-    async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::DELETE, &route(sandbox)).await
-    }
-}
-
-fn route(sandbox: &str) -> String {
-    format!("/providers/{KIND}/v1/sprites/{}", encode(sandbox))
 }
 
 /// The SDK's file calls read `error` and `code`, and the others `message`.

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use sandgate_policies::{Command, Exec, Operation};
+use sandgate_policies::{Exec, Operation};
 use serde_json::{Value, json};
 
 use super::confine;
@@ -46,7 +46,7 @@ fn run(mut request: JsonRequest, home: String, caller: &dyn Caller) -> Result<Ca
     let argv = [vec![request.required("command")?], request.get_or_default("args")?].concat();
     let env: Env = request.get_or_default("env")?;
     let exec = Exec {
-        command: Command::Argv(argv.clone()),
+        command: exec::argv(argv.clone())?,
         user: (request.get("sudo")? == Some(true)).then(|| "root".into()),
         // Root's commands too start in the session's directory.
         cwd: Some(request.get("cwd")?.unwrap_or(home)),

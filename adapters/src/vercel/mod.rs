@@ -1,24 +1,22 @@
 //! Vercel Sandbox. A sandbox has a name, and runs as one session after another; commands and files go to a session.
 
 mod commands;
+mod internal_calls;
 mod network;
 mod sandboxes;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use http::Method;
 use http::request::Parts;
 use sandgate_policies::{Access, Operation, Sandbox};
 use serde_json::json;
 
-use crate::internal_calls::done_or_gone;
+use crate::drivers::firewall::Firewall;
 use crate::wire::archive::Archive;
 use crate::wire::rest::{self, JsonRequest};
-use crate::wire::{Body, Query, Request, Response, empty, encode, header, json, outbound, relay, secret_header};
-use crate::{
-    Account, Adapter, Call, Caller, Client, Description, InternalCalls, Kind, Recognised, Refusal, Site, manage, names,
-};
+use crate::wire::{Body, Query, Request, Response, empty, header, json, relay, secret_header};
+use crate::{Account, Adapter, Call, Caller, Description, Kind, Network, Recognised, Refusal, Site, manage, names};
 
 const KIND: &str = "vercel";
 const SANDBOXES: &str = "/v2/sandboxes";
@@ -34,6 +32,11 @@ impl Adapter for Vercel {
             gaps: &["ports", "dns"],
             options: &["team_id", "project_id"],
         }
+    }
+
+    fn check_create(&self, _: &str, network: &Network, account: &Account) -> Result<(), Refusal> {
+        own_query(account)?;
+        network::VercelFirewall.render(network, account).map(drop)
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
@@ -105,7 +108,8 @@ async fn in_session(
         ("POST", ["fs", verb @ ("read" | "mkdir")]) => {
             confine(&mut request, caller, &[], &["path", "cwd", "recursive"])?;
             let access = if *verb == "read" { Access::Read } else { Access::Write };
-            let (path, base) = (request.required("path")?, request.get("cwd")?);
+            let (path, base): (String, Option<String>) = (request.required("path")?, request.get("cwd")?);
+            request.set("path", sandbox.decided_path(None, base.as_deref(), &path));
             return Ok(request.relayed(Operation::File { access, path, user: None, base, bytes: None }));
         }
         ("GET", []) => (Operation::Inspect, &[]),
@@ -134,25 +138,6 @@ async fn upload(request: JsonRequest, body: Body) -> Result<Call, Refusal> {
         secret_header(upstream.headers_mut(), "x-cwd", &base)?;
         Ok(relay(archive.send(&*link, upstream).await?, &[]))
     }))
-}
-
-#[async_trait]
-impl InternalCalls for Vercel {
-    async fn network_update(&self, _: &dyn Client, sandbox: &str) -> Result<Request, Refusal> {
-        outbound(Method::PATCH, "", &internal_path(sandbox), empty())
-    }
-
-    async fn look(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::GET, &internal_path(sandbox)).await
-    }
-
-    async fn delete(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
-        done_or_gone(client, Method::DELETE, &internal_path(sandbox)).await
-    }
-}
-
-fn internal_path(sandbox: &str) -> String {
-    format!("/providers/{KIND}{SANDBOXES}/{}", encode(sandbox))
 }
 
 /// Selects the sandbox that a session or a snapshot is of.

@@ -183,3 +183,11 @@ async fn put(out: &mut Sender, bytes: Vec<u8>) -> Result<(), Refusal> {
 fn unreadable(error: impl std::fmt::Display) -> Refusal {
     Refusal::invalid(format!("the archive cannot be read: {:.200}", error.to_string()))
 }
+
+/// An archive of one file.
+pub(crate) fn of_one(name: &str, mode: u32, content: &[u8]) -> Result<Vec<u8>, Refusal> {
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_size(content.len() as u64);
+    header.set_mode(mode);
+    archive.append_data(&mut header, name, content).and_then(|()| archive.into_inner()).map_err(Refusal::failed)
+}

@@ -61,7 +61,7 @@ pub async fn read_reply(body: Body) -> Result<Bytes, Refusal> {
 
 /// Why a body ended early.
 pub fn refusal_in(error: BoxError) -> Refusal {
-    error.downcast().map_or_else(|_| Refusal::failed("the stream broke off"), |refusal| *refusal)
+    error.downcast().map_or_else(|_| Refusal::broken("the stream broke off"), |refusal| *refusal)
 }
 
 /// `None` past the limit.

@@ -79,7 +79,7 @@ impl Frames {
                     Some(Ok(data)) => self.unread = data,
                     Some(Err(trailers)) => self.trailers = trailers.into_trailers().ok(),
                     None if self.partial.is_empty() => return Ok(None),
-                    None => return Err(Refusal::failed("the stream ended inside a frame")),
+                    None => return Err(Refusal::broken("the stream ended inside a frame")),
                 },
             }
         }

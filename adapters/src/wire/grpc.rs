@@ -133,7 +133,9 @@ pub async fn collect(reply: Response) -> Result<Vec<Message>, Refusal> {
 /// The status too, if the reply is nothing else.
 fn open(reply: Response) -> Result<(Option<HeaderMap>, Frames), Refusal> {
     if !reply.status().is_success() {
-        return Err(Refusal::failed(format!("the provider answered {}", reply.status())));
+        // gRPC's own mapping makes these `UNAVAILABLE`.
+        let kind = if [429, 502, 503, 504].contains(&reply.status().as_u16()) { Kind::Broken } else { Kind::Failed };
+        return Err(Refusal::new(kind, format!("the provider answered {}", reply.status())));
     }
     Ok((only_status(reply.headers()), Frames::new(reply.into_body(), MESSAGE_LIMIT)))
 }
@@ -143,7 +145,7 @@ fn final_status(frames: &Frames) -> Result<HeaderMap, Refusal> {
         .trailers
         .as_ref()
         .and_then(only_status)
-        .ok_or_else(|| Refusal::failed("the provider's reply ended with no status"))
+        .ok_or_else(|| Refusal::broken("the provider's reply ended with no status"))
 }
 
 /// Other metadata could hold a token.
@@ -170,7 +172,7 @@ fn refusal_status(refusal: &Refusal) -> HeaderMap {
         Kind::Forbidden => 7,
         Kind::Limited => 8,
         Kind::Failed => 10,
-        Kind::Unavailable => 14,
+        Kind::Unavailable | Kind::Broken => 14,
         Kind::Unauthenticated => 16,
     };
     status(code, &refusal.for_agent())

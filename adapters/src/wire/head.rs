@@ -36,13 +36,20 @@ pub struct Query(pub BTreeMap<String, String>);
 
 impl Query {
     pub fn parse(uri: &http::Uri) -> Result<Self, Refusal> {
-        let mut query = Self::default();
+        Self::with_lists(uri, &[]).map(|(query, _)| query)
+    }
+
+    /// Sets aside the parameters that may repeat, encoded again as `name=value`.
+    pub fn with_lists(uri: &http::Uri, repeatable: &[&str]) -> Result<(Self, Vec<String>), Refusal> {
+        let (mut query, mut lists) = (Self::default(), Vec::new());
         for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
-            if query.0.insert(name.to_string(), value.into_owned()).is_some() {
+            if repeatable.contains(&&*name) {
+                lists.push(format!("{name}={}", encode(&value)));
+            } else if query.0.insert(name.to_string(), value.into_owned()).is_some() {
                 return Err(Refusal::invalid(format!("the query repeats {name:.50}")));
             }
         }
-        Ok(query)
+        Ok((query, lists))
     }
 
     pub fn only(self, known: &[&str]) -> Result<Self, Refusal> {

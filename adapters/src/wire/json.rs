@@ -1,11 +1,13 @@
 //! JSON that can be read in only one way.
 
+use std::time::Duration;
+
 use http::{HeaderValue, StatusCode};
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::{Body, Response, full, read_reply, relay};
-use crate::{Account, Refusal};
+use super::{Body, Response, full, header, read_reply, relay};
+use crate::{Account, Kind, Refusal};
 
 pub type Object = Map<String, Value>;
 
@@ -132,11 +134,18 @@ impl Reply {
 
 /// The reply to a call of the gateway's own, with the provider's error as a refusal.
 pub async fn succeeded(reply: Response) -> Result<bytes::Bytes, Refusal> {
+    let wait = header(reply.headers(), "retry-after").ok().flatten().and_then(|seconds| seconds.parse().ok());
     let (status, bytes) = (reply.status(), read_reply(reply.into_body()).await?);
     if status.is_success() {
         return Ok(bytes);
     }
-    Err(Refusal::failed(format!("the provider answered {status}: {:.500}", String::from_utf8_lossy(&bytes))))
+    let message = format!("the provider answered {status}: {:.500}", String::from_utf8_lossy(&bytes));
+    Err(match status {
+        StatusCode::TOO_MANY_REQUESTS => {
+            Refusal { kind: Kind::Limited, message, retry_after: Some(Duration::from_secs(wait.unwrap_or(1))) }
+        }
+        _ => Refusal::failed(message),
+    })
 }
 
 /// The JSON of a reply that has to be a success.

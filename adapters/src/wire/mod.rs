@@ -5,6 +5,7 @@ mod body;
 pub mod frames;
 pub(crate) mod grpc;
 mod head;
+pub mod in_memory;
 pub mod json;
 pub mod lines;
 pub mod multipart;

@@ -136,3 +136,13 @@ fn quoted(text: &str) -> Result<String, Refusal> {
 fn unreadable(error: multer::Error) -> Refusal {
     Refusal::invalid(format!("the multipart body cannot be read: {error}"))
 }
+
+/// Makes a request the upload of one file, in a part named `file`.
+pub(crate) fn attach(request: &mut Request, file_name: &str, content: &[u8]) -> Result<(), Refusal> {
+    let boundary = uuid::Uuid::new_v4().simple();
+    let head =
+        format!("--{boundary}\r\nContent-Disposition: form-data; name=\"file\"; filename=\"{file_name}\"\r\n\r\n");
+    *request.body_mut() =
+        super::full([head.as_bytes(), content, format!("\r\n--{boundary}--\r\n").as_bytes()].concat());
+    super::secret_header(request.headers_mut(), "content-type", &format!("multipart/form-data; boundary={boundary}"))
+}

@@ -19,6 +19,8 @@ pub struct JsonRequest<A = BearerApi> {
     pub head: Parts,
     pub path: Vec<String>,
     pub query: Query,
+    /// The query's parameters that may repeat, which the gateway does not read.
+    pub lists: Vec<String>,
     pub body: Object,
 }
 
@@ -30,6 +32,11 @@ pub trait JsonApi: Sized + Send + Sync + 'static {
     const TAKES_BODY_WITH_ANY_METHOD: bool = false;
     /// The headers of a reply to pass on, beside those that describe its body.
     const REPLY_HEADERS: &[&str] = &[];
+
+    /// The parameters that the query of a `GET` may repeat.
+    fn list_parameters(&self) -> &[&str] {
+        &[]
+    }
 
     fn base_url(&self, link: &dyn Link) -> Result<String, Refusal> {
         Ok(link.account().api_url.to_string())
@@ -71,14 +78,16 @@ impl JsonRequest {
 impl<A: JsonApi> JsonRequest<A> {
     /// `path` is the provider's own, without the gateway's prefix. The body is still to be read.
     pub fn parse(api: A, head: Parts, path: &str) -> Result<Self, Refusal> {
-        Ok(Self { api, path: segments(path)?, query: Query::parse(&head.uri)?, body: Object::new(), head })
+        let repeatable = if head.method == Method::GET { api.list_parameters() } else { &[] };
+        let (query, lists) = Query::with_lists(&head.uri, repeatable)?;
+        Ok(Self { api, path: segments(path)?, query, lists, body: Object::new(), head })
     }
 
     pub fn internal_to(api: A, method: Method, path: &[&str]) -> Self {
         let (mut head, ()) = http::Request::new(()).into_parts();
         head.method = method;
         let path = path.iter().map(ToString::to_string).collect();
-        Self { api, head, path, query: Query::default(), body: Object::new() }
+        Self { api, head, path, query: Query::default(), lists: Vec::new(), body: Object::new() }
     }
 
     pub async fn read(&mut self, body: Body) -> Result<(), Refusal> {
@@ -198,7 +207,12 @@ impl<A: JsonApi> JsonRequest<A> {
         let path: String = self.path.iter().map(|part| format!("/{}", encode(part))).collect();
         let path = if A::HAS_PLAIN_COLONS { path.replace("%3A", ":") } else { path };
         let base = self.api.base_url(link)?;
-        let mut request = outbound(self.head.method.clone(), base, &format!("{path}{}", self.query), empty())?;
+        let mut target = format!("{path}{}", self.query);
+        for parameter in &self.lists {
+            target.push(if target.contains('?') { '&' } else { '?' });
+            target.push_str(parameter);
+        }
+        let mut request = outbound(self.head.method.clone(), base, &target, empty())?;
         A::add_headers(self, link, request.headers_mut())?;
         Ok(request)
     }

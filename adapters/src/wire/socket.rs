@@ -24,7 +24,7 @@ pub const PROTOCOL: &str = "sec-websocket-protocol";
 /// How long the agent gets to answer a close, so that it reads all that came before.
 const LINGER: Duration = Duration::from_secs(5);
 
-type Socket = WebSocketStream<TokioIo<Upgraded>>;
+pub type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
 /// What the agent's text and binary messages mean.
 pub trait Script: Send + 'static {

@@ -17,7 +17,7 @@ const OK_MODAL: &[u8] = b"\0\0\0\0\x06\x0a\x04ta-1";
 const FIREWALLS: [(&str, &str, &[u8]); 8] = [
     ("beam", "s1", OK_BEAM),
     ("daytona", "00000000-0000-4000-8000-000000000001", OK_JSON),
-    ("daytona", "s1", OK_JSON),
+    ("daytona", "s1", br#"{"status":"applied"}"#),
     ("docker", "c1", OK_JSON),
     ("e2b", "s1", OK_JSON),
     ("modal", "sb-1", OK_MODAL),

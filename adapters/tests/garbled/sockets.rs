@@ -4,9 +4,10 @@ use cbor4ii::core::Value as Cbor;
 use cbor4ii::core::enc::Encode;
 use cbor4ii::core::utils::BufWriter;
 use futures_util::{FutureExt, SinkExt, StreamExt};
-use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use sandgate_adapters::wire::{BoxError, empty};
+use sandgate_adapters::wire::BoxError;
+use sandgate_adapters::wire::in_memory::upgraded_pair;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::Role;
@@ -118,22 +119,10 @@ async fn play(
 
 /// An upgraded connection in memory: the extensions that give the adapter its end, and the other end.
 async fn connection(role: Role) -> Result<(http::Extensions, Socket), BoxError> {
-    let (near, far) = tokio::io::duplex(1 << 16);
-    let (hand_over, mut handed) = futures_channel::mpsc::unbounded::<OnUpgrade>();
-    let switch = hyper::service::service_fn(move |request| {
-        let _ = hand_over.unbounded_send(hyper::upgrade::on(request));
-        std::future::ready(http::Response::builder().status(101).header("upgrade", "websocket").body(empty()))
-    });
-    tokio::spawn(
-        hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(far), switch).with_upgrades(),
-    );
-    let (mut sender, client) = hyper::client::conn::http1::handshake(TokioIo::new(near)).await?;
-    tokio::spawn(client.with_upgrades());
-    let reply = sender.send_request(http::Request::builder().header("upgrade", "websocket").body(empty())?).await?;
+    let (adapters_end, other_end) = upgraded_pair().await?;
     let mut extensions = http::Extensions::new();
-    extensions.insert(handed.next().await.ok_or("the server saw no request")?);
-    let upgraded = TokioIo::new(hyper::upgrade::on(reply).await?);
-    Ok((extensions, WebSocketStream::from_raw_socket(upgraded, role, None).await))
+    extensions.insert(adapters_end);
+    Ok((extensions, WebSocketStream::from_raw_socket(other_end, role, None).await))
 }
 
 fn msgpack(fields: Vec<(&str, rmpv::Value)>) -> rmpv::Value {

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::request::Parts;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -26,7 +27,7 @@ impl Journal {
     pub fn note(&self, provider: &str, request: &Parts, sandbox: Option<&str>, body: Option<&[u8]>) -> io::Result<()> {
         let Some(file) = &self.0 else { return Ok(()) };
         let query = request.uri.query().map(|query| percent_encoding::percent_decode_str(query).decode_utf8_lossy());
-        let line = json!({
+        let mut line = json!({
             "provider": provider,
             "method": request.method.as_str(),
             "path": request.uri.path(),
@@ -34,6 +35,9 @@ impl Journal {
             "sandbox": sandbox,
             "body": body.map(String::from_utf8_lossy),
         });
+        if let (Some(line), Some(body), "modal") = (line.as_object_mut(), body, provider) {
+            line.insert("base64".into(), BASE64_STANDARD.encode(body).into());
+        }
         file.lock().write_all(format!("{line}\n").as_bytes())
     }
 }

@@ -7,6 +7,7 @@ mod e2b;
 mod journal;
 mod modal;
 mod runner;
+mod switches;
 mod web;
 
 use std::net::SocketAddr;
@@ -68,6 +69,7 @@ struct Backend {
     runner: Arc<Runner>,
     journal: Journal,
     api_key: Arc<str>,
+    switches: switches::Switches,
 }
 
 impl Provider {
@@ -81,7 +83,8 @@ impl Provider {
             TcpListener::bind(options.listen).await.with_context(|| format!("cannot listen on {}", options.listen))?;
         let address = listener.local_addr()?;
         let runner = Runner::start(&options).await?;
-        let backend = Backend { runner: runner.clone(), journal, api_key: options.api_key.into() };
+        let backend =
+            Backend { runner: runner.clone(), journal, api_key: options.api_key.into(), switches: Default::default() };
 
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let stop = CancellationToken::new();
@@ -106,14 +109,16 @@ impl Provider {
 /// Tells the protocols apart, so that they can share a port.
 fn router(backend: Backend) -> Router {
     let (e2b, daytona, modal) =
-        (e2b::router(backend.clone()), daytona::router(backend.clone()), modal::router(backend));
-    Router::new().fallback(async move |request: Request| {
-        let protocol = match request.uri().path() {
-            _ if request.headers().contains_key("e2b-sandbox-id") => e2b,
-            path if path.starts_with(daytona::PREFIX) => daytona,
-            path if path.starts_with(modal::PREFIX) => modal,
-            _ => e2b,
-        };
-        protocol.oneshot(request).await
-    })
+        (e2b::router(backend.clone()), daytona::router(backend.clone()), modal::router(backend.clone()));
+    Router::new().route(switches::PATH, axum::routing::put(switches::set)).with_state(backend).fallback(
+        async move |request: Request| {
+            let protocol = match request.uri().path() {
+                _ if request.headers().contains_key("e2b-sandbox-id") => e2b,
+                path if path.starts_with(daytona::PREFIX) => daytona,
+                path if path.starts_with(modal::PREFIX) => modal,
+                _ => e2b,
+            };
+            protocol.oneshot(request).await
+        },
+    )
 }

@@ -169,3 +169,15 @@ pub async fn read_frame(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<
     stream.read_exact(&mut payload).await.map_err(truncated)?;
     Ok(Some(payload))
 }
+
+/// The texts of a JSON list.
+pub fn texts(list: Option<&Value>) -> impl Iterator<Item = &str> {
+    list.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
+}
+
+/// Whether this is a name of two labels or more, of letters, digits and hyphens, perhaps after `*.`.
+pub fn is_domain(text: &str) -> bool {
+    let name = text.strip_prefix("*.").unwrap_or(text);
+    let is_label = |label: &str| !label.is_empty() && label.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-');
+    name.contains('.') && name.split('.').all(is_label)
+}

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use sandgate_adapters::{Adapter, Declared};
+use sandgate_adapters::{Account, Adapter, Declared};
 use serde::Deserialize;
 use url::Url;
 
@@ -84,7 +85,25 @@ impl Provider {
                 known.options
             );
         }
-        Ok(())
+        Ok(adapter.check_options(&self.account(name, &*adapter, Duration::ZERO)?)?)
+    }
+
+    /// What its adapter works with.
+    pub fn account(&self, name: &str, adapter: &dyn Adapter, silence: Duration) -> anyhow::Result<Account> {
+        let api_url = match (&self.api_url, adapter.describe().default_api_url) {
+            (Some(_), _) if self.socket().is_some() => "http://localhost".parse()?,
+            (Some(url), _) => url.clone(),
+            (None, usual) => usual.parse().context("api_url")?,
+        };
+        Ok(Account {
+            name: name.to_owned(),
+            api_url,
+            sandbox_url: self.sandbox_url.clone(),
+            accept_gaps: self.accept_gaps.clone(),
+            accept_fields: self.accept_fields.clone(),
+            options: self.options.clone(),
+            silence,
+        })
     }
 }
 

@@ -202,7 +202,7 @@ fn render(refusal: &Refusal, as_proxy: bool) -> Response {
     *response.status_mut() = match refusal.kind {
         Kind::Unauthenticated if as_proxy => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
         Kind::Unauthenticated => StatusCode::FORBIDDEN,
-        Kind::Failed => StatusCode::BAD_GATEWAY,
+        Kind::Failed | Kind::Broken => StatusCode::BAD_GATEWAY,
         _ => refusal.status(),
     };
     if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {

@@ -14,6 +14,9 @@ use crate::config::GuardMode;
 use crate::features::proxy_credentials::guard_mode;
 use crate::state::Claims;
 
+/// The agent that owns `doctor`'s sandboxes. It needs no entry in the registry, and no workload can be it.
+pub const DOCTOR: &str = "spiffe://sandgate.invalid/doctor";
+
 /// Whose call it is.
 #[derive(Clone)]
 pub(super) struct Principal {
@@ -38,7 +41,12 @@ pub enum Mandate {
 
 pub async fn admit(caller: WithinLimits) -> Result<CallContext, Refusal> {
     let Entered { gateway, identity, origin, slot } = caller.into_inner();
-    let admitted = look_up(&gateway, identity.claims(), &origin).await?;
+    // Only `doctor` can have had the gateway sign such a credential, which opens no more than its sandbox's own rules.
+    let mandate = (identity.claims().agent == DOCTOR && identity.is_proxy_user()).then_some(Mandate::Doctor);
+    let admitted = match mandate {
+        Some(_) => gateway.records.registry.impersonate(DOCTOR),
+        None => look_up(&gateway, identity.claims(), &origin).await?,
+    };
     if let Some((exec, credentials)) = identity.claims().exec.as_ref().zip(gateway.proxy_credentials.as_ref())
         && guard_mode(identity.claims()) == GuardMode::Off
         && !credentials.execs.is_running(exec, gateway.config.guard.mode != GuardMode::Off).await?
@@ -47,11 +55,14 @@ pub async fn admit(caller: WithinLimits) -> Result<CallContext, Refusal> {
                       running, for instance with the SDK's background option";
         return Err(Refusal::new(Kind::Unauthenticated, advice));
     }
-    let principal = Principal { admitted, auth: identity.auth(), claims: identity.claims().clone(), mandate: None };
+    let principal = Principal { admitted, auth: identity.auth(), claims: identity.claims().clone(), mandate };
     Ok(CallContext::new(gateway, principal, origin, Some(slot)))
 }
 
 async fn look_up(gateway: &Gateway, claims: &Claims, origin: &Origin) -> Result<Admitted, Refusal> {
+    if claims.agent == DOCTOR {
+        return Err(Refusal::forbidden(format!("the id {DOCTOR} is the gateway's own")));
+    }
     match gateway.records.registry.admit(&claims.agent, Utc::now()) {
         Ok(admitted) => Ok(admitted),
         Err(cause) if gateway.limits.may_record(&claims.agent) => {
@@ -86,10 +97,10 @@ fn not_admitted(claims: &Claims, cause: NotAdmitted) -> Refusal {
 }
 
 impl Principal {
-    /// Stands for an agent whatever its status.
-    pub fn system(gateway: &Gateway, claims: Claims, mandate: Mandate) -> Self {
+    /// Stands for an agent whatever its status. With no mandate, policy decides its calls.
+    pub fn system(gateway: &Gateway, claims: Claims, mandate: Option<Mandate>) -> Self {
         let admitted = gateway.records.registry.impersonate(&claims.agent);
-        Self { admitted, auth: Auth::StandIn, claims: Arc::new(claims), mandate: Some(mandate) }
+        Self { admitted, auth: Auth::StandIn, claims: Arc::new(claims), mandate }
     }
 
     /// As the registry has it now. A stream or a wait can outlast a change to the agent's groups or status.

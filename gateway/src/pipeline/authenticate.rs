@@ -17,6 +17,7 @@ use crate::telemetry::METRICS;
 pub struct Identity {
     claims: Arc<Claims>,
     auth: Auth,
+    is_proxy_user: bool,
 }
 
 pub async fn authenticate(
@@ -38,7 +39,7 @@ pub async fn authenticate(
         tracing::debug!(source = %peer.ip, cause, "refused a credential");
         Refusal::new(Kind::Unauthenticated, cause)
     })?;
-    Ok(Identity { claims: Arc::new(claims), auth })
+    Ok(Identity { claims: Arc::new(claims), auth, is_proxy_user: false })
 }
 
 /// For the egress port, where a sandbox presents a credential that the gateway gave it. Also returns its account.
@@ -50,17 +51,21 @@ pub async fn authenticate_proxy_user<'a>(
     let claims = credentials.verify(presented).await?;
     let gone = || Refusal::new(Kind::Unauthenticated, "the proxy credential's account is no longer in the config");
     let provider = gateway.providers.named(&claims.account).ok_or_else(gone)?;
-    Ok((Identity::internal(claims), provider))
+    Ok((Identity { is_proxy_user: true, ..Identity::internal(claims) }, provider))
 }
 
 impl Identity {
     /// One that the gateway vouches for itself.
     pub(super) fn internal(claims: Claims) -> Self {
-        Self { claims: Arc::new(claims), auth: Auth::StandIn }
+        Self { claims: Arc::new(claims), auth: Auth::StandIn, is_proxy_user: false }
     }
 
     pub(super) fn claims(&self) -> &Arc<Claims> {
         &self.claims
+    }
+
+    pub(super) fn is_proxy_user(&self) -> bool {
+        self.is_proxy_user
     }
 
     pub(super) fn auth(&self) -> Auth {

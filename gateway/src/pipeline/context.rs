@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use sandgate_adapters::wire::Request;
 use sandgate_adapters::{Account, Adapter, Call, Caller, Kind, NameClaim, Network, NetworkRequest, Refusal, Site};
 use sandgate_guard_protocol::Presence;
-use sandgate_policies::{Agent, Sandbox};
+use sandgate_policies::{Agent, HostPattern, Sandbox};
 use sandgate_registry::{SandboxDetails, SandboxRecord};
 use uuid::Uuid;
 
@@ -46,6 +46,8 @@ pub struct CallContext {
     /// The call counts as under way for as long as any copy of this lives.
     pub(super) slot: Option<Arc<Slot>>,
     pub(super) inherited: Inherited,
+    /// The hosts that `doctor` gives its sandboxes, in place of policy's.
+    pub(super) own_grant: Option<Arc<[HostPattern]>>,
 }
 
 impl Origin {
@@ -87,6 +89,7 @@ impl CallContext {
             sandbox: None,
             slot: slot.map(Arc::new),
             inherited: Inherited::default(),
+            own_grant: None,
         }
     }
 
@@ -173,7 +176,10 @@ impl CallContext {
         request: Option<NetworkRequest>,
     ) -> Result<Network, Refusal> {
         let existing: Option<&SandboxDetails> = self.sandbox().map(|sandbox| &sandbox.details);
-        let (hosts, request) = self.gateway.grants().plan(owner, existing, request)?;
+        let (hosts, request) = match &self.own_grant {
+            Some(hosts) => (Some(hosts.to_vec()), NetworkRequest { only: Some(hosts.to_vec()), except: Vec::new() }),
+            None => self.gateway.grants().plan(owner, existing, request)?,
+        };
         let account = &self.provider()?.account.name;
         // The guard needs the egress port even in a sandbox that asked for no network, whose every host the proxy refuses.
         let is_needed = request != NetworkRequest::off() || self.guard_program().is_some();

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sandgate_adapters::wire::{Request, Response};
 use sandgate_adapters::{Adapter, Client, Refusal};
+use sandgate_policies::HostPattern;
 
 use super::admit::Principal;
 use super::context::route;
 use super::forward::forward;
 use super::limit::count_call;
-use super::{CallContext, Charge, Gateway, Identity, Mandate, Origin, Provider, admit, decide, limit, record};
+use super::{CallContext, Charge, DOCTOR, Gateway, Identity, Mandate, Origin, Provider, admit, decide, limit, record};
 use crate::features::marks::Inherited;
 use crate::state::Claims;
 
@@ -34,6 +35,22 @@ impl InternalClient {
 
     /// On the gateway's own authority, for `agent`, who need not be admitted.
     pub fn mandated(gateway: &Arc<Gateway>, provider: &Provider, agent: &str, mandate: Mandate) -> Self {
+        Self::unadmitted(gateway, provider, agent, Some(mandate))
+    }
+
+    /// As `doctor`, whose sandboxes may reach these hosts whatever policy grants.
+    pub fn for_doctor(gateway: &Arc<Gateway>, provider: &Provider, hosts: &[HostPattern]) -> Self {
+        let Self(context) = Self::mandated(gateway, provider, DOCTOR, Mandate::Doctor);
+        Self(CallContext { own_grant: Some(hosts.into()), ..context })
+    }
+
+    /// As an agent of no group that is not in the registry, for `doctor` to see what policy and the guard do with a call.
+    pub fn for_doctors_agent(gateway: &Arc<Gateway>, provider: &Provider, owns_the_sandbox: bool) -> Self {
+        let agent = if owns_the_sandbox { DOCTOR.to_owned() } else { format!("{DOCTOR}/stranger") };
+        Self::unadmitted(gateway, provider, &agent, None)
+    }
+
+    fn unadmitted(gateway: &Arc<Gateway>, provider: &Provider, agent: &str, mandate: Option<Mandate>) -> Self {
         let principal = Principal::system(gateway, claims(provider, agent), mandate);
         Self(CallContext::new(gateway.clone(), principal, Origin::internal(gateway, provider), None))
     }

@@ -24,7 +24,7 @@ use http::{HeaderValue, StatusCode};
 use sandgate_adapters::wire::{Request, Response};
 use sandgate_adapters::{Credential, Refusal, Site};
 
-pub use self::admit::{Mandate, admit};
+pub use self::admit::{DOCTOR, Mandate, admit};
 pub use self::authenticate::{Identity, authenticate, authenticate_proxy_user};
 pub use self::context::{CallContext, Origin};
 pub use self::decide::{Allowed, Denied, decide};

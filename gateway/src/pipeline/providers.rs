@@ -80,20 +80,7 @@ impl Provider {
         transport: Option<Arc<dyn Transport>>,
     ) -> anyhow::Result<Self> {
         let adapter = settings.adapter(name)?;
-        let api_url = match &settings.api_url {
-            Some(_) if settings.socket().is_some() => "http://localhost".parse()?,
-            Some(url) => url.clone(),
-            None => adapter.describe().default_api_url.parse().context("api_url")?,
-        };
-        let account = Account {
-            name: name.to_owned(),
-            api_url,
-            sandbox_url: settings.sandbox_url.clone(),
-            accept_gaps: settings.accept_gaps.clone(),
-            accept_fields: settings.accept_fields.clone(),
-            options: settings.options.clone(),
-            silence: config.upstream.silence,
-        };
+        let account = settings.account(name, &*adapter, config.upstream.silence)?;
         Ok(Self {
             access: ProviderAccess::open(config, settings, &*adapter, transport).await?,
             adapter,

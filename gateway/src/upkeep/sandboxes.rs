@@ -14,7 +14,7 @@ use sandgate_adapters::Refusal;
 use sandgate_registry::{NotAdmitted, SandboxRecord, TaskClaim};
 
 use crate::features::firewall::Grants;
-use crate::pipeline::{Gateway, InternalClient, Mandate};
+use crate::pipeline::{DOCTOR, Gateway, InternalClient, Mandate};
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LAST_RETRY: Duration = Duration::from_secs(3600);
@@ -82,6 +82,8 @@ pub async fn keep_in_line(gateway: Arc<Gateway>, lane: Lane) {
             waiting = tokio::task::block_in_place(|| due(&gateway, lane.tasks, &attempts));
             // However many sandboxes there are, a lane spends at most a fiftieth of a core on looking them over.
             next_look = Instant::now() + lane.pause.max(50 * began.elapsed());
+            // The runtime may have stopped meanwhile, and then its timers panic. A stopped one ends this task here.
+            tokio::task::yield_now().await;
         }
         while running.len() < lane.at_once
             && let Some(job) = waiting.pop()
@@ -190,7 +192,7 @@ impl Task {
                 !details.kill_requested && matches!(standing, Some(Err(NotAdmitted::Retired | NotAdmitted::Expired)))
             }
             Self::Expire => details.is_over(now),
-            Self::Narrow => grants.are_exceeded_by(details, owner),
+            Self::Narrow => details.sandbox.owner != DOCTOR && grants.are_exceeded_by(details, owner),
             Self::Reseal => gateway.vaults.has_old_key(sandbox),
             Self::Confirm => details.confirmed.max(details.created) + gateway.config.reconcile_every < now,
         }

@@ -185,7 +185,7 @@ impl Lease {
             tracing::warn!(host = self.url.host(), cause, "a call to the provider failed");
             match unsent {
                 true => Refusal::unavailable("the provider cannot be reached"),
-                false => Refusal::failed("the provider's connection broke before it answered"),
+                false => Refusal::broken("the provider's connection broke before it answered"),
             }
         })
     }

@@ -49,7 +49,7 @@ impl Watch {
     pub async fn trouble(&self) -> Refusal {
         tokio::select! {
             refusal = self.interrupts.any() => refusal,
-            () = self.death() => Refusal::failed("the provider has stopped answering"),
+            () = self.death() => Refusal::broken("the provider has stopped answering"),
         }
     }
 

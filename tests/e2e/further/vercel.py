@@ -60,6 +60,8 @@ def in_session(request, rest, box, state):
             return started
         case ["cmd", _]:
             return ended
+        case ["cmd", _, "logs"]:
+            return 200, json.dumps({"stream": "stdout", "data": OUTPUT}).encode() + b"\n", "application/x-ndjson"
         case ["cmd", _, "stdin"]:
             state["written"] = state.get("written", 0) + len(base64.b64decode(request.json.get("data", "")))
             return started | {"bytesWritten": state["written"]}

@@ -3,9 +3,9 @@
 
 def account(kind, url):
     extra = {
-        "e2b": {"sandbox_url": url},
-        "daytona": {"accept_gaps": ["dns"]},
-        "modal": {"api_key_id": "ak-provider", "accept_gaps": ["dns"]},
+        "e2b": {"sandbox_url": url, "accept_gaps": ["token"]},
+        "daytona": {"accept_gaps": ["dns", "wildcards"], "options": {"v0_plan": "tier-3"}},
+        "modal": {"api_key_id": "ak-provider"},
     }.get(kind)
     return extra is not None and {"api_url": url, "api_key": {"file": "provider.key"}} | extra
 

@@ -9,7 +9,7 @@ use sandgate_policies::{CreateSandbox, Operation, Sandbox};
 use serde_json::Value;
 
 use super::disguise::{disguise, own_name};
-use super::network::Policy;
+use super::rules::Policy;
 use super::{name_key, pooled, snapshots};
 use crate::daytona::api::{DaytonaRequest, Generation, text_in};
 use crate::daytona::guest::withhold_early_variables;
@@ -105,6 +105,14 @@ pub async fn create(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Res
     let template_owner = snapshots::owner(&template, caller).await?;
     let settings = generation.pick(Ok(request.body.clone()), request.get_or_default("network_policy"))?;
     let rules = Rules::for_new(generation, Some(settings), caller)?;
+    if generation == Generation::V2 {
+        hold_to_size(&mut request)?;
+        if request.get_or_default("kvm")? && rules.network.hosts.is_some() {
+            return Err(Refusal::forbidden(
+                "a kvm sandbox takes no network rules at Daytona, so it needs a grant of every host",
+            ));
+        }
+    }
     let create = CreateSandbox {
         template_owner,
         template: template.clone(),
@@ -124,8 +132,10 @@ pub async fn create(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Res
     if !inherits {
         rules.rendered.put_in_create(&mut request.body);
     }
-    let home = match request.text("user")?.as_deref() {
+    // v0 only puts `user` in a variable, and runs commands as the image's user.
+    let home = match request.text("user")?.filter(|_| generation == Generation::V2).as_deref() {
         Some("root") => "/root".into(),
+        Some(user) if user.contains('/') => return Err(Refusal::invalid("a user's name cannot hold a slash")),
         user => format!("/home/{}", user.unwrap_or("daytona")),
     };
     let new = NewSandbox { template, tags: request.get_or_default("labels")?, home, env, ..NewSandbox::default() };
@@ -197,7 +207,7 @@ impl Provision for Create {
         if let Some(described) = &mut reply.value {
             sandbox.secrets.extend(disguise(self.request.generation(), link, described)?);
         }
-        if self.inherits { self.policy.enforce(link, &sandbox.id, true).await } else { Ok(()) }
+        if self.inherits { self.policy.settle(link, &sandbox.id).await } else { Ok(()) }
     }
 
     async fn answer(&self, link: &dyn Link, reply: Reply, id: &str) -> Result<Response, Refusal> {
@@ -231,6 +241,16 @@ fn template(request: &DaytonaRequest) -> Result<(String, bool), Refusal> {
         (template, None) => Ok((template.unwrap_or("default".into()), !is_plain)),
         _ => Err(Refusal::invalid("the body names more than one image or snapshot")),
     }
+}
+
+/// v2 takes `cpu` and `memory_mib` as reservations, and lets a sandbox grow far past them unless it is told a limit.
+fn hold_to_size(request: &mut DaytonaRequest) -> Result<(), Refusal> {
+    for (reserved, limit) in [("cpu", "cores_max"), ("memory_mib", "memory_max_mib")] {
+        if let (Some(amount), None) = (request.get::<f64>(reserved)?, request.get::<f64>(limit)?) {
+            request.set(limit, amount.ceil() as u64);
+        }
+    }
+    Ok(())
 }
 
 fn resources(request: &DaytonaRequest) -> Result<CreateSandbox, Refusal> {

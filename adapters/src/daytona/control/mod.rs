@@ -4,6 +4,7 @@ mod create;
 mod disguise;
 mod network;
 mod pooled;
+mod rules;
 mod snapshots;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use crate::{Call, Caller, Kind, Refusal, account_wide, manage};
 
 pub use self::create::{HARMLESS_V0, HARMLESS_V2};
 pub use self::pooled::is_running;
+pub use self::rules::Plan;
 
 /// What the whole account shares, and policy may grant.
 const SHARED: [&str; 15] = [

@@ -1,193 +1,25 @@
-//! Network rules in Daytona's words. With an egress proxy, its firewall lets a sandbox reach only that.
+//! Changing a sandbox's network rules. They count as in force only once Daytona says that they are.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use http::Method;
-use sandgate_policies::{HostPattern, Sandbox};
-use serde_json::{Value, json};
+use http::{Method, StatusCode};
+use sandgate_policies::Sandbox;
+use serde_json::Value;
 
 use super::disguise::disguise;
+use super::pooled::is_running;
+use super::rules::{Plan, Policy, V0_FIELDS};
 use crate::daytona::api::{DaytonaRequest, Generation, text_in};
-use crate::drivers::firewall::{Applied, Firewall, Rules};
-use crate::wire::json::{self, Object, field, is_truthy, succeeded};
+use crate::drivers::firewall::{Applied, Rules};
+use crate::wire::json::{Reply, succeeded};
 use crate::wire::{Response, copy_headers};
-use crate::{Account, Call, Caller, Link, Network, NetworkRequest, Refusal, manage};
+use crate::{Account, Call, Caller, Link, Refusal, manage};
 
-pub const V0_FIELDS: [&str; 4] = ["networkBlockAll", "networkAllowList", "domainAllowList", "outboundProxyUrl"];
-const V2_FIELDS: [&str; 4] = ["block_all", "allow_cidrs", "allow_domains", "outbound_proxy"];
-/// Where the rules that Daytona was last sent are kept.
-const IN_FORCE: &str = "network";
-
-/// The rules as one generation takes them.
-#[derive(Clone)]
-pub struct Policy {
-    generation: Generation,
-    fields: Object,
-    is_open: bool,
-    /// v0 puts this in the sandbox's environment. v2 would need it stored as a secret of the account's, behind TLS.
-    outbound_proxy: Option<String>,
-}
-
-impl Firewall for Generation {
-    type Settings = Object;
-    type Rendered = Policy;
-
-    fn parse(&self, settings: Object, account: &Account) -> Result<NetworkRequest, Refusal> {
-        let [block, addresses, names, proxy] = self.pick(V0_FIELDS, V2_FIELDS);
-        if *self == Self::V2 {
-            let mut unknown = settings.keys().filter(|name| !V2_FIELDS.contains(&name.as_str()));
-            unknown.try_for_each(|name| account.unknown_field(&format!("network_policy.{name}")))?;
-        }
-        if settings.get(proxy).is_some_and(is_truthy) {
-            return Err(Refusal::forbidden(format!("{proxy} would open a way around the allowlist; leave it out")));
-        }
-        let list = |name| match self {
-            Self::V2 => field::<Vec<String>>(&settings, name),
-            Self::V0 => {
-                let text = field::<String>(&settings, name)?.filter(|text| !text.trim().is_empty());
-                Ok(text.map(|text| text.split(',').map(|entry| entry.trim().to_owned()).collect()))
-            }
-        };
-        let (addresses, names) = (list(addresses)?.filter(|list| !list.is_empty()), list(names)?);
-        let is_closed = field(&settings, block)? == Some(true) || addresses.is_some() || names.is_some();
-        let only = is_closed.then(|| NetworkRequest::patterns(addresses.iter().chain(&names).flatten())).transpose()?;
-        Ok(NetworkRequest { only, except: Vec::new() })
-    }
-
-    fn render(&self, network: &Network, account: &Account) -> Result<Policy, Refusal> {
-        Ok(Policy {
-            generation: *self,
-            fields: fields(*self, network, account)?.as_object().cloned().unwrap_or_default(),
-            is_open: network.hosts.is_none(),
-            outbound_proxy: network.proxy.as_ref().filter(|_| *self == Self::V0).map(|proxy| proxy.url()),
-        })
-    }
-
-    fn record(policy: &Policy) -> Value {
-        policy.fields.clone().into()
-    }
-}
-
-fn fields(generation: Generation, network: &Network, account: &Account) -> Result<Value, Refusal> {
-    let Some(hosts) = &network.hosts else {
-        let open = generation.pick(
-            json!({"networkBlockAll": false, "networkAllowList": "", "domainAllowList": ""}),
-            json!({"block_all": false}),
-        );
-        return Ok(open);
-    };
-    let (addresses, mut names) = match &network.proxy {
-        Some(proxy) => {
-            let name = proxy.address.parse::<HostPattern>().ok().filter(|_| generation == Generation::V2);
-            let addresses = proxy.ips.iter().filter(|ip| ip.is_ipv4()).map(|ip| format!("{ip}/32"));
-            (addresses.collect(), split(name.as_slice()).1)
-        }
-        None if hosts.iter().any(|host| host.port().is_some()) => {
-            account.gap("ports", "Daytona's firewall cannot limit a host to a port")?;
-            split(hosts)
-        }
-        None => split(hosts),
-    };
-    Ok(match generation {
-        Generation::V2 => {
-            // Any list of names closes the name server, and also ports 80 and 443 of the listed addresses.
-            let leaves_dns_open = names.is_empty() && !addresses.is_empty() && account.accept_gaps.contains("dns");
-            json!({"block_all": true, "allow_cidrs": addresses, "allow_domains": (!leaves_dns_open).then(|| std::mem::take(&mut names))})
-        }
-        Generation::V0 if !names.is_empty() => {
-            if !addresses.is_empty() {
-                account.gap(
-                    "addresses",
-                    "Daytona's v0 API takes names or addresses but not both, so the addresses would be left out",
-                )?;
-            }
-            json!({"domainAllowList": joined(&names), "networkAllowList": ""})
-        }
-        Generation::V0 if !addresses.is_empty() => {
-            account.gap("dns", "with a list of addresses, Daytona's v0 API does not promise to stop name lookups, through which data can leave")?;
-            json!({"networkAllowList": joined(&addresses), "domainAllowList": ""})
-        }
-        Generation::V0 => json!({"networkBlockAll": true, "networkAllowList": "", "domainAllowList": ""}),
-    })
-}
-
-impl Policy {
-    /// The entry to keep with a sandbox that has these rules.
-    pub fn in_force(&self) -> (String, String) {
-        (IN_FORCE.to_owned(), Generation::record(self).to_string())
-    }
-
-    pub fn put_in_create(&self, body: &mut Object) {
-        if self.generation == Generation::V2 {
-            // Some classes of sandbox take no policy at all.
-            body.remove("network_policy");
-            if !self.is_open {
-                body.insert("network_policy".into(), self.fields.clone().into());
-            }
-        } else {
-            body.retain(|name, _| !V0_FIELDS.contains(&name.as_str()));
-            body.extend(self.fields.clone().into_iter().filter(|(_, value)| is_truthy(value)));
-            self.put_proxy(body);
-        }
-    }
-
-    fn put_proxy(&self, body: &mut Object) {
-        if let Some(url) = &self.outbound_proxy {
-            body.insert("outboundProxyUrl".into(), url.as_str().into());
-        }
-    }
-
-    /// A fork also needs a proxy credential of its own.
-    pub async fn enforce(&self, link: &dyn Link, sandbox: &str, is_fork: bool) -> Result<(), Refusal> {
-        let mut request = match self.generation {
-            Generation::V0 => self.generation.about(Method::POST, sandbox, &["network-settings"]),
-            Generation::V2 => self.generation.about(Method::PUT, sandbox, &["network-policy"]),
-        };
-        if is_fork {
-            self.put_proxy(&mut request.body);
-        }
-        let reply = Value::from(json::object(&succeeded(self.send(link, request).await?).await?)?);
-        if text_in(&reply, "status") == Some("failed") {
-            return Err(Refusal::failed("Daytona could not apply the sandbox's network rules"));
-        }
-        Ok(())
-    }
-
-    /// Returns once these rules are in force, which in v2 can be some time after they were taken.
-    pub async fn settle(&self, link: &dyn Link, sandbox: &str) -> Result<(), Refusal> {
-        if link.sandboxes().secret(IN_FORCE) == Some(self.in_force().1) {
-            return Ok(());
-        }
-        self.enforce(link, sandbox, true).await?;
-        if self.generation == Generation::V0 {
-            return Ok(());
-        }
-        for _ in 0..50 {
-            let policy = self.generation.about(Method::GET, sandbox, &["network-policy"]).send(link).await?;
-            if text_in(&json::object(&succeeded(policy).await?)?.into(), "status") == Some("applied") {
-                return Ok(());
-            }
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-        }
-        Err(Refusal::failed("Daytona did not apply the sandbox's network rules within five seconds"))
-    }
-
-    /// v2 takes a change only with the tag of the policy that it replaces.
-    async fn send(&self, link: &dyn Link, mut request: DaytonaRequest) -> Result<Response, Refusal> {
-        if self.generation == Generation::V2 && !request.head.headers.contains_key("if-match") {
-            let mut current = request.clone();
-            current.head.method = Method::GET;
-            let current = current.send(link).await?;
-            if !current.status().is_success() {
-                return Ok(current);
-            }
-            request.head.headers.extend(current.headers().get("etag").map(|tag| (http::header::IF_MATCH, tag.clone())));
-        }
-        request.body.extend(self.fields.clone());
-        request.rewrite(link, async |reply| disguise(self.generation, link, reply).map(drop)).await
-    }
-}
+/// How often, and how many times, Daytona is asked about a change that is under way.
+const PAUSE: Duration = Duration::from_millis(250);
+const TRIES: usize = 120;
+const FIXED: &str = "on Daytona's tiers 1 and 2, a v0 sandbox keeps the rules that it was made with";
 
 pub fn update(request: DaytonaRequest, sandbox: Arc<Sandbox>, caller: &dyn Caller) -> Result<Call, Refusal> {
     let generation = request.generation();
@@ -199,39 +31,160 @@ pub fn update(request: DaytonaRequest, sandbox: Arc<Sandbox>, caller: &dyn Calle
     }
     let rules = Rules::for_update(generation, request.body, &request.head, caller)?;
     Ok(rules.update(Vec::new(), async move |link, policy| {
-        let route = generation.pick("network-settings", "network-policy");
-        let mut change = generation.about(request.head.method.clone(), &sandbox.id, &[route]);
+        let mut change = policy.change(&sandbox.id);
         copy_headers(&request.head.headers, &mut change.head.headers, &["if-match"]);
-        let reply = policy.send(&*link, change).await?;
-        Ok(Applied { secrets: [policy.in_force()].into(), ..Applied::from_http(reply) })
+        let mut reply = policy.apply(&*link, &sandbox.id, change).await?;
+        if let Some(described) = &mut reply.value {
+            disguise(generation, &*link, described)?;
+        }
+        Ok(Applied { secrets: [policy.in_force()].into(), ..Applied::from_http(reply.close()) })
     }))
 }
 
-/// A stopped or paused sandbox may have rules that are older than today's policy. They change before it runs.
+/// A stopped or paused sandbox may have rules that are older than today's policy. They change before it runs, or else
+/// before the agent hears that it does.
 pub fn resume(request: DaytonaRequest, sandbox: Arc<Sandbox>, caller: &dyn Caller) -> Result<Call, Refusal> {
+    if is_fixed(request.generation(), &*caller.account()?)? {
+        let is_granted_all = caller.network(None)?.hosts.is_none();
+        return Ok(Call::new(manage("resume"), async move |link| {
+            if !is_granted_all && !Policy::is_blocked(&*link) {
+                link.account().gap("network", FIXED)?;
+            }
+            start(&*link, &request).await
+        }));
+    }
     let rules = Rules::for_existing(request.generation(), None, caller)?;
     Ok(Call::new(rules.intent(vec![manage("resume")]), async move |link| {
-        let policy = rules.rendered;
-        if link.sandboxes().secret(IN_FORCE) != Some(policy.in_force().1) {
-            policy.enforce(&*link, &sandbox.id, false).await?;
+        let (link, policy, id) = (&*link, rules.rendered, &sandbox.id);
+        let ahead = if policy.is_in_force(link) { Ok(()) } else { policy.enforce(link, id, policy.change(id)).await };
+        let in_force = async {
+            link.sandboxes().network_applied(&rules.network).await?;
+            link.sandboxes().store_secrets([policy.in_force()].into()).await
+        };
+        if ahead.is_ok() || policy.generation == Generation::V2 {
+            ahead?;
+            in_force.await?;
+            return start(link, &request).await;
         }
-        link.sandboxes().network_applied(&rules.network).await?;
-        link.sandboxes().store_secrets([policy.in_force()].into()).await?;
-        request
-            .rewrite(&*link, async |reply| {
-                link.sandboxes().store_secrets(disguise(request.generation(), &*link, reply)?).await
-            })
-            .await
+        // v0's runner takes rules only for a container that has an address.
+        let reply = start(link, &request).await?;
+        if reply.status().is_success() {
+            policy.enforce_or_stop(link, id).await?;
+            in_force.await?;
+        }
+        Ok(reply)
     }))
 }
 
-/// The IPv4 networks and the names. Daytona takes neither IPv6 nor a name without a dot, which so stay closed.
-fn split(hosts: &[HostPattern]) -> (BTreeSet<String>, BTreeSet<String>) {
-    let addresses = hosts.iter().filter_map(HostPattern::network).filter(|network| network.addr().is_ipv4());
-    let names = hosts.iter().filter(|host| host.network().is_none()).map(|host| host.without_port().to_string());
-    (addresses.map(|network| network.to_string()).collect(), names.filter(|name| name.contains('.')).collect())
+async fn start(link: &dyn Link, request: &DaytonaRequest) -> Result<Response, Refusal> {
+    let keep =
+        async |reply: &mut Value| link.sandboxes().store_secrets(disguise(request.generation(), link, reply)?).await;
+    request.rewrite(link, keep).await
 }
 
-fn joined(entries: &BTreeSet<String>) -> String {
-    entries.iter().map(String::as_str).collect::<Vec<_>>().join(",")
+fn is_fixed(generation: Generation, account: &Account) -> Result<bool, Refusal> {
+    Ok(generation == Generation::V0 && Plan::of(account)? == Plan::LowTier)
+}
+
+impl Policy {
+    /// For a fork, a restored sandbox or a pool's, which also needs a proxy credential of its own.
+    pub async fn settle(&self, link: &dyn Link, sandbox: &str) -> Result<(), Refusal> {
+        let mut change = self.change(sandbox);
+        self.put_proxy(&mut change.body);
+        self.enforce(link, sandbox, change).await
+    }
+
+    async fn enforce(&self, link: &dyn Link, sandbox: &str, change: DaytonaRequest) -> Result<(), Refusal> {
+        succeeded(self.apply(link, sandbox, change).await?.close()).await.map(drop)
+    }
+
+    async fn enforce_or_stop(&self, link: &dyn Link, sandbox: &str) -> Result<(), Refusal> {
+        let enforced = async {
+            for _ in 0..TRIES {
+                if is_running(self.generation, &self.describe(link, sandbox).await?) {
+                    break;
+                }
+                tokio::time::sleep(PAUSE).await;
+            }
+            self.enforce(link, sandbox, self.change(sandbox)).await
+        };
+        let enforced = enforced.await;
+        if enforced.is_err() {
+            self.generation.about(Method::POST, sandbox, &["stop"]).send(link).await?;
+        }
+        enforced
+    }
+
+    fn change(&self, sandbox: &str) -> DaytonaRequest {
+        let (method, route) = self.generation.pick((Method::POST, "network-settings"), (Method::PUT, "network-policy"));
+        DaytonaRequest { body: self.fields.clone(), ..self.generation.about(method, sandbox, &[route]) }
+    }
+
+    /// The reply is a success only if the rules are in force, or will be from the sandbox's next start.
+    async fn apply(&self, link: &dyn Link, sandbox: &str, change: DaytonaRequest) -> Result<Reply, Refusal> {
+        if is_fixed(self.generation, link.account())? {
+            return match self.is_in_force(link) {
+                true => self.generation.about(Method::GET, sandbox, &[]).open(link).await,
+                false => Err(Refusal::forbidden(FIXED)),
+            };
+        }
+        let mut reply = self.send(link, &change).await?;
+        for _ in 0..TRIES {
+            match (reply.response.status(), &reply.value) {
+                // Another change is under way, as in a fork that is still being made.
+                (StatusCode::CONFLICT, _) => {
+                    tokio::time::sleep(PAUSE).await;
+                    reply = self.send(link, &change).await?;
+                }
+                (_, Some(state)) if self.generation == Generation::V2 && !is_applied(state)? => {
+                    let status = self.describe(link, sandbox).await?;
+                    if matches!(text_in(&status, "status"), Some("stopped" | "paused" | "archived")) {
+                        return Ok(reply);
+                    }
+                    tokio::time::sleep(PAUSE).await;
+                    reply = current(&change).open(link).await?;
+                }
+                _ => return Ok(reply),
+            }
+        }
+        Err(Refusal::failed("Daytona did not apply the sandbox's network rules within 30 seconds"))
+    }
+
+    /// v2 takes a change only with the tag of the policy that it replaces.
+    async fn send(&self, link: &dyn Link, change: &DaytonaRequest) -> Result<Reply, Refusal> {
+        let mut change = change.clone();
+        if self.generation == Generation::V2 && !change.head.headers.contains_key("if-match") {
+            let current = current(&change).open(link).await?;
+            if !current.response.status().is_success() {
+                return Ok(current);
+            }
+            let tag = current.response.headers().get("etag");
+            change.head.headers.extend(tag.map(|tag| (http::header::IF_MATCH, tag.clone())));
+        }
+        change.open(link).await
+    }
+
+    async fn describe(&self, link: &dyn Link, sandbox: &str) -> Result<Value, Refusal> {
+        self.generation.about(Method::GET, sandbox, &[]).fetch(link).await
+    }
+}
+
+/// The request that reads what this one changes.
+fn current(change: &DaytonaRequest) -> DaytonaRequest {
+    let path: Vec<_> = change.path.iter().map(String::as_str).collect();
+    change.generation().internal(Method::GET, &path)
+}
+
+/// False while v2 is still at it.
+fn is_applied(state: &Value) -> Result<bool, Refusal> {
+    let revision = |name| state.get(name).and_then(Value::as_u64);
+    match (text_in(state, "status"), revision("desired_revision")) {
+        (Some("applied"), _) => Ok(true),
+        (Some("pending"), _) => Ok(false),
+        (None, Some(desired)) => Ok(revision("applied_revision") == Some(desired)),
+        (status, _) => Err(Refusal::failed(format!(
+            "Daytona could not apply the sandbox's network rules: {:.300}",
+            text_in(state, "error").or(status).unwrap_or("its reply has no status")
+        ))),
+    }
 }

@@ -3,7 +3,7 @@
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::network::{Policy, V0_FIELDS};
+use super::rules::{Policy, V0_FIELDS};
 use crate::daytona::api::{DaytonaRequest, Generation, text_in};
 use crate::wire::json::{Reply, is_truthy, succeeded};
 use crate::{Link, Refusal, pool};
@@ -37,7 +37,9 @@ pub async fn prepare(link: &dyn Link, id: String, request: &DaytonaRequest, poli
     let labels = given("labels").map(|labels| change(Method::PUT, &["labels"], json!({"labels": labels})));
     let wake = change(Method::POST, &[generation.pick("last-activity", "reset-idle-timer")], Value::Null);
     // One at a time, as Daytona refuses a change while another is under way.
-    policy.settle(link, &id).await?;
+    if !policy.is_in_force(link) {
+        policy.settle(link, &id).await?;
+    }
     for change in [lifetime, labels, Some(wake)].into_iter().flatten() {
         succeeded(change.send(link).await?).await?;
     }

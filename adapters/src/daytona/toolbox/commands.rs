@@ -10,8 +10,8 @@ use super::shell::ShellCall;
 use super::{inheriting, socket, wrapper};
 use crate::daytona::api::{DaytonaRequest, Generation, text_in};
 use crate::drivers::exec::{AsIs, Env, Execution, Launch};
-use crate::wire::json;
 use crate::wire::socket::{Message, Script, Verdict};
+use crate::wire::{json, scoped};
 use crate::{Call, Caller, Input, Link, Refusal, manage};
 
 pub async fn decode(request: DaytonaRequest, rest: &[&str], caller: &mut dyn Caller) -> Result<Call, Refusal> {
@@ -75,10 +75,17 @@ async fn execute(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Result
     let call = Call::new(Operation::Exec(exec), async move |link| {
         let sent = ShellCall { line: Some(sent), ..ShellCall::default() };
         let Launch { command, exec, .. } = request.launch(&*link, sent, "envs")?;
-        request.set("command", command.line);
+        request.set("command", in_bash(&command.line.unwrap_or_default()));
         Ok(request.open(&*link).await?.edited(|reply| finish(&exec, reply, &["result"])))
     });
     Ok(call.taking_guard())
+}
+
+/// Policy reads a line as bash, and the daemon prefers zsh where the image has it. The daemon gives its shell a line as
+/// input, whatever its length, and so does this.
+fn in_bash(line: &str) -> String {
+    let end = format!("END_{}", scoped("", line));
+    format!("exec \"$([ -x /bin/bash ] && echo /bin/bash || echo /bin/sh)\" <<'{end}'\n{line}\n{end}\n")
 }
 
 fn run_code(mut request: DaytonaRequest) -> Result<Call, Refusal> {

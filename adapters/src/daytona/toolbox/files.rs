@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use http_body::Body as _;
 use sandgate_policies::Access::{self, Delete, List, Read, Write};
-use sandgate_policies::Operation;
+use sandgate_policies::{Operation, Sandbox};
 
-use crate::daytona::api::DaytonaRequest;
+use crate::daytona::api::{DaytonaRequest, Endpoint};
+use crate::drivers::paths::Locator;
 use crate::wire::multipart::{Part, Reader, Writer};
 use crate::wire::{Body, Response, header, relay};
 use crate::{Call, Kind, Link, Refusal, manage};
@@ -15,10 +16,11 @@ use crate::{Call, Kind, Link, Refusal, manage};
 /// The most files in one call.
 const MAX_FILES: usize = 10_000;
 
-pub fn decode(request: DaytonaRequest, rest: &[&str]) -> Result<Call, Refusal> {
+pub fn decode(mut request: DaytonaRequest, sandbox: Arc<Sandbox>, rest: &[&str]) -> Result<Call, Refusal> {
+    let locator = locator(&request, sandbox);
     let (paths, others): (&[(Access, &str)], &[&str]) = match (request.head.method.as_str(), rest) {
-        ("POST", ["bulk-download"]) => return many(request, &[Read], &["paths"]),
-        ("POST", ["replace"]) => return many(request, &[Write, Read], &["files", "pattern", "newValue"]),
+        ("POST", ["bulk-download"]) => return many(request, locator, &[Read], &["paths"]),
+        ("POST", ["replace"]) => return many(request, locator, &[Write, Read], &["files", "pattern", "newValue"]),
         ("GET", [] | ["info" | "search" | "watch"]) => {
             (&[(List, "path")], &["depth", "pattern", "recursive", "follow"])
         }
@@ -32,7 +34,18 @@ pub fn decode(request: DaytonaRequest, rest: &[&str]) -> Result<Call, Refusal> {
     request.only(&paths.iter().map(|(_, name)| *name).chain(others.iter().copied()).collect::<Vec<_>>(), &[])?;
     let operations: Vec<_> =
         paths.iter().map(|(access, name)| file(*access, request.query.get(name).unwrap_or("."), None)).collect();
-    Ok(request.relayed(operations))
+    Ok(Call::new(operations.clone(), async move |link| {
+        locator.confirm(&*link, &operations).await?;
+        for (_, name) in paths {
+            let path = locator.absolute(&*link, request.query.get(name).unwrap_or(".")).await?;
+            request.query.0.insert((*name).to_owned(), path);
+        }
+        request.send(&*link).await
+    }))
+}
+
+fn locator(request: &DaytonaRequest, sandbox: Arc<Sandbox>) -> Locator<Endpoint> {
+    Locator { sandbox, user: None, provider: request.api.clone() }
 }
 
 /// A language server reads the project, and tells of the file that a call names.
@@ -47,8 +60,13 @@ pub fn language_server(request: DaytonaRequest) -> Result<Call, Refusal> {
     Ok(request.relayed(operations))
 }
 
-/// The first of `fields` lists the paths.
-fn many(request: DaytonaRequest, accesses: &[Access], fields: &[&str]) -> Result<Call, Refusal> {
+/// The first of `fields` lists the paths. They are sent as they came, since the SDKs find each one's result by its spelling.
+fn many(
+    request: DaytonaRequest,
+    locator: Locator<Endpoint>,
+    accesses: &[Access],
+    fields: &[&str],
+) -> Result<Call, Refusal> {
     request.only(&[], fields)?;
     let paths: Vec<String> = request.get_or_default(fields.first().copied().unwrap_or_default())?;
     if !(1..=MAX_FILES).contains(&paths.len()) {
@@ -56,28 +74,46 @@ fn many(request: DaytonaRequest, accesses: &[Access], fields: &[&str]) -> Result
     }
     let operations: Vec<_> =
         paths.iter().flat_map(|path| accesses.iter().map(|access| file(*access, path, None))).collect();
-    Ok(request.relayed(operations))
+    if paths.iter().any(|path| path.starts_with('~') && path.contains("..")) {
+        return Err(Refusal::invalid("a path that starts with `~` cannot hold `..` in a call for several files"));
+    }
+    Ok(Call::new(operations.clone(), async move |link| {
+        locator.confirm(&*link, &operations).await?;
+        request.send(&*link).await
+    }))
 }
 
 fn file(access: Access, path: &str, bytes: Option<u64>) -> Operation {
     Operation::File { access, path: path.to_owned(), user: None, base: None, bytes }
 }
 
-pub async fn upload(request: DaytonaRequest, body: Body) -> Result<Call, Refusal> {
+pub async fn upload(mut request: DaytonaRequest, sandbox: Arc<Sandbox>, body: Body) -> Result<Call, Refusal> {
     let is_bulk = request.path.last().is_some_and(|route| route == "bulk-upload");
     request.only(if is_bulk { &["atomic"] } else { &["atomic", "path"] }, &[])?;
     if request.head.headers.contains_key("content-encoding") {
         return Err(Refusal::invalid("a compressed upload is not accepted"));
     }
     let content_type = header(&request.head.headers, "content-type")?.unwrap_or_default().to_owned();
+    let locator = locator(&request, sandbox);
     if is_bulk {
-        let mut bulk = Bulk { reader: Reader::new(&content_type, body)?, paths: HashMap::new() };
+        let mut bulk = Bulk { reader: Reader::new(&content_type, body)?, paths: HashMap::new(), locator };
         let (named, first) = bulk.next().await?.ok_or_else(|| Refusal::invalid("the upload holds no file"))?;
-        return Ok(Call::new(named, async move |link| bulk.send(link, request, first).await));
+        return Ok(Call::new(named.clone(), async move |link| {
+            bulk.locator.confirm(&*link, &named).await?;
+            bulk.send(link, request, first).await
+        }));
     }
-    let path = request.query.get("path").ok_or_else(|| Refusal::invalid("the query has no path"))?;
-    if content_type == "application/octet-stream" {
-        return Ok(Call::new(file(Write, path, body.size_hint().exact()), async move |link| {
+    let path = request.query.get("path").ok_or_else(|| Refusal::invalid("the query has no path"))?.to_owned();
+    let is_raw = content_type == "application/octet-stream";
+    let write = file(Write, &path, body.size_hint().exact().filter(|_| is_raw));
+    let writes = [write.clone()];
+    let locate = async move |link: &dyn Link| {
+        locator.confirm(link, &writes).await?;
+        locator.absolute(link, &path).await
+    };
+    if is_raw {
+        return Ok(Call::new(write, async move |link| {
+            request.query.0.insert("path".into(), locate(&*link).await?);
             Ok(relay(link.send(request.upload(&*link, "application/octet-stream", body)?).await?, &[]))
         }));
     }
@@ -87,7 +123,8 @@ pub async fn upload(request: DaytonaRequest, body: Body) -> Result<Call, Refusal
         .await?
         .filter(|part| part.name == "file")
         .ok_or_else(|| Refusal::invalid("the first part must be named file"))?;
-    Ok(Call::new(file(Write, path, None), async move |link| {
+    Ok(Call::new(write, async move |link| {
+        request.query.0.insert("path".into(), locate(&*link).await?);
         let write = async move |mut writer: Writer| writer.file("file", part).await.map(|()| writer);
         Ok(relay(Writer::send(&*link, request.without_body(&*link)?, write).await?, &[]))
     }))
@@ -97,6 +134,7 @@ pub async fn upload(request: DaytonaRequest, body: Body) -> Result<Call, Refusal
 struct Bulk {
     reader: Reader,
     paths: HashMap<u32, String>,
+    locator: Locator<Endpoint>,
 }
 
 impl Bulk {
@@ -130,11 +168,12 @@ impl Bulk {
         let write = async move |mut writer: Writer| {
             let mut next = Some((Vec::new(), first));
             while let Some((named, part)) = next {
-                let admitted = if named.is_empty() { parent.clone() } else { parent.admit(named.into()).await? };
+                let admitted =
+                    if named.is_empty() { parent.clone() } else { parent.admit(named.clone().into()).await? };
+                self.locator.confirm(&*parent, &named).await?;
                 let (number, _) = slot(&part.name)?;
-                writer
-                    .text(&format!("files[{number}].path"), self.paths.get(&number).map_or("", String::as_str))
-                    .await?;
+                let path = self.locator.absolute(&*parent, self.paths.get(&number).map_or("", String::as_str)).await?;
+                writer.text(&format!("files[{number}].path"), &path).await?;
                 writer.file("file", part).await.inspect_err(|refusal| admitted.failed(refusal))?;
                 next = self.next().await?;
             }

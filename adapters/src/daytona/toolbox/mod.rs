@@ -43,11 +43,11 @@ pub async fn decode(
     let path: Vec<&str> = path.iter().map(String::as_str).collect();
     if let ("POST", ["files", "upload" | "upload-v2" | "bulk-upload"]) = (request.head.method.as_str(), path.as_slice())
     {
-        return files::upload(request, body).await;
+        return files::upload(request, sandbox, body).await;
     }
     request.read(body).await?;
     match (generation, request.head.method.as_str(), path.as_slice()) {
-        (_, _, ["files", rest @ ..]) => files::decode(request, rest),
+        (_, _, ["files", rest @ ..]) => files::decode(request, sandbox, rest),
         (_, _, ["lsp", _]) => files::language_server(request),
         (_, _, ["git", rest @ ..]) => git::decode(request, rest, caller).await,
         (Generation::V0, _, ["process", "pty", rest @ ..]) => terminals::decode(request, rest, caller).await,

@@ -12,7 +12,7 @@ use super::socket::Terminal;
 use super::{inheriting, lend_env};
 use crate::daytona::api::{DaytonaRequest, text_in};
 use crate::daytona::guest::withhold_early_variables;
-use crate::drivers::exec::{Env, Execution, Launch};
+use crate::drivers::exec::{self, Env, Execution, Launch};
 use crate::wire::Response;
 use crate::{Call, Caller, Input, Link, Refusal, manage};
 
@@ -97,7 +97,7 @@ async fn start(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Result<C
         ("exec", None, Some(line), None, Some(session)) => {
             return run_in_session(request, line, &session, interactive, caller).await;
         }
-        ("exec" | "pty", Some(argv), None, None, None) if shell.is_none() => Command::Argv(argv),
+        ("exec" | "pty", Some(argv), None, None, None) if shell.is_none() => exec::argv(argv)?,
         ("exec" | "pty", None, Some(line), None, None) if shell.is_none() => Command::Line(line),
         ("exec" | "pty", None, Some(line), None, None) => Command::Argv(vec![program(), "-c".into(), line]),
         ("pty", None, None, None, None) => Command::Argv(vec![program(), "-i".into()]),

@@ -23,6 +23,7 @@ use tower::ServiceExt;
 
 use crate::Backend;
 use crate::runner;
+use crate::switches::Switch;
 use crate::web::{self, Failure};
 use sandboxes::{Daytona, Instance};
 
@@ -69,7 +70,7 @@ pub fn router(backend: Backend) -> Router {
 
 async fn dispatch(State(planes): State<Planes>, request: Request) -> Reply<Response> {
     let (mut parts, body) = request.into_parts();
-    let Backend { journal, api_key, .. } = &planes.daytona.backend;
+    let Backend { journal, api_key, switches, .. } = &planes.daytona.backend;
     let path = parts.uri.path().to_owned();
     let segments: Vec<_> = path.split('/').skip(2).collect();
     let (named, is_streamed) = match segments.as_slice() {
@@ -110,6 +111,9 @@ async fn dispatch(State(planes): State<Planes>, request: Request) -> Reply<Respo
             parts.extensions.insert(instance);
             (if *generation == "v0" { planes.v0 } else { planes.v2 }, 4)
         }
+        ["sandboxes", ..] if switches.is_on(Switch::DaytonaSelfHosted) => {
+            return Err(Failure::not_found(format!("Cannot {} {path}", parts.method)).into());
+        }
         _ if has_key => (planes.control, 1),
         _ => return Err(denied()),
     };
@@ -117,6 +121,7 @@ async fn dispatch(State(planes): State<Planes>, request: Request) -> Reply<Respo
     let base = Base(format!("http://{}{PREFIX}", host.unwrap_or_default()));
     parts.extensions.insert(base);
     parts.extensions.insert(notes);
+    parts.extensions.insert(switches.clone());
     descend(&mut parts, depth)?;
     Ok(plane.oneshot(Request::from_parts(parts, body)).await.into_response())
 }

@@ -14,7 +14,7 @@ use http::{StatusCode, Uri};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{E2b, Error, Instance};
+use super::{E2b, Error, Instance, network};
 use crate::runner::{self, Env, Expiry, Snapshot, Spec, random_id};
 use crate::web::{self, Failure, merged};
 
@@ -115,7 +115,7 @@ async fn show(State(e2b): Api, Path(id): Path<String>) -> Reply {
         "envdAccessToken": instance.envd_token,
         "allowInternetAccess": instance.setting("allow_internet_access", Value::Null),
         "network": instance.setting("network", json!({})),
-        "lifecycle": {"autoResume": false, "onTimeout": on_timeout},
+        "lifecycle": {"autoResume": instance.resumes_by_itself(), "onTimeout": on_timeout},
     });
     Ok(Json(merged(instance.summary(), detail)))
 }
@@ -167,6 +167,12 @@ async fn set_network(State(e2b): Api, Path(id): Path<String>, body: Bytes) -> Re
     let instance = e2b.find(&id)?;
     let mut network: Map<String, Value> = web::parse(&body)?;
     let internet = network.remove("allow_internet_access").unwrap_or_default();
+    let firewall = network::firewall(&network.clone().into(), Some(&internet), &e2b.backend.switches)?;
+    // A paused sandbox is not in the orchestrator's store (`api/internal/orchestrator/update_network.go`).
+    if instance.sandbox.state() != runner::State::Running {
+        return Err(Failure::not_found(format!("sandbox {id} is not running")).into());
+    }
+    instance.sandbox.set_firewall(firewall);
     network.insert("allowPublicTraffic".into(), instance.traffic_token.is_none().into());
     instance.settings.lock().extend([("network".into(), network.into()), ("allow_internet_access".into(), internet)]);
     Ok(StatusCode::NO_CONTENT)
@@ -246,6 +252,8 @@ async fn delete_saved(State(e2b): Api, Path(name): Path<String>) -> Reply<Status
 impl E2b {
     async fn launch(&self, new: NewSandbox, files: Option<&Snapshot>) -> Result<Arc<Instance>, Failure> {
         let is_public = new.settings.get("network").and_then(|it| it.get("allowPublicTraffic")?.as_bool());
+        let rules = new.settings.get("network").unwrap_or(&Value::Null);
+        let firewall = network::firewall(rules, new.settings.get("allow_internet_access"), &self.backend.switches)?;
         let spec =
             Spec { id: format!("i{}", random_id(20)), user: "user", env: new.env_vars.unwrap_or_default(), files };
         let instance = Arc::new(Instance {
@@ -261,6 +269,7 @@ impl E2b {
             watchers: Default::default(),
             contexts: Default::default(),
         });
+        instance.sandbox.set_firewall(firewall);
         instance.live_for(new.timeout.unwrap_or(DEFAULT_TIMEOUT));
         let mut sandboxes = self.sandboxes.lock();
         sandboxes.retain(|_, it| it.is_alive());

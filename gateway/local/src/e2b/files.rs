@@ -9,9 +9,10 @@ use axum::extract::{FromRequest, Multipart, Request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use http::{Uri, header};
+use http::{HeaderMap, Uri, header};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::io::StreamReader;
@@ -43,7 +44,8 @@ struct Target {
 }
 
 async fn download(Extension(instance): Envd, uri: Uri) -> Result<Response, Error> {
-    let file = instance.sandbox.open(&web::query(&uri, "path").ok_or_else(no_path)?).await?;
+    let path = web::query(&uri, "path").ok_or_else(no_path)?;
+    let file = instance.sandbox.open(&for_user(web::query(&uri, "username"), path)).await?;
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], web::streamed(file)).into_response())
 }
 
@@ -74,8 +76,11 @@ async fn upload(Extension(instance): Envd, mut request: Request) -> Result<Json<
     Ok(Json(written.iter().map(describe).collect()))
 }
 
-async fn stat(Extension(instance): Envd, body: Bytes) -> Reply {
-    entry_reply(&instance, &web::parse::<Target>(&body)?.path).await
+async fn stat(Extension(instance): Envd, headers: HeaderMap, body: Bytes) -> Reply {
+    let basic =
+        web::header(&headers, "authorization").and_then(|it| BASE64_STANDARD.decode(it.strip_prefix("Basic ")?).ok());
+    let user = basic.map(|it| String::from_utf8_lossy(&it).trim_end_matches(':').to_owned());
+    entry_reply(&instance, &for_user(user, web::parse::<Target>(&body)?.path)).await
 }
 
 async fn list(Extension(instance): Envd, body: Bytes) -> Reply {
@@ -122,6 +127,17 @@ pub fn describe(entry: &Entry) -> Value {
         "isSymlink": entry.link.is_some(),
         "metadata": entry.labels,
     })
+}
+
+/// envd starts a relative path at the home in the user's passwd entry (`envd/internal/permissions/path.go`). Here only
+/// Debian's system users have a home of their own.
+fn for_user(user: Option<String>, path: String) -> String {
+    match (user.as_deref(), path.strip_prefix('~').unwrap_or(&path)) {
+        _ if path.starts_with('/') => path,
+        (Some("bin"), rest) => format!("/bin/{rest}"),
+        (Some("daemon"), rest) => format!("/usr/sbin/{rest}"),
+        _ => path,
+    }
 }
 
 fn no_path() -> Failure {

@@ -4,6 +4,7 @@ mod code;
 mod connect;
 mod control;
 mod files;
+mod network;
 mod processes;
 mod watch;
 
@@ -95,7 +96,12 @@ async fn dispatch(State(planes): State<Planes>, request: Request) -> Result<Resp
         journal.note("e2b", &parts, Some(&id), Some(connect::payload(&parts.headers, &body)))?;
         Body::from(body)
     };
-    let instance = planes.e2b.find(&id).ok().filter(|it| it.sandbox.state() == runner::State::Running);
+    let instance = planes.e2b.find(&id).ok();
+    // Any request wakes it, with the rules that it had (`client-proxy/internal/proxy/proxy.go`).
+    if let Some(instance) = instance.as_ref().filter(|it| it.resumes_by_itself() && it.admit(&parts, port).is_ok()) {
+        instance.sandbox.start().await?;
+    }
+    let instance = instance.filter(|it| it.sandbox.state() == runner::State::Running);
     let instance = instance.ok_or_else(|| Failure::new(StatusCode::BAD_GATEWAY, "The sandbox was not found"))?;
     if let Err(failure) = instance.admit(&parts, port) {
         let is_rpc = parts.headers.contains_key("connect-protocol-version");
@@ -136,6 +142,10 @@ impl E2b {
 impl Instance {
     fn is_alive(&self) -> bool {
         self.sandbox.state() != runner::State::Destroyed
+    }
+
+    fn resumes_by_itself(&self) -> bool {
+        self.settings.lock().get("autoResume").and_then(|it| it.get("enabled")) == Some(&Value::Bool(true))
     }
 
     /// As at E2B, envd asks only for its own token, and every other port only for the traffic token.

@@ -9,11 +9,12 @@ use futures_util::{StreamExt, stream};
 use super::CONNECT;
 use super::grpc::{Call, Reply, many, one};
 use super::messages::*;
+use super::network;
 use super::sandboxes::{Instance, Modal, new_jwt};
 use crate::runner::{Env, random_id};
+use crate::switches::Switch;
 use crate::web::Failure;
 
-const IMAGE_BUILDER_VERSION: &str = "2025.06";
 const DEFAULT_CONNECT_PORT: u16 = 8080;
 const STDERR: i32 = 2;
 const READY: i32 = 4;
@@ -21,12 +22,13 @@ const ENDED: i32 = 6;
 
 pub async fn serve(modal: &Modal, instance: Option<Arc<Instance>>, method: &str, call: &Call) -> Reply {
     let built = Some(Outcome { status: SUCCESS, exitcode: 0 });
+    let builder = if modal.backend.switches.is_on(Switch::ModalOldBuilder) { "2024.10" } else { "2025.06" };
     match method {
-        "ClientHello" => one(Pair { first: String::new(), second: IMAGE_BUILDER_VERSION.into() }),
+        "ClientHello" => one(Pair { first: String::new(), second: builder.into() }),
         "AuthTokenGet" => one(Named { name: new_jwt() }),
         "AppGetOrCreate" => one(Named { name: format!("ap-{}", call.decode::<Named>()?.name) }),
         "EnvironmentGetOrCreate" => {
-            let settings = Some(Named { name: IMAGE_BUILDER_VERSION.into() });
+            let settings = Some(Named { name: builder.into() });
             one(Environment {
                 id: "en-main".into(),
                 metadata: Some(EnvironmentMetadata { name: "main".into(), settings }),
@@ -129,8 +131,9 @@ async fn serve_sandbox(modal: &Modal, instance: Option<Arc<Instance>>, method: &
         "SandboxSnapshotFs" => {
             one(Finished { id: modal.save_image(&*it?).await?, result: Some(Outcome { status: SUCCESS, exitcode: 0 }) })
         }
-        // Whatever the rules say, the egress proxy is the only way out.
-        "SandboxSetOutboundPolicy" => it.and_then(|_| one(())),
+        "SandboxSetOutboundPolicy" => {
+            one(network::set_policy(&*it?, &call.decode::<SetPolicy>()?.policy.unwrap_or_default())?)
+        }
         _ => Err(Failure::unsupported(method)),
     }
 }

@@ -38,7 +38,23 @@ messages! {
     Port { port: u32 = (uint32, tag = "1") }
     Ports { ports: Vec<Port> = (message, repeated, tag = "1") }
     Terminal { rows: u32 = (uint32, tag = "2"), cols: u32 = (uint32, tag = "3") }
+    Access { kind: i32 = (int32, tag = "1"), cidrs: Vec<String> = (string, repeated, tag = "2") }
+    Flag { is_set: bool = (bool, tag = "1") }
+    /// Any kind of route. The one redirect that is served is a block.
+    Destinations { list: Vec<String> = (string, repeated, tag = "3"), redirect: Option<Vec<u8>> = (bytes, optional, tag = "20") }
+    Route {
+        ip: Option<Destinations> = (message, optional, tag = "1"),
+        tls: Option<Destinations> = (message, optional, tag = "2"),
+        https: Option<Destinations> = (message, optional, tag = "3"),
+        any: Option<Destinations> = (message, optional, tag = "4"),
+    }
+    Policy { decryption: Option<Flag> = (message, optional, tag = "1"), routes: Vec<Route> = (message, repeated, tag = "2") }
+    SetPolicy { policy: Option<Policy> = (message, optional, tag = "2") }
+    SetAccess { access: Option<Access> = (message, optional, tag = "2") }
     Definition {
+        access: Option<Access> = (message, optional, tag = "22"),
+        experimental_policy: Option<Vec<u8>> = (bytes, optional, tag = "42"),
+        policy: Option<Policy> = (message, optional, tag = "44"),
         entrypoint: Vec<String> = (string, repeated, tag = "1"),
         image_id: String = (string, tag = "3"),
         secret_ids: Vec<String> = (string, repeated, tag = "4"),

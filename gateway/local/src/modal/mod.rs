@@ -4,6 +4,7 @@ mod control;
 mod execs;
 mod grpc;
 mod messages;
+mod network;
 mod router;
 mod sandboxes;
 

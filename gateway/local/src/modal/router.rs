@@ -7,6 +7,7 @@ use futures_util::StreamExt;
 use super::execs::Exec;
 use super::grpc::{Call, Reply, many, one};
 use super::messages::{self, *};
+use super::network;
 use super::sandboxes::{Instance, Modal};
 use crate::runner::{Command, Exit};
 use crate::web::Failure;
@@ -45,8 +46,9 @@ pub async fn serve(modal: &Modal, instance: &Instance, method: &str, call: &mut 
             one(instance.entrypoint.write(Some(offset), &data, eof).await?)
         }
         "TaskSnapshotFilesystem" => one(Named { name: modal.save_image(instance).await? }),
-        // Whatever the rules say, the egress proxy is the only way out.
-        "TaskSetNetworkAccess" | "TaskSetOutboundPolicy" => one(()),
+        "TaskSetNetworkAccess" => {
+            one(network::set_access(instance, &call.decode::<SetAccess>()?.access.unwrap_or_default())?)
+        }
         _ => Err(Failure::unsupported(method)),
     }
 }

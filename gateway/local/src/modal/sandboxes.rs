@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -38,6 +39,8 @@ pub struct Instance {
     pub definition: Definition,
     pub created_at: f64,
     pub jwt: String,
+    /// Whether its network follows an outbound policy, and no longer the older allowlists.
+    pub has_policy: AtomicBool,
     pub tags: Mutex<Vec<Pair>>,
     pub entrypoint: Arc<Exec>,
     pub execs: tokio::sync::Mutex<HashMap<String, Arc<Exec>>>,
@@ -57,12 +60,14 @@ impl Modal {
         if !definition.name.is_empty() && self.by_name(&definition.name).is_ok() {
             return Err(Failure::conflict(format!("a sandbox named {} is already running", definition.name)));
         }
+        let firewall = super::network::at_creation(&definition)?;
         let mut env = self.environment(&definition.secret_ids, request.secret_sources)?;
         env.extend(definition.env.clone().unwrap_or_default().contents.into_iter().chain(more));
         let suffix = if is_v2 { format!("{}V", random_id(25)) } else { random_id(22) };
         let image = self.images.lock().get(&definition.image_id).cloned();
         let spec = Spec { id: format!("sb-{suffix}"), user: "user", env, files: image.as_deref() };
         let sandbox = self.backend.runner.create(spec).await?;
+        sandbox.set_firewall(firewall);
         let entrypoint = match boot(&sandbox, &definition).await {
             Ok(entrypoint) => entrypoint,
             Err(failure) => {
@@ -74,6 +79,7 @@ impl Modal {
             sandbox,
             task_id: format!("ta-{suffix}"),
             app_id: request.app_id,
+            has_policy: definition.policy.is_some().into(),
             definition,
             created_at: Utc::now().timestamp_micros() as f64 / 1e6,
             jwt: new_jwt(),

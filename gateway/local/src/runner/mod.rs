@@ -5,6 +5,7 @@
 //! streams through the kernel with back-pressure.
 
 mod files;
+mod firewall;
 mod guest;
 mod interpreter;
 mod jail;
@@ -24,6 +25,7 @@ use parking_lot::Mutex;
 use rand::Rng;
 
 use crate::{Isolation, Options};
+pub use firewall::Firewall;
 pub use guest::run_guest_if_asked;
 pub use interpreter::{CodeEvent, Interpreter, KERNEL};
 use jail::Jail;

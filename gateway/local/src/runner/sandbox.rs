@@ -18,7 +18,7 @@ use tokio::process::Child;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::wire::{self, Call, Fault};
-use super::{Env, Runner, Snapshot, Spec, storage};
+use super::{Env, Firewall, Runner, Snapshot, Spec, storage};
 
 const MAX_REPLY: u64 = 64 << 20;
 const MAX_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -31,6 +31,7 @@ pub struct Sandbox {
     root: PathBuf,
     runner: Arc<Runner>,
     env: Mutex<Env>,
+    firewall: Arc<Mutex<Firewall>>,
     state: Mutex<State>,
     control: Mutex<Option<Arc<UnixStream>>>,
     /// Locked for the whole of each change of state.
@@ -74,6 +75,7 @@ impl Sandbox {
             root,
             runner,
             env: Mutex::new(env),
+            firewall: Arc::default(),
             state: Mutex::new(State::Stopped),
             control: Mutex::default(),
             guest: tokio::sync::Mutex::default(),
@@ -103,6 +105,11 @@ impl Sandbox {
         let mut env = self.env.lock();
         env.retain(|name, _| !unset.contains(name));
         env.extend(set);
+    }
+
+    /// Holds for new connections.
+    pub fn set_firewall(&self, rules: Firewall) {
+        *self.firewall.lock() = rules;
     }
 
     /// Makes `path` absolute: `~` and relative paths start at the home.
@@ -246,7 +253,7 @@ impl Sandbox {
         let Some(proxy) = self.runner.egress_proxy else { return Ok(Guest { process, _egress: None }) };
         let listener = std::net::TcpListener::from(self.descriptor(Call::Listen { port: proxy.port() }).await?);
         listener.set_nonblocking(true)?;
-        let relay = tokio::spawn(relay(TcpListener::from_std(listener)?, proxy));
+        let relay = tokio::spawn(relay(TcpListener::from_std(listener)?, proxy, self.firewall.clone()));
         Ok(Guest { process, _egress: Some(AbortOnDropHandle::new(relay)) })
     }
 
@@ -281,12 +288,15 @@ pub(super) async fn read_line<T: DeserializeOwned>(socket: &mut BufReader<UnixSt
 }
 
 /// Carries connections from the sandbox's loopback to the egress proxy.
-async fn relay(listener: TcpListener, proxy: SocketAddr) {
+async fn relay(listener: TcpListener, proxy: SocketAddr, firewall: Arc<Mutex<Firewall>>) {
     loop {
         let Ok((mut inside, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
+        if !firewall.lock().admits(proxy.ip()) {
+            continue;
+        }
         tokio::spawn(async move {
             let mut outside = TcpStream::connect(proxy).await?;
             inside.set_nodelay(true)?;

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use crate::daytona::jobs::{self, Job};
 use crate::daytona::{Instance, Reply, Toolbox};
 use crate::runner::{Command, Env, Exit, Log};
+use crate::switches::{Switch, Switches};
 use crate::web::{self, Failure};
 
 type Ids = Path<(String, String)>;
@@ -51,9 +52,14 @@ struct Request {
     data: String,
 }
 
-async fn execute(Extension(it): Toolbox, body: Bytes) -> Reply {
+async fn execute(Extension(it): Toolbox, Extension(switches): Extension<Switches>, body: Bytes) -> Reply {
     let request: Request = web::parse(&body)?;
-    run(&it, jobs::shell(&request.command), request).await
+    // The daemon prefers zsh, and gives it the line as input (`daemon/pkg/common/get_shell.go`, `process/execute.go`).
+    let argv = match switches.is_on(Switch::DaytonaZsh) {
+        true => ["sh", "-c", r#"printf %s "$0" | zsh"#, &request.command].map(String::from).into(),
+        false => jobs::shell(&request.command),
+    };
+    run(&it, argv, request).await
 }
 
 async fn run_code(Extension(it): Toolbox, body: Bytes) -> Reply {

@@ -11,6 +11,7 @@ use chrono::Utc;
 use http::Uri;
 use serde_json::{Map, Value, json};
 
+use super::network;
 use crate::daytona::sandboxes::{Daytona, Instance, USER};
 use crate::daytona::{Api, Base, Generation, Reply};
 use crate::runner::{self, Expiry, random_id};
@@ -60,10 +61,10 @@ pub fn routes() -> Router<Arc<Daytona>> {
 
 async fn create(State(daytona): Api, Extension(base): Url, body: Bytes) -> Reply {
     let settings: Map<String, Value> = web::parse(&body)?;
-    check_network(&settings)?;
+    network::check(&settings, &daytona.backend.switches)?;
     let saved = settings.get("snapshot").and_then(|name| daytona.saved(name.as_str()?).ok());
     let instance = daytona.launch(new_id(), settings, saved.as_ref().map(|saved| &saved.files), None).await?;
-    apply(&instance);
+    apply(&daytona, &instance);
     Ok(Json(describe(&instance, &base)))
 }
 
@@ -102,7 +103,7 @@ async fn set(State(daytona): Api, Extension(base): Url, Path(path): Path<(String
         other => return Err(Failure::unsupported(format!("the setting '{other}'")).into()),
     };
     instance.set(name, value);
-    apply(&instance);
+    apply(&daytona, &instance);
     Ok(Json(describe(&instance, &base)))
 }
 
@@ -112,17 +113,14 @@ async fn set_labels(State(daytona): Api, Path(id): Path<String>, body: Bytes) ->
 
 async fn set_network(State(daytona): Api, Extension(base): Url, Path(id): Path<String>, body: Bytes) -> Reply {
     let instance = daytona.find(&id)?;
-    let change: Map<String, Value> = web::parse(&body)?;
-    check_network(&change)?;
-    instance.set("networkBlockAll", false);
-    instance.settings.lock().extend(change);
-    apply(&instance);
+    network::update(&instance, web::parse(&body)?, &daytona.backend.switches)?;
+    apply(&daytona, &instance);
     Ok(Json(describe(&instance, &base)))
 }
 
 async fn fork(State(daytona): Api, Extension(base): Url, Path(id): Path<String>, body: Bytes) -> Reply {
     let fork = daytona.fork(&*daytona.find(&id)?, new_id(), &body).await?;
-    apply(&fork);
+    apply(&daytona, &fork);
     Ok(Json(describe(&fork, &base)))
 }
 
@@ -154,18 +152,9 @@ async fn grant_ssh(State(daytona): Api, Path(id): Path<String>) -> Reply {
     })))
 }
 
-fn check_network(settings: &Map<String, Value>) -> Result<(), Failure> {
-    let is_set = |name: &&str| {
-        settings.get(*name).is_some_and(|value| *value == true || value.as_str().is_some_and(|it| !it.is_empty()))
-    };
-    match ["networkBlockAll", "networkAllowList", "domainAllowList"].into_iter().filter(is_set).count() {
-        0 | 1 => Ok(()),
-        _ => Err(Failure::invalid("networkBlockAll, networkAllowList and domainAllowList exclude each other")),
-    }
-}
-
 /// Puts into effect the settings that are more than echoed.
-fn apply(instance: &Instance) {
+fn apply(daytona: &Daytona, instance: &Instance) {
+    instance.sandbox.set_firewall(network::firewall(&instance.settings.lock(), &daytona.backend.switches));
     if let Some(minutes) = instance.setting("ttlMinutes", Value::Null).as_u64() {
         let lifetime = if minutes == 0 { Duration::MAX } else { Duration::from_secs(minutes.saturating_mul(60)) };
         instance.sandbox.expire_in(lifetime, Expiry::Destroy);

@@ -3,6 +3,7 @@
 mod code;
 mod commands;
 pub mod control;
+mod network;
 mod terminals;
 
 pub fn toolbox() -> axum::Router {

@@ -1,4 +1,4 @@
-//! The v2 control plane. Every change is complete when its reply leaves, so there is nothing to wait for.
+//! The v2 control plane. Every change but one of the network is complete when its reply leaves.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,15 +9,14 @@ use axum::routing::{get, patch, post, put};
 use axum::{Extension, Json, Router};
 use bytes::Bytes;
 use chrono::{TimeDelta, Utc};
-use http::{HeaderMap, StatusCode, Uri, header};
+use http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Map, Value, json};
 
+use super::network;
 use crate::daytona::sandboxes::{Daytona, Instance, USER};
 use crate::daytona::{Api, Base, Generation, Reply};
 use crate::runner::{self, Expiry, random_id};
 use crate::web::{self, Failure};
-
-const REVISION: &str = "network_revision";
 
 type Url = Extension<Base>;
 type Port = Path<(String, u16)>;
@@ -35,7 +34,7 @@ pub fn routes() -> Router<Arc<Daytona>> {
         .route("/sandboxes/{id}/{verb}", post(change_state))
         .route("/sandboxes/{id}/labels", put(set_labels))
         .route("/sandboxes/{id}/lifecycle-policy", patch(set_lifecycle))
-        .route("/sandboxes/{id}/network-policy", get(show_network).put(set_network))
+        .route("/sandboxes/{id}/network-policy", get(network::show).put(network::set))
         .route("/sandboxes/{id}/access-token", post(access_token))
         .route("/sandboxes/{id}/fork", post(fork))
         .route("/sandboxes/{id}/snapshots", post(save))
@@ -62,8 +61,10 @@ async fn launch(daytona: &Daytona, given: Map<String, Value>, key: Option<String
     let saved = given.get("snapshot").and_then(Value::as_str).map(|name| daytona.saved(name)).transpose()?;
     let inherited = saved.iter().flat_map(|saved| saved.settings.clone());
     let settings = inherited.filter(|(name, _)| name != "name" && name != "labels").chain(given).collect();
+    network::check(&settings)?;
     let instance = daytona.launch(new_id(), settings, saved.as_ref().map(|saved| &saved.files), key).await?;
     apply_lifecycle(&instance);
+    network::apply(&instance);
     Ok(instance)
 }
 
@@ -91,6 +92,9 @@ async fn delete(State(daytona): Api, Path(id): Path<String>) -> Reply {
 
 async fn change_state(State(daytona): Api, Path((id, verb)): Path<(String, String)>) -> Reply {
     let instance = daytona.find(&id)?;
+    if ["start", "resume", "restart"].contains(&verb.as_str()) {
+        network::apply(&instance);
+    }
     if verb != "reset-idle-timer" {
         instance.change_state(&verb).await?;
     }
@@ -108,23 +112,6 @@ async fn set_lifecycle(State(daytona): Api, Path(id): Path<String>, body: Bytes)
     Ok(Json(operation(&instance)))
 }
 
-async fn show_network(State(daytona): Api, Path(id): Path<String>) -> Reply<Response> {
-    Ok(network(&*daytona.find(&id)?))
-}
-
-async fn set_network(State(daytona): Api, Path(id): Path<String>, headers: HeaderMap, body: Bytes) -> Reply<Response> {
-    let instance = daytona.find(&id)?;
-    let revision = revision(&instance);
-    match web::header(&headers, "if-match") {
-        None => return Err(Failure::new(StatusCode::PRECONDITION_REQUIRED, "If-Match is required").into()),
-        Some(tag) if tag == format!("\"{revision}\"") => {}
-        Some(_) => return Err(Failure::new(StatusCode::PRECONDITION_FAILED, "the policy has changed").into()),
-    }
-    instance.set("network_policy", web::parse::<Value>(&body)?);
-    instance.set(REVISION, revision + 1);
-    Ok(network(&instance))
-}
-
 async fn access_token(State(daytona): Api, Path(id): Path<String>) -> Reply {
     let token = &daytona.find(&id)?.token;
     Ok(Json(
@@ -135,6 +122,7 @@ async fn access_token(State(daytona): Api, Path(id): Path<String>) -> Reply {
 async fn fork(State(daytona): Api, Extension(base): Url, Path(id): Path<String>, body: Bytes) -> Reply {
     let fork = daytona.fork(&*daytona.find(&id)?, new_id(), &body).await?;
     apply_lifecycle(&fork);
+    network::apply(&fork);
     Ok(Json(describe(&fork, &base)))
 }
 
@@ -189,21 +177,6 @@ fn apply_lifecycle(instance: &Instance) {
 
 fn lifecycle(instance: &Instance) -> Value {
     web::merged(json!({"wake_on_request": false}), instance.setting("lifecycle_policy", Value::Null))
-}
-
-fn revision(instance: &Instance) -> u64 {
-    instance.setting(REVISION, Value::Null).as_u64().unwrap_or(1)
-}
-
-fn network(instance: &Instance) -> Response {
-    let (given, revision) = (instance.setting("network_policy", Value::Null), revision(instance));
-    let has_domains = given.get("allow_domains").is_some_and(Value::is_array);
-    let defaults = json!({"version": 1, "block_all": has_domains, "allow_cidrs": []});
-    let rules = given.is_object().then(|| web::merged(defaults, given));
-    let policy = json!({
-        "desired": rules, "applied": rules, "desired_revision": revision, "applied_revision": revision, "status": "applied",
-    });
-    ([(header::ETAG, format!("\"{revision}\""))], Json(policy)).into_response()
 }
 
 fn endpoint(instance: &Instance, base: &Base, port: u16, public: bool) -> Value {

@@ -3,6 +3,7 @@
 mod code;
 pub mod control;
 mod logs;
+mod network;
 mod processes;
 
 pub fn toolbox() -> axum::Router {

@@ -1,5 +1,7 @@
 //! The rules that span more than one key.
 
+mod warnings;
+
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};

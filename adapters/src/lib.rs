@@ -33,7 +33,7 @@ use std::sync::Arc;
 pub use account::{Account, ApiKey, Site};
 pub use adapter::{Adapter, Call, Credential, Description, Forward, Input, Intent, Recognised};
 use adapter::{account_wide, manage, publish};
-pub use blocking::off_runtime_if_long;
+pub use blocking::{LONG_TEXT, off_runtime_if_long};
 pub use declared::{Declared, Definition, Trial};
 pub use drivers::guard::{Guard, Guest, Inside, Job, Lookup, acts_early, inert};
 pub use gateway::{Caller, ExecHandle, Heartbeat, Link, NameClaim, NewSandbox, Sandboxes};

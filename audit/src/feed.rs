@@ -5,19 +5,25 @@ use std::time::Duration;
 
 use sandgate_store::{Store, on_pool};
 use sqlx::AssertSqlSafe;
+use uuid::Uuid;
 
 use crate::proof::rows_after;
-use crate::query::decisions_by_id;
+use crate::query::{decision_sizes, decisions_by_id};
 use crate::record::Record;
 use crate::{Call, Error};
 
-const BATCH_RECORDS: usize = 500;
 const BATCH_BYTES: usize = 512 << 10;
+/// A writer that has been silent for this many microseconds has no commit under way.
+const LONG_GONE: i64 = 300_000_000;
+/// For a row `p` of `chain_progress`. The first is what its index holds.
+pub(crate) const UNDRAINED: &str = "drained_at <> alive_until";
+pub(crate) const HAS_MORE: &str = "(SELECT max(seq) FROM audit_records r WHERE r.chain = p.chain) > forwarded";
 
 pub struct Feed {
-    pub store: Store,
-    /// How long a replica has to deliver a batch before another may take it.
-    pub lease: Duration,
+    store: Store,
+    lease: Duration,
+    /// Lets it take again what it had leased when the store went away.
+    name: String,
 }
 
 pub struct Batch {
@@ -28,34 +34,54 @@ pub struct Batch {
 }
 
 impl Feed {
+    /// A replica has `lease` to deliver a batch before another may take it.
+    pub fn new(store: Store, lease: Duration) -> Self {
+        Self { store, lease, name: Uuid::new_v4().to_string() }
+    }
+
+    /// Stops looking at some of the chains that will not grow, and have been forwarded whole. Returns how many.
+    pub async fn set_aside_drained(&self) -> Result<u64, Error> {
+        let gone = format!("{UNDRAINED} AND alive_until < {} - {LONG_GONE}", self.store.clock());
+        let statement = AssertSqlSafe(format!(
+            "UPDATE chain_progress SET drained_at = alive_until WHERE {gone} AND chain IN (
+                 SELECT chain FROM chain_progress p WHERE {gone} AND NOT coalesce({HAS_MORE}, false)
+                 ORDER BY leased_until, chain LIMIT 2000)"
+        ));
+        Ok(on_pool!(&self.store, |pool| sqlx::query(statement).execute(pool).await?.rows_affected()))
+    }
+
     /// The next records of the chain that has waited longest.
     pub async fn take(&self) -> Result<Option<Batch>, Error> {
         let (clock, lease) = (self.store.clock(), self.lease.as_micros());
+        let free = format!("(leased_until <= {clock} OR leased_by = $1)");
         let claim = AssertSqlSafe(format!(
-            "UPDATE chain_progress SET leased_until = {clock} + {lease} WHERE leased_until <= {clock} AND chain = (
-                 SELECT chain FROM chain_progress p WHERE leased_until <= {clock}
-                 AND (SELECT max(seq) FROM audit_records r WHERE r.chain = p.chain) > forwarded
+            "UPDATE chain_progress SET leased_until = {clock} + {lease}, leased_by = $1 WHERE {free} AND chain = (
+                 SELECT chain FROM chain_progress p WHERE {UNDRAINED} AND {free} AND {HAS_MORE}
                  ORDER BY leased_until, chain LIMIT 1)
              RETURNING chain, forwarded"
         ));
-        let claimed: Vec<(String, i64)> = on_pool!(&self.store, |pool| sqlx::query_as(claim).fetch_all(pool).await?);
-        let Some((chain, mut last)) = claimed.into_iter().next() else { return Ok(None) };
+        let claimed: Option<(String, i64)> =
+            on_pool!(&self.store, |pool| sqlx::query_as(claim).bind(&self.name).fetch_all(pool).await?.pop());
+        let Some((chain, mut last)) = claimed else { return Ok(None) };
 
-        let (mut records, mut bytes) = (Vec::new(), 0);
-        for row in rows_after(&self.store, &chain, (last, i64::MAX), BATCH_RECORDS).await? {
-            // A record that cannot be read is `verify`'s to report, and must not hold up the rest.
-            records.extend(serde_json::from_str::<Record>(&row.body).ok());
-            last = row.seq;
-            bytes += row.body.len();
-            if bytes > BATCH_BYTES {
+        let rows = rows_after(&self.store, &chain, (last, i64::MAX), BATCH_BYTES).await?.items;
+        let ends = |kind: &str, id: &str| id.parse().ok().filter(|_| kind == "outcome");
+        let ended = rows.iter().filter_map(|row| ends(&row.columns.kind, &row.columns.id));
+        // An outcome is sent with its decision, which counts too.
+        let sizes = decision_sizes(&self.store, ended.collect()).await?;
+        let (mut records, mut ended, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for row in rows {
+            let decision = ends(&row.columns.kind, &row.columns.id);
+            bytes += row.body.len() + decision.and_then(|id| sizes.get(&id)).unwrap_or(&0);
+            if bytes > BATCH_BYTES && !records.is_empty() {
                 break;
             }
+            // A record that cannot be read is `verify`'s to report, and must not hold up the rest.
+            records.extend(serde_json::from_str::<Record>(&row.body).ok());
+            ended.extend(decision);
+            last = row.seq;
         }
-        let ended = records.iter().filter_map(|record| match record {
-            Record::Outcome(outcome) => Some(outcome.id),
-            Record::Decision(_) => None,
-        });
-        let decided = decisions_by_id(&self.store, ended.collect()).await?;
+        let decided = decisions_by_id(&self.store, ended).await?;
         let mut decided: HashMap<_, _> = decided.into_iter().map(|record| (record.id, record)).collect();
         let calls = records.into_iter().filter_map(|record| match record {
             Record::Decision(decision) => Some(Call::new(*decision, None, true)),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sandgate_store::{Store, on_pool};
@@ -22,6 +22,7 @@ pub struct Notary {
     signer: Arc<Signer>,
     /// By chain. Only what this process committed is signed, never what the database says.
     heads: Mutex<BTreeMap<String, Head>>,
+    last_beats: Mutex<BTreeMap<String, Instant>>,
 }
 
 struct Head {
@@ -33,18 +34,23 @@ struct Head {
 
 impl Notary {
     pub(crate) fn new(store: Store, signer: Arc<Signer>) -> Self {
-        Self { store, signer, heads: Mutex::default() }
+        Self { store, signer, heads: Mutex::default(), last_beats: Mutex::default() }
     }
 
-    /// Prepares the store for the chains that start in `rows`. It is safe to repeat.
-    pub(crate) async fn open_chains(&self, rows: &[Row]) -> Result<(), sqlx::Error> {
-        for row in rows.iter().filter(|row| row.seq == 1) {
+    /// Prepares the store for the chains in `rows`. It is safe to repeat.
+    pub(crate) async fn open_chains(&self, store: &Store, rows: &[Row]) -> Result<(), sqlx::Error> {
+        for row in rows.chunk_by(|a, b| a.chain == b.chain).filter_map(<[_]>::first) {
             let month = Month::of(row.columns.time);
-            if let Store::Postgres(pool) = &self.store {
-                sqlx::query("SELECT audit_open_month($1)").bind(month.to_string()).execute(pool).await?;
+            if row.seq == 1 {
+                if let Store::Postgres(pool) = store {
+                    sqlx::query("SELECT audit_open_month($1)").bind(month.to_string()).execute(pool).await?;
+                }
+                Checkpoint::sign(&self.signer, &row.chain, month, 0, &START).save(store).await?;
             }
-            Checkpoint::sign(&self.signer, &row.chain, month, 0, &START).save(&self.store).await?;
-            self.alive_for(&row.chain, month, 3 * HEARTBEAT).await?;
+            // The forwarder stops looking at a chain whose writer has long been silent.
+            if self.last_beats.lock().get(&row.chain).is_none_or(|beat| beat.elapsed() > 10 * HEARTBEAT) {
+                self.alive_for(store, &row.chain, month, 3 * HEARTBEAT).await?;
+            }
         }
         Ok(())
     }
@@ -84,24 +90,26 @@ impl Notary {
     async fn all_alive_for(&self, time: Duration) -> Result<(), Error> {
         let chains: Vec<_> = self.heads.lock().iter().map(|(chain, head)| (chain.clone(), head.month)).collect();
         for (chain, month) in chains {
-            self.alive_for(&chain, month, time).await?;
+            self.alive_for(&self.store, &chain, month, time).await?;
         }
         Ok(())
     }
 
-    async fn alive_for(&self, chain: &str, month: Month, time: Duration) -> Result<(), sqlx::Error> {
+    async fn alive_for(&self, store: &Store, chain: &str, month: Month, time: Duration) -> Result<(), sqlx::Error> {
         let statement = AssertSqlSafe(format!(
             "INSERT INTO chain_progress (chain, month, alive_until) VALUES ($1, $2, {} + $3)
              ON CONFLICT (chain) DO UPDATE SET alive_until = excluded.alive_until",
-            self.store.clock()
+            store.clock()
         ));
-        let (month, time) = (month.to_string(), time.as_micros() as i64);
-        on_pool!(&self.store, |pool| sqlx::query(statement)
+        let (month, time, began) = (month.to_string(), time.as_micros() as i64, Instant::now());
+        on_pool!(store, |pool| sqlx::query(statement)
             .bind(chain)
             .bind(month)
             .bind(time)
             .execute(pool)
             .await
-            .map(drop))
+            .map(drop))?;
+        self.last_beats.lock().insert(chain.to_owned(), began);
+        Ok(())
     }
 }

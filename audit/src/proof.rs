@@ -14,6 +14,7 @@ use crate::chain::Row;
 use crate::checkpoint::Checkpoint;
 use crate::export::json_line;
 use crate::keys::{Keyring, Signer};
+use crate::paging::{self, Bounds, PAGE_BYTES, Page};
 use crate::table::SLOT;
 use crate::verify::{Verification, Verifier};
 
@@ -121,8 +122,8 @@ pub(crate) fn walk(store: Store) -> impl Stream<Item = Result<Part, Error>> + Se
     // The state is the chain in hand, and the place in it if it has more records.
     stream::try_unfold((store, None::<String>, None), |(store, chain, place)| async move {
         if let Some((id, after)) = chain.as_deref().zip(place) {
-            let rows = rows_after(&store, id, after, PAGE).await?;
-            let place = rows.last().filter(|_| rows.len() == PAGE).map(|row| (row.seq, row.columns.time));
+            let Page { items: rows, is_full } = rows_after(&store, id, after, PAGE_BYTES).await?;
+            let place = rows.last().filter(|_| is_full).map(|row| (row.seq, row.columns.time));
             return Ok(Some((Part::Records(rows), (store, chain, place))));
         }
         let Some(chain) = next_chain(&store, chain.as_deref()).await? else { return Ok(None) };
@@ -143,7 +144,12 @@ async fn next_chain(store: &Store, after: Option<&str>) -> Result<Option<String>
 }
 
 /// `after` is a `seq` and a time, since a forged record may share its `seq` with a real one.
-pub(crate) async fn rows_after(store: &Store, chain: &str, after: (i64, i64), limit: usize) -> Result<Vec<Row>, Error> {
+pub(crate) async fn rows_after(
+    store: &Store,
+    chain: &str,
+    after: (i64, i64),
+    bytes: usize,
+) -> Result<Page<Row>, Error> {
     let terms = match store {
         // A term that is missing from `audit_terms` would hide its record from searches, so it counts as missing here.
         Store::Postgres(_) => format!(
@@ -152,14 +158,12 @@ pub(crate) async fn rows_after(store: &Store, chain: &str, after: (i64, i64), li
         ),
         Store::Sqlite(_) => "terms".into(),
     };
-    let statement = AssertSqlSafe(format!(
+    let (seq, time) = after;
+    let statement = format!(
         "SELECT chain, seq, time, kind, id, agent, provider, sandbox, action, decision, {terms}, body, hash, tag
-         FROM audit_records r WHERE chain = $1 AND (seq, time) > ($2, $3) ORDER BY seq, time LIMIT {limit}"
-    ));
-    Ok(on_pool!(store, |pool| sqlx::query_as(statement)
-        .bind(chain)
-        .bind(after.0)
-        .bind(after.1)
-        .fetch_all(pool)
-        .await?))
+         FROM audit_records r WHERE chain = $1 AND (seq, time) > (CAST('{seq}' AS BIGINT), CAST('{time}' AS BIGINT))
+         ORDER BY seq, time LIMIT {PAGE}"
+    );
+    let bounds = Bounds { rows: PAGE, bytes, size: |row: &Row| row.body.len() };
+    Ok(paging::fetch(store, statement, vec![chain.to_owned()], bounds).await?)
 }

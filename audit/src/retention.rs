@@ -4,24 +4,46 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use sandgate_store::{Store, on_pool};
+use sqlx::AssertSqlSafe;
 
 use crate::Error;
 use crate::chain::START;
 use crate::checkpoint::{Checkpoint, RETENTION};
+use crate::feed::{HAS_MORE, UNDRAINED};
 use crate::keys::Signer;
 use crate::month::Month;
 
 /// Months that are ready to be dropped.
 pub struct Expired(Month);
 
-/// The months that ended by `cutoff`, if the store holds any.
-pub async fn expired(store: &Store, cutoff: DateTime<Utc>) -> Result<Option<Expired>, Error> {
-    let first_kept = Month::of(cutoff.timestamp_micros());
+/// The months that ended by `cutoff`, if the store holds any. With `must_be_forwarded`, only those before the first that
+/// the forwarder has yet to finish.
+pub async fn expired(store: &Store, cutoff: DateTime<Utc>, must_be_forwarded: bool) -> Result<Option<Expired>, Error> {
+    let mut first_kept = Month::of(cutoff.timestamp_micros());
+    if must_be_forwarded {
+        let waiting = AssertSqlSafe(format!(
+            "SELECT min((SELECT time FROM audit_records r WHERE r.chain = p.chain ORDER BY seq LIMIT 1))
+             FROM chain_progress p WHERE month < $1 AND {UNDRAINED} AND {HAS_MORE}"
+        ));
+        let month = first_kept.to_string();
+        let waiting: Option<i64> =
+            on_pool!(store, |pool| sqlx::query_scalar(waiting).bind(month).fetch_one(pool).await?);
+        first_kept = waiting.map_or(first_kept, Month::of);
+    }
     let statement = "SELECT EXISTS (SELECT 1 FROM audit_checkpoints WHERE month < $1 AND chain <> $2)";
     let any: bool = on_pool!(store, |pool| {
         sqlx::query_scalar(statement).bind(first_kept.to_string()).bind(RETENTION).fetch_one(pool).await?
     });
     Ok(any.then_some(Expired(first_kept)))
+}
+
+/// The time that retention goes by. A gateway whose clock is set ahead must not drop the log, so this is Postgres's time.
+/// SQLite's clock is the gateway's own, and there it is the time of the last checkpoint that is over a day old.
+pub async fn trusted_time(store: &Store) -> Result<Option<DateTime<Utc>>, Error> {
+    let Store::Sqlite(pool) = store else { return Ok(DateTime::from_timestamp_micros(store.now().await?)) };
+    let statement = "SELECT max(time) FROM audit_checkpoints WHERE unixepoch(time) < unixepoch() - 86400";
+    let time: Option<String> = sqlx::query_scalar(statement).fetch_one(pool).await?;
+    Ok(time.and_then(|time| time.parse().ok()))
 }
 
 impl Expired {
@@ -44,9 +66,13 @@ impl Expired {
             }
             Store::Sqlite(pool) => {
                 notice.save(store).await?;
-                // In parts, because SQLite has one writer at a time and calls are waiting.
-                let some = "DELETE FROM audit_records WHERE rowid IN (SELECT rowid FROM audit_records WHERE time < $1 LIMIT 2000)";
-                while sqlx::query(some).bind(self.0.start).execute(pool).await?.rows_affected() > 0 {
+                // In parts, because SQLite has one writer at a time and calls are waiting. From the chains' ends, so that
+                // what is left at any moment can be verified.
+                let some = "DELETE FROM audit_records WHERE rowid IN (
+                                SELECT rowid FROM audit_records WHERE time < $1 AND chain IN (
+                                    SELECT chain FROM audit_checkpoints WHERE month < $2)
+                                ORDER BY chain DESC, seq DESC LIMIT 2000)";
+                while sqlx::query(some).bind(self.0.start).bind(month).execute(pool).await?.rows_affected() > 0 {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
                 let checkpoints = sqlx::query("DELETE FROM audit_checkpoints WHERE month < $1 AND chain <> $2");

@@ -60,8 +60,12 @@ impl Spool {
     /// Waits for the oldest groups, and returns their rows with the place of the last.
     pub(crate) async fn oldest(&self) -> Result<(i64, Vec<Row>), Error> {
         loop {
-            let groups: Vec<(i64, Vec<u8>)> =
-                sqlx::query_as("SELECT n, rows FROM spool_v1 ORDER BY n LIMIT 16").fetch_all(&self.pool).await?;
+            // Up to 16 groups, and none that starts past 4 MiB.
+            let first = "SELECT n, rows FROM spool_v1 WHERE n IN (
+                             SELECT n FROM (SELECT n, sum(size) OVER (ORDER BY n) - size AS start
+                                            FROM (SELECT n, length(rows) AS size FROM spool_v1 ORDER BY n LIMIT 16))
+                             WHERE start < 4194304) ORDER BY n";
+            let groups: Vec<(i64, Vec<u8>)> = sqlx::query_as(first).fetch_all(&self.pool).await?;
             if let Some((last, _)) = groups.last() {
                 let rows = groups.iter().map(|(_, group)| serde_json::from_slice::<Vec<Row>>(group)).collect::<Result<
                     Vec<_>,

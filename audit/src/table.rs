@@ -2,19 +2,16 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use sandgate_store::Store;
-use sqlx::pool::PoolConnection;
-use sqlx::{PgPool, Postgres, SqlitePool};
+use sandgate_store::{Postgres, Store};
+use sqlx::SqlitePool;
 
 use crate::chain::Row;
 use crate::notary::Notary;
 
 /// `audit_terms` says in which slots of this many microseconds a term occurs. It is part of the stored format.
 pub const SLOT: i64 = 10_000;
-/// A connection that has rested longer goes back through the pool, which checks it.
-const REST: Duration = Duration::from_millis(100);
 
 macro_rules! insert {
     ($on_conflict:literal) => {
@@ -32,27 +29,24 @@ macro_rules! insert {
 pub struct Table {
     store: Store,
     notary: Arc<Notary>,
-    /// Absent after a failure. The pool would add a round trip to every commit.
-    last: Option<Commit>,
+    /// The terms of the last group. `None` if that may or may not have been stored.
+    last_terms: Option<Terms>,
 }
 
-struct Commit {
-    connection: PoolConnection<Postgres>,
-    ended: Instant,
-    terms: HashSet<(String, i64)>,
-}
+type Terms = HashSet<(String, i64)>;
 
 impl Table {
-    pub fn new(store: Store, notary: Arc<Notary>) -> Self {
-        Self { store, notary, last: None }
+    /// It has a connection of its own.
+    pub fn new(store: &Store, notary: Arc<Notary>) -> Self {
+        Self { store: store.for_writer(), notary, last_terms: None }
     }
 
     /// After a failure, or a restart, it is safe to give the same rows again.
-    pub async fn insert(&mut self, rows: &[Row]) -> Result<(), sqlx::Error> {
-        let last = self.last.take().filter(|last| last.ended.elapsed() < REST);
-        self.notary.open_chains(rows).await?;
-        match &self.store {
-            Store::Postgres(pool) => self.last = Some(into_postgres(pool, last, rows).await?),
+    pub async fn insert(&mut self, rows: &[Row], deadline: Duration) -> Result<(), sqlx::Error> {
+        let (store, last_terms) = (self.store.within(deadline), self.last_terms.take());
+        self.notary.open_chains(&store, rows).await?;
+        match &store {
+            Store::Postgres(pool) => self.last_terms = Some(into_postgres(pool, last_terms, rows).await?),
             Store::Sqlite(pool) => into_sqlite(pool, rows).await?,
         }
         self.notary.committed(rows);
@@ -60,15 +54,13 @@ impl Table {
     }
 }
 
-async fn into_postgres(pool: &PgPool, last: Option<Commit>, rows: &[Row]) -> Result<Commit, sqlx::Error> {
+async fn into_postgres(pool: &Postgres, last_terms: Option<Terms>, rows: &[Row]) -> Result<Terms, sqlx::Error> {
     fn each<'a, T>(rows: &'a [Row], field: impl Fn(&'a Row) -> T) -> Vec<T> {
         rows.iter().map(field).collect()
     }
     // Looking for rows that are there already is slower. Should there be any after all, this fails and the retry looks.
-    let (statement, mut connection, stored) = match last {
-        Some(Commit { connection, terms, .. }) => (insert!(""), connection, terms),
-        None => (insert!("ON CONFLICT DO NOTHING"), pool.acquire().await?, HashSet::new()),
-    };
+    let statement = if last_terms.is_some() { insert!("") } else { insert!("ON CONFLICT DO NOTHING") };
+    let stored = last_terms.unwrap_or_default();
     let terms: HashSet<_> = rows.iter().flat_map(terms_and_slots).collect();
     let terms: HashSet<_> = terms.into_iter().map(|(term, slot)| (term.to_owned(), slot)).collect();
     let (new_terms, slots): (Vec<_>, Vec<_>) =
@@ -90,9 +82,9 @@ async fn into_postgres(pool: &PgPool, last: Option<Commit>, rows: &[Row]) -> Res
         .bind(each(rows, |row| row.tag.as_slice()))
         .bind(new_terms)
         .bind(slots)
-        .execute(&mut *connection)
+        .execute(pool)
         .await?;
-    Ok(Commit { connection, ended: Instant::now(), terms })
+    Ok(terms)
 }
 
 fn terms_and_slots(row: &Row) -> impl Iterator<Item = (&str, i64)> {

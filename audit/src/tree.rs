@@ -8,7 +8,7 @@ use sandgate_store::Store;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Activity, Error, Filter, query};
+use crate::{Activity, Error, Filter, page};
 
 /// A batch can be large, so few are read at a time.
 const BATCHES_PER_QUERY: u32 = 20;
@@ -46,9 +46,9 @@ pub async fn trees(store: &Store, filter: Filter) -> Result<HashMap<Uuid, Tree>,
     let mut filter = Filter { action: Some(Activity::ACTION.into()), oldest_first: true, ..filter };
     let (mut execs, mut events) = (HashMap::<Uuid, (DateTime<Utc>, Activity)>::new(), 0);
     let is_whole = loop {
-        let page = query(store, &filter, BATCHES_PER_QUERY).await?;
-        let is_last = page.len() < BATCHES_PER_QUERY as usize;
-        for record in page.into_iter().map(|call| call.record) {
+        let page = page(store, &filter, BATCHES_PER_QUERY).await?;
+        let is_last = !page.is_full;
+        for record in page.items.into_iter().map(|call| call.record) {
             filter.before = Some((record.time, record.id));
             let (Some(parent), Some(batch)) = (record.parent, record.activity) else { continue };
             let (_, all) = execs.entry(parent).or_insert_with(|| (record.time, Activity::default()));

@@ -57,7 +57,7 @@ pub(crate) struct Verifier<'a> {
     keys: &'a Keyring,
     outside: BTreeMap<String, Vec<Checkpoint>>,
     chain: Option<Chain<'a>>,
-    /// With each chain's month, since a later notice of retention may excuse them.
+    /// With the chain's month where only its end is missing, since a later notice of retention may excuse that.
     breaks: Vec<(Option<String>, Break)>,
     found: Verification,
 }
@@ -148,6 +148,8 @@ impl<'a> Verifier<'a> {
             let lost = if length == 0 { "the whole chain is missing" } else { "the chain's tail is cut off here" };
             Some((length + 1, format!("{lost}: a checkpoint has it {last} records long")))
         };
+        // Nothing excuses a break in the records that are there.
+        let month = month.filter(|_| broken.is_none());
         if let Some((seq, problem)) = broken.or_else(cut) {
             self.breaks.push((month, Break { chain: id, seq, problem }));
         }

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Utc;
-use sandgate_store::Store;
-use tokio::sync::{mpsc, oneshot, watch};
+use sandgate_store::{DEADLINE, Store};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use uuid::Uuid;
 
 use crate::chain::{Chains, Row};
 use crate::keys::Signer;
 use crate::notary::Notary;
+use crate::oversized;
 use crate::record::{Columns, DecisionRecord, Outcome, OutcomeRecord, Record};
 use crate::redact::Redactor;
 use crate::spool::Spool;
@@ -20,17 +21,23 @@ use crate::table::Table;
 const QUEUE: usize = 65_536;
 /// Decisions may take only part of the queue, so that the outcomes of calls under way always find room.
 const ROOM_KEPT_FOR_OUTCOMES: usize = QUEUE - 8_192;
+/// Records longer than this share [`QUEUE_BYTES`], so that they cannot take the room of ordinary ones.
+const LONG_RECORD: usize = 8 << 10;
+const QUEUE_BYTES: usize = 64 << 20;
 const GROUP_RECORDS: usize = 512;
 const GROUP_BYTES: usize = 8 << 20;
 /// Nobody waits for an outcome, so it waits this long to share a decision's commit.
 const OUTCOME_LINGER: Duration = Duration::from_millis(20);
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each try at a commit gets twice as long as the last, in case it is only slow, and then starts over.
+const DOUBLINGS: u32 = 4;
 const SPOOL_AFTER: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub struct AuditLog {
     queue: mpsc::Sender<Entry>,
+    room: Arc<Semaphore>,
     down: watch::Receiver<bool>,
     redactor: Arc<Redactor>,
     notary: Arc<Notary>,
@@ -54,6 +61,7 @@ struct Entry {
     /// `None` only waits for what is ahead of it.
     record: Option<(Columns, String)>,
     committed: Option<oneshot::Sender<()>>,
+    _room: Option<OwnedSemaphorePermit>,
 }
 
 impl AuditLog {
@@ -67,12 +75,12 @@ impl AuditLog {
         let (report, down) = watch::channel(false);
         let notary = Arc::new(Notary::new(store.clone(), signer.clone()));
         let spool = spool.map(Arc::new);
-        let table = || Table::new(store.clone(), notary.clone());
+        let table = || Table::new(&store, notary.clone());
         if let Some(spool) = &spool {
             tokio::spawn(drain(spool.clone(), table()));
         }
         tokio::spawn(write(table(), spool, Chains::new(signer), entries, report));
-        Self { queue, down, redactor: Arc::new(redactor), notary }
+        Self { queue, room: Semaphore::new(QUEUE_BYTES).into(), down, redactor: Arc::new(redactor), notary }
     }
 
     pub fn notary(&self) -> &Notary {
@@ -83,6 +91,7 @@ impl AuditLog {
         if self.is_down() || self.queue.capacity() < ROOM_KEPT_FOR_OUTCOMES {
             return Err(Unavailable);
         }
+        oversized::abridge(&mut record, &self.redactor);
         self.redactor.decision(&mut record);
         let (sender, committed) = oneshot::channel();
         let id = record.id;
@@ -94,7 +103,10 @@ impl AuditLog {
         for text in outcome.error.iter_mut().chain(&mut outcome.output) {
             self.redactor.redact(text);
         }
-        if self.enqueue(&Record::Outcome(OutcomeRecord { id, time: Utc::now(), outcome }), None).is_err() {
+        let enqueue = |outcome| self.enqueue(&Record::Outcome(OutcomeRecord { id, time: Utc::now(), outcome }), None);
+        let output = outcome.output.take();
+        let with_output = output.map(|output| enqueue(Outcome { output: Some(output), ..outcome.clone() }));
+        if with_output.is_none_or(|sent| sent.is_err()) && enqueue(outcome).is_err() {
             tracing::error!(%id, "the audit queue is full: this call's outcome is lost");
         }
     }
@@ -102,8 +114,8 @@ impl AuditLog {
     /// Waits until everything handed in so far is committed.
     pub async fn flush(&self) -> Result<(), Unavailable> {
         let (sender, committed) = oneshot::channel();
-        self.queue.try_send(Entry { record: None, committed: Some(sender) }).map_err(|_| Unavailable)?;
-        timeout(COMMIT_TIMEOUT, committed).await.map_err(|_| Unavailable)?.map_err(|_| Unavailable)
+        self.queue.try_send(Entry { record: None, committed: Some(sender), _room: None }).map_err(|_| Unavailable)?;
+        timeout(FLUSH_TIMEOUT, committed).await.map_err(|_| Unavailable)?.map_err(|_| Unavailable)
     }
 
     pub fn redact(&self, text: &mut String) {
@@ -122,7 +134,9 @@ impl AuditLog {
         let mut body = Vec::with_capacity(if committed.is_some() { 2048 } else { 256 });
         serde_json::to_writer(&mut body, record).map_err(|_| Unavailable)?;
         let body = String::from_utf8(body).map_err(|_| Unavailable)?;
-        self.queue.try_send(Entry { record: Some((record.columns(), body)), committed }).map_err(|_| Unavailable)
+        let room = |bytes: usize| self.room.clone().try_acquire_many_owned(bytes.min(QUEUE_BYTES) as u32);
+        let _room = (body.len() > LONG_RECORD).then(|| room(body.len())).transpose().map_err(|_| Unavailable)?;
+        self.queue.try_send(Entry { record: Some((record.columns(), body)), committed, _room }).map_err(|_| Unavailable)
     }
 }
 
@@ -189,14 +203,14 @@ async fn next_group(entries: &mut mpsc::Receiver<Entry>) -> Option<Vec<Entry>> {
 /// repeating it unchanged is the one course that neither forks the chain nor stores a record twice.
 async fn commit(table: &mut Table, rows: &[Row], down: &watch::Sender<bool>) {
     // A first quick failure is usually a stale connection, and not worth refusing calls for.
-    let mut forgiven = false;
+    let (mut forgiven, mut time_outs) = (false, 0);
     loop {
-        let cause = match timeout(COMMIT_TIMEOUT, table.insert(rows)).await {
-            Ok(Ok(())) => break,
-            Ok(Err(_)) if !std::mem::replace(&mut forgiven, true) => continue,
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "timed out".to_owned(),
-        };
+        let (began, deadline) = (Instant::now(), DEADLINE * (1 << (time_outs % DOUBLINGS)));
+        let Err(cause) = table.insert(rows, deadline).await else { break };
+        time_outs += u32::from(began.elapsed() >= deadline);
+        if !std::mem::replace(&mut forgiven, true) {
+            continue;
+        }
         if !down.send_replace(true) {
             tracing::error!(%cause, "the audit store is down");
         }
@@ -209,7 +223,7 @@ async fn commit(table: &mut Table, rows: &[Row], down: &watch::Sender<bool>) {
 
 /// While the spool holds anything, new rows queue behind it, so the store gets every chain in order.
 async fn commit_or_spool(table: &mut Table, spool: &Spool, rows: &[Row], down: &watch::Sender<bool>) {
-    while !(spool.is_empty() && matches!(timeout(SPOOL_AFTER, table.insert(rows)).await, Ok(Ok(())))) {
+    while !(spool.is_empty() && matches!(timeout(SPOOL_AFTER, table.insert(rows, DEADLINE)).await, Ok(Ok(())))) {
         let cause = match spool.push(rows).await {
             Ok(true) => break,
             Ok(false) => "it is full".to_owned(),
@@ -234,7 +248,7 @@ async fn drain(spool: Arc<Spool>, mut table: Table) {
         };
         if let Err(error) = drained.await {
             tracing::error!(%error, "cannot drain the audit spool");
-            sleep(COMMIT_TIMEOUT).await;
+            sleep(FLUSH_TIMEOUT).await;
         }
     }
 }

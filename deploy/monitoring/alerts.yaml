@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reload {{ $labels.what }}, and uses the last good state. Its log has the cause."
 
+      - alert: SandgateJobStalled
+        expr: sandgate_job_overdue_seconds > 600
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has made no progress with {{ $labels.what }} for ten minutes. Its log has the cause."
+
       - alert: SandgateFirewallTooWide
         expr: max(sandgate_sandboxes_too_wide) > 0
         for: 5m

@@ -3,12 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::telemetry::METRICS;
 use crate::trust::{OwnCertificate, Trust};
 
 pub const SECOND: Duration = Duration::from_secs(1);
+/// For one run of a job, or its period if that is longer.
+const DEADLINE: Duration = Duration::from_secs(60);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Jobs(JoinSet<()>);
@@ -30,15 +35,22 @@ impl Jobs {
     {
         let on = on.clone();
         self.run(async move {
-            let mut last = None;
+            let (mut last, deadline) = (None, period.max(DEADLINE));
+            METRICS.job_due(what, Duration::ZERO);
             loop {
-                let failure = job(on.clone()).await.err().map(|error| format!("{error:#}"));
+                let done = timeout(deadline, job(on.clone())).await;
+                let done = done.unwrap_or_else(|_| Err(anyhow!("it took more than {deadline:?}")));
+                let failure = done.err().map(|error| format!("{error:#}"));
                 METRICS.refreshed(what, failure.is_none());
+                let pause = if failure.is_none() { period } else { period.min(LONGEST_RETRY) };
+                if failure.is_none() {
+                    METRICS.job_due(what, period);
+                }
                 if let Some(cause) = failure.as_ref().filter(|_| failure != last) {
                     tracing::error!("cannot refresh {what}; the last good state stays: {cause}");
                 }
                 last = failure;
-                tokio::time::sleep(period).await;
+                tokio::time::sleep(pause).await;
             }
         });
     }

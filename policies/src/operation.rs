@@ -127,7 +127,7 @@ impl Exec {
 }
 
 impl Command {
-    pub(crate) fn text(&self) -> Cow<'_, str> {
+    pub fn text(&self) -> Cow<'_, str> {
         match self {
             Self::Line(text) | Self::Opaque(text) => text.into(),
             Self::Argv(argv) => argv.join(" ").into(),

@@ -45,6 +45,8 @@ pub struct Admitted {
     pub record: Arc<AgentRecord>,
     /// Fires when the agent stops being admitted.
     pub cut: CancellationToken,
+    /// Shared by all of the agent's calls under way, whichever of its entries they were admitted by.
+    in_use: Arc<()>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -89,6 +91,11 @@ impl Registry {
         Ok(admitted)
     }
 
+    /// How many agents this replica remembers as callers.
+    pub fn callers(&self) -> usize {
+        self.agents.callers.lock().len()
+    }
+
     /// The entry with exactly this id.
     pub fn agent(&self, id: &str) -> Option<Arc<AgentRecord>> {
         self.agents.records.read().get(id).cloned()
@@ -114,7 +121,12 @@ impl Registry {
             revision: 0,
         };
         let record = self.enrolment(id).unwrap_or_else(|| Arc::new(unknown()));
-        Admitted { agent: Arc::new(record.profile.principal(id)), record, cut: CancellationToken::new() }
+        Admitted {
+            agent: Arc::new(record.profile.principal(id)),
+            record,
+            cut: CancellationToken::new(),
+            in_use: Arc::default(),
+        }
     }
 
     /// In order of id.
@@ -170,13 +182,20 @@ impl Registry {
         Ok(())
     }
 
-    /// Stores when each agent last called. Calls only note the time in memory.
+    /// Stores when each agent last called. Calls only note the time in memory. Those who have stopped calling are forgotten.
     pub async fn save_visits(&self) -> Result<(), Error> {
         let mut visits = std::mem::take(&mut *self.agents.last_visits.lock());
-        for Caller { admitted, unsaved_visit } in self.agents.callers.lock().values_mut() {
-            if let Some(time) = unsaved_visit.take() {
-                let latest = visits.entry(admitted.record.id.clone()).or_insert(0);
-                *latest = time.timestamp_micros().max(*latest);
+        {
+            let mut callers = self.agents.callers.lock();
+            // A fleet's members may each call once and never again.
+            callers
+                .retain(|_, caller| caller.unsaved_visit.is_some() || Arc::strong_count(&caller.admitted.in_use) > 1);
+            callers.shrink_to_fit();
+            for Caller { admitted, unsaved_visit } in callers.values_mut() {
+                if let Some(time) = unsaved_visit.take() {
+                    let latest = visits.entry(admitted.record.id.clone()).or_insert(0);
+                    *latest = time.timestamp_micros().max(*latest);
+                }
             }
         }
         if visits.is_empty() {
@@ -216,7 +235,7 @@ impl Agents {
                 && (!changed || self.enrolment(id).is_some_and(|record| Arc::ptr_eq(&record, &admitted.record)));
             if !stands {
                 match self.look_up(id, admitted.cut.clone(), now) {
-                    Ok(renewed) => *admitted = renewed,
+                    Ok(renewed) => *admitted = Admitted { in_use: admitted.in_use.clone(), ..renewed },
                     Err(_) => {
                         admitted.cut.cancel();
                         self.last_visits
@@ -232,7 +251,7 @@ impl Agents {
     fn look_up(&self, id: &str, cut: CancellationToken, now: DateTime<Utc>) -> Result<Admitted, NotAdmitted> {
         let record = self.enrolment(id).ok_or(NotAdmitted::Unregistered)?;
         record.admits(now)?;
-        Ok(Admitted { agent: Arc::new(record.profile.principal(id)), record, cut })
+        Ok(Admitted { agent: Arc::new(record.profile.principal(id)), record, cut, in_use: Arc::default() })
     }
 
     fn enrolment(&self, id: &str) -> Option<Arc<AgentRecord>> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use parking_lot::Mutex;
-use sandgate_store::on_pool;
+use sandgate_store::{DEADLINE, LONG_DEADLINE, on_pool};
 use sqlx::AssertSqlSafe;
 use tokio::sync::Notify;
 
@@ -69,28 +69,28 @@ impl Registry {
         if last.is_some_and(|last| last.at >= asked) {
             return Ok(());
         }
-        let read = tokio::time::timeout(READ_TIMEOUT, self.read_changes(last));
-        match last {
-            // The first read is of everything, however long that takes.
-            None => read.into_inner().await,
-            Some(_) => read.await.unwrap_or(Err(Error::Store(sqlx::Error::PoolTimedOut))),
-        }
+        self.read_changes(last).await
     }
 
     async fn read_changes(&self, last: Option<Read>) -> Result<(), Error> {
         let at = Instant::now();
         let since = last.map_or(0, |last| last.store_time - OVERLAP);
         let all_agents_at = last.map(|last| last.all_agents_at).filter(|read| read.elapsed() < REREAD_AGENTS);
-        let clock = AssertSqlSafe(format!("SELECT {}", self.store.clock()));
+        let store_time = self.store.now().await?;
+        // The more there may be to read, the longer a silent connection can hold it up.
+        let store = self.store.within(match last {
+            None => LONG_DEADLINE,
+            Some(last) if last.at.elapsed() > REREAD_AGENTS => REREAD_AGENTS,
+            Some(_) if all_agents_at.is_none() => READ_TIMEOUT,
+            Some(_) => DEADLINE,
+        });
         let agents = AssertSqlSafe(format!("SELECT {} FROM agents WHERE changed_at >= $1", agents::COLUMNS));
         let sandboxes = format!("SELECT {} FROM sandboxes WHERE changed_at >= $1", sandboxes::COLUMNS);
         let sandboxes = AssertSqlSafe(if last.is_some() { sandboxes } else { sandboxes + " AND NOT ended" });
-        let (store_time, agents, sandboxes): (i64, Vec<agents::Row>, Vec<sandboxes::Row>) =
-            on_pool!(&self.store, |pool| (
-                sqlx::query_scalar(clock).fetch_one(pool).await?,
-                sqlx::query_as(agents).bind(all_agents_at.map_or(0, |_| since)).fetch_all(pool).await?,
-                sqlx::query_as(sandboxes).bind(since).fetch_all(pool).await?,
-            ));
+        let (agents, sandboxes): (Vec<agents::Row>, Vec<sandboxes::Row>) = on_pool!(&store, |pool| (
+            sqlx::query_as(agents).bind(all_agents_at.map_or(0, |_| since)).fetch_all(pool).await?,
+            sqlx::query_as(sandboxes).bind(since).fetch_all(pool).await?,
+        ));
         let agents: Result<Vec<_>, _> =
             agents.into_iter().map(|row| AgentRecord::from_row(row).map(Arc::new)).collect();
         self.agents.apply(agents?);

@@ -3,6 +3,7 @@
 mod agents;
 mod approvals;
 mod follow;
+mod history;
 mod leader;
 mod names;
 mod profile;
@@ -25,6 +26,7 @@ pub struct Registry {
     agents: agents::Agents,
     sandboxes: sandboxes::Sandboxes,
     progress: follow::Progress,
+    turns: usage::Turns,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,8 +40,8 @@ pub enum Error {
 impl Registry {
     /// Reads the agents and the live sandboxes. `follow` keeps them fresh.
     pub async fn load(store: Store) -> Result<Arc<Self>, Error> {
-        let registry =
-            Self { store, agents: Default::default(), sandboxes: Default::default(), progress: Default::default() };
+        let (agents, sandboxes, progress, turns) = Default::default();
+        let registry = Self { store, agents, sandboxes, progress, turns };
         registry.catch_up().await?;
         Ok(Arc::new(registry))
     }

@@ -95,15 +95,16 @@ impl Registry {
         self.sandboxes.0.read().get(provider)?.get(id).cloned()
     }
 
-    /// When the gateway learned of the end of each sandbox that ended after `since`, by account and id.
-    pub async fn sandbox_ends(&self, since: DateTime<Utc>) -> Result<HashMap<(String, String), DateTime<Utc>>, Error> {
-        let statement = "SELECT provider, id, changed_at FROM sandboxes WHERE ended AND changed_at >= $1";
-        let rows: Vec<(String, String, i64)> = on_pool!(&self.store, |pool| sqlx::query_as(statement)
-            .bind(since.timestamp_micros())
-            .fetch_all(pool)
-            .await?);
-        let time = |micros| DateTime::from_timestamp_micros(micros).unwrap_or_default();
-        Ok(rows.into_iter().map(|(provider, id, ended)| ((provider, id), time(ended))).collect())
+    /// When the gateway learned of the end of each of these that has ended and is still known.
+    pub async fn sandbox_ends(&self, account: &str, ids: &[&str]) -> Result<HashMap<String, DateTime<Utc>>, Error> {
+        let wanted = serde_json::to_string(&ids.iter().map(|id| (*id, "")).collect::<HashMap<_, _>>())?;
+        let statement = AssertSqlSafe(format!(
+            "SELECT id, changed_at FROM sandboxes WHERE provider = $1 AND ended AND id IN (SELECT key FROM {} AS ids)",
+            self.store.json_pairs("$2")
+        ));
+        let rows: Vec<(String, i64)> =
+            on_pool!(&self.store, |pool| sqlx::query_as(statement).bind(account).bind(wanted).fetch_all(pool).await?);
+        Ok(rows.into_iter().map(|(id, at)| (id, DateTime::from_timestamp_micros(at).unwrap_or_default())).collect())
     }
 
     pub fn live_sandboxes(&self) -> Vec<Arc<SandboxRecord>> {

@@ -1,12 +1,17 @@
 //! What sandboxes hold and cost, by quota. A sandbox is paid for ahead, and checking and reserving are one transaction,
 //! so a limit holds exactly however many replicas create at once.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use chrono::{DateTime, Datelike, Days, Months, NaiveTime, Utc};
-use sandgate_store::on_pool;
+use sandgate_store::{Store, on_pool};
+use tokio::sync::{Mutex, MutexGuard};
 
 use crate::{Error, Registry};
 
-const HOUR: f64 = 3.6e9;
+pub(crate) const HOUR: f64 = 3.6e9;
+const LONGEST_QUEUE: Duration = Duration::from_secs(20);
 
 /// The limits on one agent, or on a group that shares them.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +53,32 @@ pub struct Exceeded {
 
 const COLUMNS: &str = "id, provider, sandbox, live, cpus, memory_mib, gpus, hourly, started, ends";
 
+/// This replica's queues for the quotas. A few quotas may share one.
+pub(crate) struct Turns([Mutex<()>; 256]);
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Mutex::default()))
+    }
+}
+
+impl Turns {
+    async fn take(&self, locks: &BTreeSet<i64>) -> Result<Vec<MutexGuard<'_, ()>>, Error> {
+        let (places, mut held) =
+            (locks.iter().map(|lock| usize::from(*lock as u8)).collect::<BTreeSet<_>>(), Vec::new());
+        for queue in places.into_iter().filter_map(|place| self.0.get(place)) {
+            held.push(tokio::time::timeout(LONGEST_QUEUE, queue.lock()).await.map_err(|_| sqlx::Error::PoolTimedOut)?);
+        }
+        Ok(held)
+    }
+}
+
+/// Every replica must get the same number for a bucket, in every release. This is FNV-1a.
+fn lock_number(bucket: &str) -> i64 {
+    let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    (bucket.bytes().fold(0xcbf2_9ce4_8422_2325, mix) >> 1) as i64
+}
+
 impl Registry {
     /// Takes these leases in every bucket, or none of them. One that is already held is given its new end.
     pub async fn reserve(
@@ -61,15 +92,26 @@ impl Registry {
             "INSERT INTO usage ({COLUMNS}, pool) VALUES ($1, $2, $3, true, $4, $5, $6, $7, $8, $9, $10)
              ON CONFLICT (id, pool) DO UPDATE SET ends = excluded.ends WHERE usage.live"
         );
+        // Callers queue here, where they hold no connection.
+        let locks: BTreeSet<i64> = buckets.iter().map(|bucket| lock_number(&bucket.name)).collect();
+        let _turns = self.turns.take(&locks).await?;
+        let take_turn = match &self.store {
+            Store::Postgres(_) => {
+                let each: Vec<_> = locks.iter().map(|lock| format!("pg_advisory_xact_lock({lock})")).collect();
+                format!("SELECT {}", each.join(", "))
+            }
+            Store::Sqlite(_) => "UPDATE usage_turn SET turn = turn + 1".into(),
+        };
         on_pool!(&self.store, |store| {
             let mut turn = store.begin().await?;
-            sqlx::query("UPDATE usage_turn SET turn = turn + 1").execute(&mut *turn).await?;
+            sqlx::raw_sql(sqlx::AssertSqlSafe(take_turn)).execute(&mut *turn).await?;
             for bucket in buckets {
                 let since = bucket.windows(now).map(|window| window.start).min().unwrap_or(now).timestamp_micros();
                 let query = sqlx::query_as(sqlx::AssertSqlSafe(held.as_str())).bind(&bucket.name).bind(since);
                 let mut others: Vec<Lease> = query.fetch_all(&mut *turn).await?;
                 others.retain(|other| leases.iter().all(|lease| lease.id != other.id));
                 if let Some(exceeded) = bucket.check(&others, leases, now) {
+                    turn.rollback().await?;
                     return Ok(Err(exceeded));
                 }
                 for lease in leases {

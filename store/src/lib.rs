@@ -1,22 +1,32 @@
 //! Opens Postgres or SQLite and brings its schema up to date.
 
 mod migrations;
+mod postgres;
 #[cfg(feature = "testing")]
 pub mod testing;
 
 use std::path::Path;
 use std::time::Duration;
 
-use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, PgPool, SqlitePool};
+use sqlx::{ConnectOptions, SqlitePool};
 
-/// How long a statement waits for a connection or a lock.
+pub use self::postgres::Postgres;
+
+/// How long a statement waits for a connection, or in SQLite for a lock.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For a statement to Postgres, unless [`Store::within`] gives another. It is also how soon a silent connection is left.
+pub const DEADLINE: Duration = Duration::from_secs(3);
+/// For work whose size depends on the data, such as a report.
+pub const LONG_DEADLINE: Duration = Duration::from_secs(600);
+const CONNECTIONS: usize = 10;
+const SQLITE_CONNECTIONS: usize = 4;
+/// How many rows SQLite reads ahead, each of which may be megabytes long.
+const ROWS_AHEAD: usize = 4;
 
 #[derive(Clone)]
 pub enum Store {
-    Postgres(PgPool),
+    Postgres(Postgres),
     Sqlite(SqlitePool),
 }
 
@@ -60,54 +70,99 @@ pub enum OpenError {
     Connect(sqlx::Error),
     #[error("cannot bring the database's schema up to date: {0}")]
     Migrate(sqlx::migrate::MigrateError),
+    #[error(
+        "the database's schema is from a later release, and this one cannot run on it. Use that release, or a backup"
+    )]
+    TooNew,
+    #[error(
+        "a pooler shares the database's sessions between clients, and the gateway needs its own. In PgBouncer, set \
+         pool_mode = session for this database or user"
+    )]
+    Pooler,
+    #[error("the database's role may have {0} connections, and a gateway needs {1}. Raise its CONNECTION LIMIT")]
+    ConnectionLimit(usize, usize),
+}
+
+// Not as sources, since the messages hold the causes already.
+impl From<sqlx::Error> for OpenError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Connect(error)
+    }
+}
+
+impl OpenError {
+    /// Whether the server may just not be up yet.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Connect(sqlx::Error::Io(error)) => {
+                !matches!(error.kind(), std::io::ErrorKind::InvalidData | std::io::ErrorKind::PermissionDenied)
+            }
+            // It is starting, stopping, full, or behind a pooler that cannot reach it.
+            Self::Connect(sqlx::Error::Database(error)) => {
+                error.code().is_some_and(|code| ["57P", "533", "080"].iter().any(|class| code.starts_with(class)))
+            }
+            _ => false,
+        }
+    }
 }
 
 impl Store {
     /// A relative SQLite path starts at `base`.
     pub async fn open(url: &str, base: &Path) -> Result<Self, OpenError> {
         match url.split_once(':') {
-            Some(("postgres" | "postgresql", _)) => Self::postgres(url).await,
+            Some(("postgres" | "postgresql", _)) => {
+                let postgres = Postgres::new(url, CONNECTIONS)?;
+                postgres.start().await.map(|()| Self::Postgres(postgres))
+            }
             Some(("sqlite", path)) => Self::sqlite(&base.join(path.strip_prefix("//").unwrap_or(path))).await,
             _ => Err(OpenError::Scheme),
         }
     }
 
-    async fn postgres(url: &str) -> Result<Self, OpenError> {
-        let options = url.parse::<PgConnectOptions>().map_err(OpenError::Connect)?.disable_statement_logging();
-        // A pool would hide the cause of a failure behind its own time-out.
-        let timed_out = |_| OpenError::Connect(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()));
-        let mut first = tokio::time::timeout(WAIT_TIMEOUT, options.connect())
-            .await
-            .map_err(timed_out)?
-            .map_err(OpenError::Connect)?;
-        // Even a migration with nothing to do needs rights that an append-only role lacks.
-        let migrations = migrations::postgres();
-        let applied = sqlx::query_scalar("SELECT checksum FROM _sqlx_migrations WHERE success ORDER BY version");
-        let applied: Vec<Vec<u8>> = applied.fetch_all(&mut first).await.unwrap_or_default();
-        if !migrations.iter().map(|migration| &*migration.checksum).eq(&applied) {
-            // sqlx holds an advisory lock while it migrates, so replicas may start together.
-            migrations.run(&mut first).await.map_err(OpenError::Migrate)?;
+    /// A Postgres that only answers searches. It is not connected to until the first.
+    pub fn replica(url: &str) -> Result<Self, OpenError> {
+        match url.split_once(':') {
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(Postgres::new(url, 0)?)),
+            _ => Err(OpenError::Scheme),
         }
-        first.close().await.map_err(OpenError::Connect)?;
+    }
 
-        let pool = PgPoolOptions::new()
-            .max_connections(10)
-            .acquire_timeout(WAIT_TIMEOUT)
-            // A ping before every statement would double the cost of a commit.
-            .test_before_acquire(false)
-            .before_acquire(|connection, state| {
-                Box::pin(
-                    async move { Ok(state.idle_for < Duration::from_millis(100) || connection.ping().await.is_ok()) },
-                )
-            })
-            .after_connect(|connection, _| {
-                // "Recorded first" needs a commit that has reached the disk. Stronger settings are left alone.
-                const DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', false) \
-                                       WHERE current_setting('synchronous_commit') = 'off'";
-                Box::pin(async move { sqlx::query(DURABLE).execute(connection).await.map(drop) })
-            })
-            .connect_lazy_with(options);
-        Ok(Self::Postgres(pool))
+    /// Refuses a role with too few connections for a gateway.
+    pub async fn fit_for_serving(&self) -> Result<(), OpenError> {
+        if let Self::Postgres(postgres) = self { postgres.fit_to_role().await } else { Ok(()) }
+    }
+
+    /// The same database on one connection that nothing else uses.
+    pub fn for_writer(&self) -> Self {
+        match self {
+            Self::Postgres(postgres) => Self::Postgres(postgres.apart(1, false)),
+            Self::Sqlite(pool) => Self::Sqlite(sqlite_pool(1, WAIT_TIMEOUT, (*pool.connect_options()).clone())),
+        }
+    }
+
+    /// The same database for searches, which queue for their own few connections.
+    pub fn for_readers(&self, connections: usize) -> Self {
+        match self {
+            Self::Postgres(postgres) => Self::Postgres(postgres.apart(connections, true).within(LONG_DEADLINE)),
+            Self::Sqlite(pool) => {
+                Self::Sqlite(sqlite_pool(connections, LONG_DEADLINE, (*pool.connect_options()).clone()))
+            }
+        }
+    }
+
+    /// The same connections, with another deadline for each statement.
+    pub fn within(&self, deadline: Duration) -> Self {
+        if let Self::Postgres(postgres) = self { Self::Postgres(postgres.within(deadline)) } else { self.clone() }
+    }
+
+    /// Takes a Postgres URL that may have changed, as it does when its password is rotated.
+    pub fn follow(&self, url: &str) -> Result<(), OpenError> {
+        if let Self::Postgres(postgres) = self { Ok(postgres.follow(url)?) } else { Ok(()) }
+    }
+
+    /// Whether the last attempt to connect failed.
+    pub fn is_refusing(&self) -> bool {
+        matches!(self, Self::Postgres(postgres) if postgres.is_refusing())
     }
 
     async fn sqlite(path: &Path) -> Result<Self, OpenError> {
@@ -117,15 +172,17 @@ impl Store {
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
             .busy_timeout(WAIT_TIMEOUT)
+            .row_buffer_size(ROWS_AHEAD)
             .disable_statement_logging();
         // SQLite has no advisory lock, so two processes that open a new file would both try to migrate it.
         let _alone = lock_beside(path).await.map_err(|error| {
             OpenError::Connect(sqlx::Error::Configuration(format!("{}: {error}", path.display()).into()))
         })?;
-        let pool =
-            SqlitePoolOptions::new().max_connections(4).acquire_timeout(WAIT_TIMEOUT).connect_with(options).await;
-        let pool = pool.map_err(OpenError::Connect)?;
-        migrations::sqlite().run(&pool).await.map_err(OpenError::Migrate)?;
+        let pool = sqlite_pool(SQLITE_CONNECTIONS, WAIT_TIMEOUT, options);
+        drop(pool.acquire().await?);
+        if let Some(migrator) = migrations::pending(migrations::sqlite(), migrations::stored!(&pool))? {
+            migrator.run(&pool).await.map_err(OpenError::Migrate)?;
+        }
         Ok(Self::Sqlite(pool))
     }
 
@@ -135,6 +192,12 @@ impl Store {
             Self::Postgres(_) => "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint",
             Self::Sqlite(_) => "CAST(unixepoch('subsec') * 1000000 AS INTEGER)",
         }
+    }
+
+    /// That clock's time.
+    pub async fn now(&self) -> Result<i64, sqlx::Error> {
+        let clock = sqlx::AssertSqlSafe(format!("SELECT {}", self.clock()));
+        on_pool!(self, |pool| sqlx::query_scalar(clock).fetch_one(pool).await)
     }
 
     /// An SQL table of the `key` and `value` pairs in a JSON object, which lets one statement change many rows.
@@ -154,23 +217,18 @@ impl Store {
 
     /// Hands on each message of a channel, reconnecting as needed, until it is dropped.
     pub async fn listen(&self, channel: &str, heard: impl Fn(&str)) {
-        let Self::Postgres(pool) = self else { return std::future::pending().await };
-        loop {
-            if let Ok(mut listener) = PgListener::connect_with(pool).await
-                && listener.listen(channel).await.is_ok()
-            {
-                while let Ok(message) = listener.recv().await {
-                    heard(message.payload());
-                }
-            }
-            tokio::time::sleep(Duration::from_millis(500)).await;
-        }
+        let Self::Postgres(postgres) = self else { return std::future::pending().await };
+        postgres.listen(channel, heard).await;
     }
 
     pub async fn is_up(&self) -> bool {
         let ping = async { on_pool!(self, |pool| sqlx::query("SELECT 1").execute(pool).await.is_ok()) };
         tokio::time::timeout(Duration::from_secs(1), ping).await.unwrap_or(false)
     }
+}
+
+fn sqlite_pool(connections: usize, patience: Duration, options: SqliteConnectOptions) -> SqlitePool {
+    SqlitePoolOptions::new().max_connections(connections as u32).acquire_timeout(patience).connect_lazy_with(options)
 }
 
 async fn lock_beside(database: &Path) -> std::io::Result<std::fs::File> {

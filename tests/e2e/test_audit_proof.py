@@ -109,7 +109,8 @@ def test_the_gateways_role_can_only_append_and_drop_what_has_expired(tmp_path, u
                 pytest.raises(psycopg.errors.InsufficientPrivilege, connection.execute, change.format(table))
         for change in ["audit_records SET body = ''", "policy_versions SET sources = ''"]:
             pytest.raises(psycopg.errors.InsufficientPrivilege, connection.execute, f"UPDATE {change}")
-        pytest.raises(psycopg.Error, connection.execute, "SELECT audit_drop_before('2999-01')").match("that young")
+        with pytest.raises(psycopg.Error, match="that young"):
+            connection.execute("SELECT audit_drop_before(to_char(now(), 'YYYY-MM'))")
 
 
 def test_a_call_whose_gateway_died_has_an_unknown_outcome(new_gateway, become):

@@ -13,6 +13,8 @@ from harness.internet import CorporateProxy, serving, world
 from local_provider import eventually
 
 SECRET = "real-value/of+the-secret-0123"
+# A host that never closes its half of a connection.
+STUBBORN = free_port()
 RULES = """
 @id("leave-it-to-the-proxy")
 permit (principal, action == Action::"connect", resource) when { context.stage == "command" };
@@ -29,6 +31,7 @@ when { context.path like "/admin*" };
 
 def policies(plain, secure):
     granted = ["files.test", "code.test", "api.test", "inside.test", f"127.0.0.1:{plain}", f"127.0.0.1:{secure}"]
+    granted.append(f"127.0.0.1:{STUBBORN}")
     return {
         "own.cedar": RULES,
         "allowlists.toml": f'[granted]\nhosts = {json.dumps(granted)}\n[index]\nhosts = ["index.test"]',
@@ -270,3 +273,15 @@ def test_provider_calls_and_egress_chain_through_a_corporate_proxy(tmp_path, bec
     site = f"{'files.test' if by_name else '127.0.0.1'}:{net.secure.server_port}"
     assert asked == {net.provider.urls["e2b"].removeprefix("http://"), site}
     assert all(base64.b64encode(b"me:p@ss").decode() in head for head in corporate.seen)
+
+
+def test_a_half_closed_tunnel_ends_with_its_sandbox(net, become):
+    agent = become(net.gateway.agent())
+    with socket.create_server(("127.0.0.1", STUBBORN)) as host, Sandbox.create() as sandbox:
+        sandbox.commands.run(f"curl -sm 3 --proxytunnel http://files.test:{STUBBORN}; true")
+        host.settimeout(30)
+        with host.accept()[0]:
+            assert [call["state"] for call in net.gateway.calls(agent, action="connect")] == ["running"]
+            sandbox.kill()
+            (tunnel,) = net.gateway.settled_calls(agent, action="connect")
+    assert tunnel["outcome"]["error"] == "its sandbox has ended"

@@ -21,6 +21,9 @@ fetch_test_tools() {
     # conda-forge has no Chromium. Without one, only the browser tests fail.
     (need "command -v chromium" chromium "") || true
     need postgres_directory postgresql postgresql
+    # Without these, only the tests of a pooler and of a wrong clock fail.
+    (need "system_has pgbouncer" pgbouncer "") || true
+    (need "system_has faketime" faketime "") || true
     need python_is_usable python3-venv python=3.12
     need node_is_usable "" nodejs=24
     need "command -v helm" "" kubernetes-helm

@@ -1,9 +1,10 @@
 //! JSON that can be read in only one way.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use http::{HeaderValue, StatusCode};
-use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 use super::{Body, Response, full, header, read_reply, relay};
@@ -12,12 +13,15 @@ use crate::{Account, Kind, Refusal};
 pub type Object = Map<String, Value>;
 
 pub const CONTENT_TYPE: HeaderValue = HeaderValue::from_static("application/json");
+/// A value of two bytes takes a hundred in memory.
+const MOST_VALUES: usize = 100_000;
 
 /// Refuses a repeated key, which one parser takes the first of and another the last. No bytes are an empty object.
 pub fn object(bytes: &[u8]) -> Result<Object, Refusal> {
-    match serde_json::from_slice(bytes) {
-        Ok(Strict(Value::Object(object))) => Ok(object),
-        Ok(Strict(Value::Null)) => Ok(Object::new()),
+    let (mut reader, left) = (serde_json::Deserializer::from_slice(bytes), Cell::new(MOST_VALUES));
+    match Strict(&left).deserialize(&mut reader).and_then(|value| reader.end().map(|()| value)) {
+        Ok(Value::Object(object)) => Ok(object),
+        Ok(Value::Null) => Ok(Object::new()),
         Ok(_) => Err(Refusal::invalid("the body is not a JSON object")),
         Err(_) if bytes.is_empty() => Ok(Object::new()),
         Err(error) => Err(unreadable(&error)),
@@ -175,15 +179,19 @@ fn unreadable(error: &serde_json::Error) -> Refusal {
     Refusal::invalid(format!("the body cannot be read: {text:.300}"))
 }
 
-struct Strict(Value);
+/// Holds how many more values may be read.
+#[derive(Clone, Copy)]
+struct Strict<'a>(&'a Cell<usize>);
 
-impl<'de> Deserialize<'de> for Strict {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(StrictVisitor).map(Self)
+impl<'de> DeserializeSeed<'de> for Strict<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        let too_many = || D::Error::custom(format!("it holds over {MOST_VALUES} values"));
+        self.0.set(self.0.get().checked_sub(1).ok_or_else(too_many)?);
+        deserializer.deserialize_any(self)
     }
 }
-
-struct StrictVisitor;
 
 macro_rules! scalars {
     ($($method:ident: $kind:ty),*) => {
@@ -191,7 +199,7 @@ macro_rules! scalars {
     };
 }
 
-impl<'de> Visitor<'de> for StrictVisitor {
+impl<'de> Visitor<'de> for Strict<'_> {
     type Value = Value;
 
     fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -205,16 +213,16 @@ impl<'de> Visitor<'de> for StrictVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).map(|item| item.map(|Strict(value)| value)).collect()
+        std::iter::from_fn(|| items.next_element_seed(self).transpose()).collect()
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let mut object = Object::new();
-        while let Some((key, Strict(value))) = entries.next_entry::<String, _>()? {
+        while let Some(key) = entries.next_key::<String>()? {
             if object.contains_key(&key) {
                 return Err(A::Error::custom(format!("the key `{key:.50}` is repeated")));
             }
-            object.insert(key, value);
+            object.insert(key, entries.next_value_seed(self)?);
         }
         Ok(object.into())
     }
@@ -235,6 +243,13 @@ mod tests {
     fn an_error_never_quotes_a_value() {
         let error = parse::<std::collections::BTreeMap<String, u8>>(br#"{"a":"hunter2"}"#).unwrap_err();
         assert_eq!(error.message, "the body cannot be read: invalid type: string, expected u8");
+    }
+
+    #[test]
+    fn refuses_too_many_values() {
+        let list = |count| object(format!(r#"{{"a":[{}0]}}"#, "0,".repeat(count)).as_bytes());
+        assert!(list(MOST_VALUES - 3).is_ok());
+        assert!(list(MOST_VALUES).unwrap_err().message.contains("over 100000 values"));
     }
 
     #[test]

@@ -10,6 +10,7 @@ use sandgate_store::Store;
 
 use super::filter::{Filter, Sql};
 use super::pages;
+use crate::paging::Bounds;
 use crate::{DecisionRecord, Error};
 
 /// Calls that are alike in all of these.
@@ -41,7 +42,7 @@ pub async fn count(store: &Store, filter: &Filter, step: Duration) -> Result<Vec
         )
     };
     let rows: Vec<(String, String, String, String, String, i64, i64)> =
-        sql.fetch(conditions.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ")).await?;
+        sql.fetch(conditions.iter().map(select).collect::<Vec<_>>().join(" UNION ALL "), Bounds::NONE).await?.items;
     let mut counts = Vec::new();
     for (agent, provider, action, decision, terms, calls, last) in rows {
         let named = |kind| terms.split('\n').filter_map(|term| term.strip_prefix(kind)).map(str::to_owned).collect();

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use sandgate_policies::Verdict;
 use sandgate_store::Store;
+use sqlx::FromRow;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, FromRow};
 use uuid::Uuid;
 
+use crate::paging::{self, Bounds, Page};
 use crate::record::{DecisionRecord, host_name, indexable, term, verdict_name};
 use crate::table::SLOT;
 use crate::{Activity, Scope};
@@ -192,15 +193,11 @@ impl<'a> Sql<'a> {
         condition
     }
 
-    /// The statement is not kept, so it is planned for these very values: a rare term needs another plan than a common one.
-    pub async fn fetch<T>(self, statement: String) -> Result<Vec<T>, sqlx::Error>
+    pub async fn fetch<T>(self, statement: String, bounds: Bounds<T>) -> Result<Page<T>, sqlx::Error>
     where
-        T: for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, SqliteRow> + Send + Unpin,
+        T: for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, SqliteRow> + Send + Unpin + 'static,
     {
-        sandgate_store::on_pool!(self.store, |pool| {
-            let query = sqlx::query_as(AssertSqlSafe(statement)).persistent(false);
-            self.parameters.into_iter().fold(query, |query, value| query.bind(value)).fetch_all(pool).await
-        })
+        paging::fetch(self.store, statement, self.parameters, bounds).await
     }
 }
 

@@ -3,16 +3,23 @@
 mod count;
 mod filter;
 
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
 use futures_util::stream::{self, Stream};
 use sandgate_policies::{Operation, Verdict};
 use sandgate_store::Store;
 use serde::Serialize;
+use sqlx::FromRow;
+use sqlx::postgres::PgRow;
+use sqlx::sqlite::SqliteRow;
 use uuid::Uuid;
 
 pub use self::count::{Count, count, count_as_enforced};
 pub use self::filter::Filter;
 use self::filter::Sql;
 use crate::Error;
+use crate::paging::{Bounds, PAGE_BYTES, Page};
 use crate::record::{DecisionRecord, Outcome};
 use crate::table::SLOT;
 
@@ -41,18 +48,39 @@ pub enum State {
     Unknown,
 }
 
-/// The first `limit` calls that match: the newest, unless the filter says otherwise.
-pub async fn query(store: &Store, filter: &Filter, limit: u32) -> Result<Vec<Call>, Error> {
-    let (mut filter, mut calls) = (near_parent(store, filter.clone()).await?, Vec::new());
+/// The first calls that match: the newest, unless the filter says otherwise. There are at most `limit`, and fewer if they
+/// are long. A full page is never empty.
+pub async fn page(store: &Store, filter: &Filter, limit: u32) -> Result<Page<Call>, Error> {
+    let (mut filter, mut calls, mut bytes) = (near_parent(store, filter.clone()).await?, Vec::new(), 0);
     loop {
-        let page = candidates(store, &filter, limit).await?;
-        let last = page.last().filter(|_| page.len() == limit as usize).map(Call::place);
-        calls.extend(page.into_iter().filter(|call| filter.confirms(&call.record)));
-        if last.is_none() || calls.len() >= limit as usize {
+        let Page { items, is_full } = candidates(store, &filter, limit).await?;
+        filter.before = items.last().map(|(call, _)| call.place());
+        for (call, size) in items.into_iter().filter(|(call, _)| filter.confirms(&call.record)) {
+            calls.push(call);
+            bytes += size;
+        }
+        if !is_full || calls.len() >= limit as usize || bytes > PAGE_BYTES {
+            let is_full = is_full || calls.len() > limit as usize;
             calls.truncate(limit as usize);
+            return Ok(Page { items: calls, is_full });
+        }
+    }
+}
+
+/// The first `limit` calls that match, however long they are. Those past the first page come without their
+/// operations and output.
+pub async fn query(store: &Store, filter: &Filter, limit: u32) -> Result<Vec<Call>, Error> {
+    let (mut filter, mut calls) = (filter.clone(), Vec::<Call>::new());
+    loop {
+        let Page { mut items, is_full } = page(store, &filter, limit - calls.len() as u32).await?;
+        if !calls.is_empty() {
+            items.iter_mut().for_each(Call::lighten);
+        }
+        calls.extend(items);
+        if !is_full || calls.len() >= limit as usize {
             return Ok(calls);
         }
-        filter.before = last;
+        filter.before = calls.last().map(Call::place);
     }
 }
 
@@ -60,10 +88,9 @@ pub async fn query(store: &Store, filter: &Filter, limit: u32) -> Result<Vec<Cal
 pub fn pages(store: Store, filter: Filter) -> impl Stream<Item = Result<Vec<Call>, Error>> + Send {
     stream::try_unfold((store, Some(filter)), |(store, filter)| async move {
         let Some(filter) = filter else { return Ok(None) };
-        let page = query(&store, &filter, PAGE).await?;
-        let last = page.last().filter(|_| page.len() == PAGE as usize);
-        let next = last.map(|last| Filter { before: Some(last.place()), ..filter });
-        Ok(Some((page, (store, next))))
+        let Page { items, is_full } = page(&store, &filter, PAGE).await?;
+        let next = items.last().filter(|_| is_full).map(|last| Filter { before: Some(last.place()), ..filter });
+        Ok(Some((items, (store, next))))
     })
 }
 
@@ -81,7 +108,8 @@ async fn near_parent(store: &Store, mut filter: Filter) -> Result<Filter, Error>
     Ok(filter)
 }
 
-async fn candidates(store: &Store, filter: &Filter, limit: u32) -> Result<Vec<Call>, Error> {
+/// Each with its stored size.
+async fn candidates(store: &Store, filter: &Filter, limit: u32) -> Result<Page<(Call, usize)>, Error> {
     let (way, next, past) = if filter.oldest_first { ("ASC", "min", ">") } else { ("DESC", "max", "<") };
     let mut sql = Sql::new(store);
     let (order, slots) = (format!("ORDER BY time {way}, id {way}"), filter.slots(&mut sql));
@@ -107,26 +135,50 @@ async fn candidates(store: &Store, filter: &Filter, limit: u32) -> Result<Vec<Ca
                 coalesce((SELECT alive_until > {clock} FROM chain_progress p WHERE p.chain = d.chain), false)
          FROM ({branches}) AS d {order} LIMIT {limit}"
     );
-    let rows: Vec<(String, Option<String>, bool)> = sql.fetch(statement).await?;
-    let join = |(decision, outcome, alive): (String, Option<String>, bool)| {
-        Ok(Call::new(
-            serde_json::from_str(&decision)?,
-            outcome.as_deref().map(serde_json::from_str).transpose()?,
-            alive,
-        ))
+    type Stored = (String, Option<String>, bool);
+    let size = |(decision, outcome, _): &Stored| decision.len() + outcome.as_ref().map_or(0, String::len);
+    let Page { items, is_full } =
+        sql.fetch(statement, Bounds { rows: limit as usize, bytes: PAGE_BYTES, size }).await?;
+    let join = |stored: Stored| {
+        let outcome = stored.1.as_deref().map(serde_json::from_str).transpose()?;
+        Ok((Call::new(serde_json::from_str(&stored.0)?, outcome, stored.2), size(&stored)))
     };
-    rows.into_iter().map(join).collect()
+    Ok(Page { items: items.into_iter().map(join).collect::<Result<_, Error>>()?, is_full })
+}
+
+/// The time of the last record about each of these sandboxes.
+pub async fn last_calls(store: &Store, sandboxes: &[&str]) -> Result<Vec<(String, DateTime<Utc>)>, Error> {
+    if sandboxes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut sql = Sql::new(store);
+    let ids = sandboxes.iter().map(|id| sql.text((*id).to_owned())).collect::<Vec<_>>().join(", ");
+    let statement = format!("SELECT sandbox, max(time) FROM audit_records WHERE sandbox IN ({ids}) GROUP BY sandbox");
+    let rows: Vec<(String, i64)> = sql.fetch(statement, Bounds::NONE).await?.items;
+    Ok(rows.into_iter().filter_map(|(id, time)| Some((id, DateTime::from_timestamp_micros(time)?))).collect())
 }
 
 pub(crate) async fn decisions_by_id(store: &Store, ids: Vec<Uuid>) -> Result<Vec<DecisionRecord>, Error> {
+    let rows: Vec<(String,)> = of_decisions(store, "body", ids).await?;
+    Ok(rows.iter().filter_map(|(body,)| serde_json::from_str(body).ok()).collect())
+}
+
+pub(crate) async fn decision_sizes(store: &Store, ids: Vec<Uuid>) -> Result<HashMap<Uuid, usize>, Error> {
+    let rows: Vec<(String, i64)> = of_decisions(store, "id, CAST(octet_length(body) AS BIGINT)", ids).await?;
+    Ok(rows.into_iter().filter_map(|(id, size)| Some((id.parse().ok()?, size as usize))).collect())
+}
+
+async fn of_decisions<T>(store: &Store, columns: &str, ids: Vec<Uuid>) -> Result<Vec<T>, Error>
+where
+    T: for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, SqliteRow> + Send + Unpin + 'static,
+{
     if ids.is_empty() {
         return Ok(Vec::new());
     }
     let mut sql = Sql::new(store);
     let ids = ids.iter().map(|id| sql.text(id.to_string())).collect::<Vec<_>>().join(", ");
-    let rows: Vec<(String,)> =
-        sql.fetch(format!("SELECT body FROM audit_records WHERE kind = 'decision' AND id IN ({ids})")).await?;
-    Ok(rows.iter().filter_map(|(body,)| serde_json::from_str(body).ok()).collect())
+    let statement = format!("SELECT {columns} FROM audit_records WHERE kind = 'decision' AND id IN ({ids})");
+    Ok(sql.fetch(statement, Bounds::NONE).await?.items)
 }
 
 impl Call {
@@ -145,7 +197,14 @@ impl Call {
         Self { record, state, outcome }
     }
 
-    fn place(&self) -> (chrono::DateTime<chrono::Utc>, Uuid) {
+    /// Drops the parts that can be long.
+    pub fn lighten(&mut self) {
+        self.record.question.iter_mut().for_each(|question| question.operations = Vec::new());
+        self.outcome.iter_mut().for_each(|outcome| outcome.output = None);
+        self.record.activity = None;
+    }
+
+    fn place(&self) -> (DateTime<Utc>, Uuid) {
         (self.record.time, self.record.id)
     }
 }

@@ -3,6 +3,7 @@
 mod activity;
 mod proof;
 mod search;
+mod upkeep;
 
 use std::sync::Arc;
 

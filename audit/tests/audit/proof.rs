@@ -158,8 +158,8 @@ async fn retention_drops_whole_months_and_the_rest_verifies() {
         assert_eq!(outside.len(), 4);
 
         let cutoff = Utc::now() - Days::new(80);
-        let notice = expired(&store, cutoff).await.unwrap().unwrap().remove(&store, &signer()).await.unwrap();
-        assert!(expired(&store, cutoff).await.unwrap().is_none());
+        let notice = expired(&store, cutoff, false).await.unwrap().unwrap().remove(&store, &signer()).await.unwrap();
+        assert!(expired(&store, cutoff, false).await.unwrap().is_none());
         let found = sandgate_audit::verify(&store, &keys(), outside.clone()).await.unwrap();
         assert_eq!((found.records, found.kept_from, found.breaks), (3, Some(notice.month), vec![]));
 

@@ -73,12 +73,12 @@ async fn the_feed_repeats_a_batch_until_it_is_delivered() {
     on_both(async |store| {
         let call = record("a");
         let log = write(&store, [call.clone()]).await;
-        let feed = Feed { store, lease: Duration::from_secs(60) };
+        let [feed, other] = [(); 2].map(|()| Feed::new(store.clone(), Duration::from_secs(60)));
         let states = |calls: &[Call]| calls.iter().map(|call| (call.record.id, call.state)).collect::<Vec<_>>();
         for delivered in [false, true] {
             let batch = feed.take().await.unwrap().unwrap();
             assert_eq!(states(&batch.calls), [(call.id, State::Running)]);
-            assert!(feed.take().await.unwrap().is_none(), "another replica must not get it meanwhile");
+            assert!(other.take().await.unwrap().is_none(), "another replica must not get it meanwhile");
             feed.settle(batch, delivered).await.unwrap();
         }
         assert!(feed.take().await.unwrap().is_none());

@@ -49,7 +49,7 @@ pub async fn files(
 
 async fn tree(admin: &Admin, scope: Arc<Scope>, id: Uuid) -> Result<Tree, Problem> {
     let mut found =
-        trees(&admin.records.store, Filter { parent: Some(id), scope: Some(scope), ..Filter::default() }).await?;
+        trees(&admin.records.reader, Filter { parent: Some(id), scope: Some(scope), ..Filter::default() }).await?;
     Ok(found.remove(&id).unwrap_or_default())
 }
 

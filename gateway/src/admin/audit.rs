@@ -13,7 +13,7 @@ use axum::{Extension, Json};
 use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sandgate_audit::export::Format;
-use sandgate_audit::{Call, Checkpoint, Filter, Scope, Verification, export_proof, pages, query, verify};
+use sandgate_audit::{Call, Checkpoint, Filter, Scope, Verification, export_proof, page, pages, verify};
 use sandgate_policies::Verdict;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -115,8 +115,11 @@ pub async fn calls(
     Query(filter): Query<CallFilter>,
 ) -> Result<Json<Page<Call>>, Problem> {
     let size = page_size(filter.limit);
-    let calls = query(&admin.records.store, &filter.read(scope)?, size + 1).await?;
-    Ok(Json(Page::of(calls, size, |call| format!("{}_{}", call.record.time.timestamp_micros(), call.record.id))))
+    let found = page(&admin.records.reader, &filter.read(scope)?, size + 1).await?;
+    // A page of long records ends early.
+    let last = found.items.iter().take(size as usize).next_back().filter(|_| found.is_full);
+    let next = last.map(|call| format!("{}_{}", call.record.time.timestamp_micros(), call.record.id));
+    Ok(Json(Page { items: found.items.into_iter().take(size as usize).collect(), next }))
 }
 
 /// Streams, oldest first. A failure on the way breaks the body off, so that half an export cannot pass for a whole one.
@@ -127,7 +130,7 @@ pub async fn export(
     extract::Path(format): extract::Path<String>,
     Query(filter): Query<CallFilter>,
 ) -> Result<Response, Problem> {
-    let store = admin.records.store.clone();
+    let store = admin.records.reader.clone();
     let (name, content_type, body) = match format.as_str() {
         "proof" if filter != CallFilter::default() => {
             return Err(Problem::invalid("a proof is of the whole log, and takes no filter"));
@@ -217,7 +220,7 @@ impl Admin {
                 tokio::task::spawn_blocking(move || read_checkpoints(&file)).await.map_err(Problem::unavailable)?;
             outside.extend(read.map_err(|error| Problem::unavailable(format!("{error:#}")))?);
         }
-        Ok(verify(&self.records.store, &proof.keys, outside).await?)
+        Ok(verify(&self.records.reader, &proof.keys, outside).await?)
     }
 }
 

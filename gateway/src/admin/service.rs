@@ -81,6 +81,7 @@ async fn sign_in(
     let (mut head, body) = request.into_parts();
     match access.identify(&head.method, &head.headers, &peer).await {
         Ok(person) => {
+            crate::net::welcome();
             head.extensions.insert(person);
             next.run(Request::from_parts(head, body)).await
         }

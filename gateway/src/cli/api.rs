@@ -114,6 +114,7 @@ impl Api {
         body: &impl serde::Serialize,
     ) -> anyhow::Result<T> {
         let body = axum::body::to_bytes(self.stream(method, path, body).await?, usize::MAX).await?;
+        super::progress::received(body.len());
         serde_json::from_slice(&body).context("the admin API's answer cannot be read")
     }
 

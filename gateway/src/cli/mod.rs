@@ -21,6 +21,7 @@ mod local_provider;
 mod mcp;
 mod policy;
 mod print;
+mod progress;
 mod run;
 mod serve;
 mod time;

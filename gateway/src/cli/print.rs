@@ -10,7 +10,7 @@ const CELL: usize = 100;
 
 /// A line on standard output. A closed pipe ends the program quietly, as it does any other filter.
 pub fn line(text: impl std::fmt::Display) {
-    if writeln!(std::io::stdout(), "{text}").is_err() {
+    if super::progress::without_line(|| writeln!(std::io::stdout(), "{text}")).is_err() {
         std::process::exit(141);
     }
 }

@@ -11,7 +11,7 @@ use crate::server::{Listeners, Server};
 use crate::sidecar::Sidecar;
 
 pub async fn run(common: &Common) -> anyhow::Result<ExitCode> {
-    let (config, stop) = (Config::find(common.config.as_deref())?, stop_signal()?);
+    let (config, mut stop) = (Config::find(common.config.as_deref())?, Box::pin(stop_signal()?));
     config.check_complete()?;
     if config.is_relay() {
         let sidecar = Sidecar::start(config).await?;
@@ -21,7 +21,11 @@ pub async fn run(common: &Common) -> anyhow::Result<ExitCode> {
         sidecar.stop().await;
     } else {
         let listeners = Listeners::bind(&config)?;
-        let server = Server::start(config, listeners).await?;
+        // Starting may have to wait for the database.
+        let server = tokio::select! {
+            server = Server::start(config, listeners) => server?,
+            () = &mut stop => return Ok(ExitCode::SUCCESS),
+        };
         tracing::info!(url = server.gateway.site.url, "ready");
         if let Some(warning) = server.gateway.config.guard_warning() {
             tracing::warn!("{warning}");

@@ -16,12 +16,28 @@ use super::{Source, web_url};
 pub struct Limits {
     pub calls_per_agent: NonZeroUsize,
     pub pending_execs_per_agent: NonZeroUsize,
+    /// For the large requests under way, and for those of one agent.
+    pub memory_mib: u32,
+    pub memory_mib_per_agent: u32,
 }
 
 impl Default for Limits {
     fn default() -> Self {
         let usual = const { NonZeroUsize::new(2_000).unwrap() };
-        Self { calls_per_agent: usual, pending_execs_per_agent: usual }
+        Self { calls_per_agent: usual, pending_execs_per_agent: usual, memory_mib: 160, memory_mib_per_agent: 80 }
+    }
+}
+
+impl Limits {
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            64 <= self.memory_mib_per_agent
+                && self.memory_mib_per_agent <= self.memory_mib
+                && self.memory_mib <= 1 << 20,
+            "limits.memory_mib_per_agent must be from 64, which the largest request takes, to limits.memory_mib, \
+             and that at most 1048576"
+        );
+        Ok(())
     }
 }
 

@@ -12,6 +12,7 @@ mod pool;
 mod prices;
 mod provider;
 mod source;
+mod store;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -20,7 +21,6 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use sandgate_adapters::Site;
-use sandgate_store::Store;
 use serde::Deserialize;
 use url::Url;
 
@@ -35,6 +35,7 @@ pub use self::pool::Pool;
 pub use self::prices::Prices;
 pub use self::provider::{Provider, load_adapter};
 pub use self::source::{Source, Text, read_text};
+pub use self::store::StoreSettings;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -48,6 +49,7 @@ pub struct Config {
     pub sandbox_domain: Option<String>,
     pub allow_plaintext: bool,
     pub database: Text,
+    pub store: StoreSettings,
     pub keys: Option<Source>,
     pub tls: Option<Tls>,
     pub identity: Identity,
@@ -145,6 +147,7 @@ impl Default for Config {
             sandbox_domain: None,
             allow_plaintext: false,
             database: Text::Literal("sqlite:sandgate.db".into()),
+            store: StoreSettings::default(),
             keys: None,
             tls: None,
             identity: Identity::default(),
@@ -219,10 +222,6 @@ impl Config {
 
     pub fn path(&self, relative: &Path) -> PathBuf {
         self.dir.join(relative)
-    }
-
-    pub async fn open_store(&self) -> anyhow::Result<Store> {
-        Ok(Store::open(&self.database.read(&self.dir).await.context("database")?, &self.dir).await?)
     }
 
     /// Where agents reach a gateway that listens at this address.

@@ -2,11 +2,14 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sandgate_adapters::{Caller, Kind, Refusal};
 
 use super::Egress;
 use crate::pipeline::{CallContext, Charge, Origin, Presented, admit, authenticate_proxy_user, limit};
+
+const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Login {
@@ -34,6 +37,17 @@ impl Login {
             return Err(unauthenticated("this credential's sandbox has ended"));
         }
         Ok(Session { egress: self.egress.clone(), context })
+    }
+}
+
+impl Session {
+    /// A host that never closes its half of a connection would otherwise keep that open for ever.
+    pub async fn sandbox_ended(&self) {
+        let registry = &self.egress.gateway.records.registry;
+        let Some(sandbox) = self.context.sandbox().filter(|it| !it.ended) else { return std::future::pending().await };
+        while registry.live_sandbox(&sandbox.provider, &sandbox.details.sandbox.id).is_some() {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
     }
 }
 

@@ -54,6 +54,7 @@ impl Tunnel {
         let ended = tokio::select! {
             both = async { tokio::try_join!(outward, inward) } => both.map(drop),
             refusal = permit.cut() => Err(refusal),
+            () = self.session.sandbox_ended() => Err(Refusal::failed("its sandbox has ended")),
         };
         if let Err(refusal) = ended {
             permit.failed(&refusal);

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use sandgate_adapters::wire::Body;
 use sandgate_adapters::{Kind, Refusal};
 use sandgate_policies::Agent;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::memory::{self, Budget, Meter};
 use super::quotas::{OverQuota, quotas_of};
 use crate::config::Config;
 
@@ -24,6 +26,7 @@ const CONTENDED_FOR: Duration = Duration::from_secs(10);
 const RECORDED_AT_ONCE: u32 = 10;
 
 pub struct Limits {
+    pub memory: Budget,
     config: Arc<Config>,
     calls: Mutex<Calls>,
     /// By quota bucket.
@@ -34,16 +37,21 @@ pub struct Limits {
 
 #[derive(Default)]
 struct Calls {
-    /// Each call under way holds a copy of its agent's semaphore.
-    by_agent: HashMap<String, Arc<Semaphore>>,
+    /// Each call under way holds a copy of its agent's share.
+    by_agent: HashMap<String, Arc<Share>>,
     last_agent: String,
     /// When a call last came from another agent than the one before it.
     agent_changed: Option<Instant>,
 }
 
+struct Share {
+    commits: Arc<Semaphore>,
+    memory: Arc<Semaphore>,
+}
+
 /// One call's place among those that its agent has under way.
 pub struct Slot {
-    commits: Arc<Semaphore>,
+    share: Arc<Share>,
     is_contended: bool,
 }
 
@@ -53,7 +61,8 @@ struct Allowances(HashMap<String, Instant>);
 
 impl Limits {
     pub fn new(config: Arc<Config>) -> Self {
-        Self { config, calls: Mutex::default(), rates: Mutex::default(), records: Mutex::default() }
+        let memory = Budget::new(config.limits.memory_mib);
+        Self { memory, config, calls: Mutex::default(), rates: Mutex::default(), records: Mutex::default() }
     }
 
     pub fn take_slot(&self, agent: &str) -> Result<Slot, Refusal> {
@@ -63,14 +72,21 @@ impl Limits {
             *agent_changed = (!last_agent.is_empty()).then(Instant::now);
             agent.clone_into(last_agent);
         }
-        let commits = by_agent.entry(agent.to_owned()).or_insert_with(|| Arc::new(Semaphore::new(COMMIT_SLOTS)));
-        if Arc::strong_count(commits) > limit {
+        let share = by_agent.entry(agent.to_owned()).or_insert_with(|| {
+            let memory = memory::share(self.config.limits.memory_mib_per_agent);
+            Arc::new(Share { commits: Semaphore::new(COMMIT_SLOTS).into(), memory })
+        });
+        if Arc::strong_count(share) > limit {
             let message =
                 format!("this agent has {limit} calls under way, which is the limit. Try again when one has ended");
             return Err(Refusal { kind: Kind::Limited, message, retry_after: Some(SECOND) });
         }
         let is_contended = agent_changed.is_some_and(|changed| changed.elapsed() < CONTENDED_FOR);
-        Ok(Slot { commits: commits.clone(), is_contended })
+        Ok(Slot { share: share.clone(), is_contended })
+    }
+
+    pub fn meter(&self, slot: &Slot, body: Body) -> (Body, Meter) {
+        self.memory.meter(&slot.share.memory, body)
     }
 
     pub fn has_rates(&self) -> bool {
@@ -105,7 +121,7 @@ impl Limits {
     }
 
     pub fn sweep(&self) {
-        self.calls.lock().by_agent.retain(|_, commits| Arc::strong_count(commits) > 1);
+        self.calls.lock().by_agent.retain(|_, share| Arc::strong_count(share) > 1);
         for allowances in [&self.rates, &self.records] {
             allowances.lock().0.retain(|_, full_at| *full_at > Instant::now());
         }
@@ -124,7 +140,7 @@ impl Allowances {
 impl Slot {
     /// To be held while the call's decision is committed.
     pub async fn commit_slot(&self) -> Option<OwnedSemaphorePermit> {
-        if self.is_contended { self.commits.clone().acquire_owned().await.ok() } else { None }
+        if self.is_contended { self.share.commits.clone().acquire_owned().await.ok() } else { None }
     }
 }
 

@@ -8,6 +8,7 @@ pub mod guard;
 pub mod judge;
 pub mod limits;
 pub mod marks;
+pub mod memory;
 pub mod pools;
 pub mod proxy_credentials;
 pub mod quotas;

@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::drain::DrainOnDrop;
-use super::{Peer, Prefixed, STREAM_WINDOW};
+use super::{Peer, Prefixed, STREAM_WINDOW, strangers};
 
 /// For the TLS handshake, and again for the head of the first request.
 const OPENING: Duration = Duration::from_secs(10);
@@ -56,7 +56,7 @@ pub async fn serve_http<Io, F>(
 {
     let Some(head) = first_head(&mut io, &closing).await else { return };
     let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
-        let response = handle(DrainOnDrop::wrap(request).map(BodyExt::boxed_unsync));
+        let response = strangers::of_this_connection(handle(DrainOnDrop::wrap(request).map(BodyExt::boxed_unsync)));
         async { Ok::<_, Infallible>(response.await) }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());

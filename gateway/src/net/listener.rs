@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Peer, connection, tuned};
+use super::{Peer, connection, strangers, tuned};
 use crate::config::Shutdown;
 
 /// The stages of stopping, in order.
@@ -39,7 +39,7 @@ impl Lifecycle {
     {
         let Self { tasks, closing, .. } = self.clone();
         accept(listener, self.closing.clone(), move |stream, source| {
-            tasks.spawn(connection::serve(stream, source, tls.clone(), closing.clone(), handle.clone()));
+            tasks.track_future(connection::serve(stream, source, tls.clone(), closing.clone(), handle.clone()))
         });
     }
 
@@ -65,11 +65,15 @@ pub fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     listen().with_context(|| format!("cannot listen on {address}"))
 }
 
-pub fn accept(listener: TcpListener, until: CancellationToken, serve: impl Fn(TcpStream, SocketAddr) + Send + 'static) {
+pub fn accept<F: Future<Output = ()> + Send + 'static>(
+    listener: TcpListener,
+    until: CancellationToken,
+    serve: impl Fn(TcpStream, SocketAddr) -> F + Send + 'static,
+) {
     tokio::spawn(async move {
         while let Some(accepted) = until.run_until_cancelled(listener.accept()).await {
             match accepted {
-                Ok((stream, source)) => serve(tuned(stream), source),
+                Ok((stream, source)) => drop(tokio::spawn(strangers::admit(Box::pin(serve(tuned(stream), source))))),
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     sleep(Duration::from_millis(100)).await;

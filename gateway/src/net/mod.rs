@@ -5,6 +5,7 @@ mod drain;
 mod listener;
 mod prefixed;
 mod socket;
+mod strangers;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub use self::connection::serve_http;
 pub use self::listener::{Lifecycle, accept, bind};
 pub use self::prefixed::Prefixed;
 pub use self::socket::tuned;
+pub use self::strangers::welcome;
 
 /// How much of one HTTP/2 stream may be in flight.
 pub const STREAM_WINDOW: u32 = 512 << 10;

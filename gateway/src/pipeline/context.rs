@@ -18,6 +18,7 @@ use crate::config::GuardMode;
 use crate::features::guard::Files;
 use crate::features::limits::Slot;
 use crate::features::marks::Inherited;
+use crate::features::memory::Meter;
 use crate::features::proxy_credentials::ProxyCredentials;
 use crate::net::Peer;
 use crate::state::{ExecClaim, OpenSandbox, store_failed};
@@ -94,9 +95,15 @@ impl CallContext {
     }
 
     /// What the call would do, as its adapter reads it. One that cannot be read is refused on the record.
-    pub(super) async fn decode(&mut self, request: Request) -> Result<Call, Refusal> {
-        match self.origin.adapter.clone().decode(request, self).await {
-            Ok(call) => Ok(call),
+    pub(super) async fn decode(&mut self, request: Request) -> Result<(Call, Meter), Refusal> {
+        let (head, body) = request.into_parts();
+        let (body, meter) = match &self.slot {
+            Some(slot) => self.gateway.limits.meter(slot, body),
+            None => (body, Meter::default()),
+        };
+        let decoded = self.origin.adapter.clone().decode(Request::from_parts(head, body), self).await;
+        match meter.stop().and(decoded) {
+            Ok(call) => Ok((call, meter)),
             Err(refusal) => Err(Box::pin(record_unread(self, refusal)).await),
         }
     }

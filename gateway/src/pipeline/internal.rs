@@ -74,7 +74,7 @@ impl Client for InternalClient {
         if context.principal.mandate().is_none() {
             count_call(&context.gateway, context.principal.claims(), &context.origin).await?;
         }
-        let call = context.decode(request).await?;
+        let (call, _memory) = context.decode(request).await?;
         let permit = record(decide(context, call.intent).await).await?;
         forward(permit, call.forward).await
     }

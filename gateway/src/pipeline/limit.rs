@@ -35,6 +35,7 @@ pub async fn limit(
     origin: Origin,
     charge: Charge,
 ) -> Result<WithinLimits, Refusal> {
+    crate::net::welcome();
     let claims = identity.claims();
     let slot = match gateway.limits.take_slot(&claims.agent) {
         Ok(slot) => slot,

@@ -66,7 +66,7 @@ async fn govern(
     let identity = authenticate(gateway, &origin, peer, credential).await?;
     let within_limits = limit(gateway, identity, origin, Charge::Call).await?;
     let mut context = admit(within_limits).await?;
-    let call = context.decode(request).await?;
+    let (call, _memory) = context.decode(request).await?;
     // Boxed, so that the memory of a step is freed while the later ones wait.
     let decided = Box::pin(decide(context, call.intent)).await;
     let permit = Box::pin(record(decided)).await?;

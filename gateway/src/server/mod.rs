@@ -83,7 +83,7 @@ impl Server {
             jobs.refresh("an injected secret", SECOND, &egress, |egress| async move { egress.refresh().await });
             // Commands that are being waited for still need their network.
             accept(listener, lifecycle.halt.clone(), move |stream, source| {
-                tokio::spawn(egress::serve(egress.clone(), stream, source));
+                egress::serve(egress.clone(), stream, source)
             });
         }
         let front = Arc::new(Front { gateway: gateway.clone(), workload });

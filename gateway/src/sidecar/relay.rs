@@ -39,6 +39,7 @@ impl Relay {
         if let Some(refusal) = refuse_web_page(&request) {
             return refusal;
         }
+        crate::net::welcome();
         let (head, body) = request.into_parts();
         let render = sandgate_adapters::built_in()
             .iter()

@@ -1,13 +1,14 @@
 //! The store and what lives in it. Administration needs no more than this.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use sandgate_adapters::Refusal;
 use sandgate_audit::{AuditLog, DecisionRecord, Outcome, Pending, Redactor, Spool, Unavailable};
 use sandgate_policies::Verdict;
 use sandgate_registry::Registry;
-use sandgate_store::Store;
+use sandgate_store::{OpenError, Store};
 
 use super::proof::Proof;
 use crate::config::Config;
@@ -17,6 +18,8 @@ pub const ADMINISTRATION: &str = "sandgate";
 
 pub struct Records {
     pub store: Store,
+    /// For searches and reports, which must not hold up calls. It may be a replica, and so a little behind.
+    pub reader: Store,
     pub registry: Arc<Registry>,
     pub audit: AuditLog,
     pub proof: Proof,
@@ -24,7 +27,7 @@ pub struct Records {
 
 impl Records {
     pub async fn open(config: &Config) -> anyhow::Result<Arc<Self>> {
-        Self::open_with(config, None).await
+        Self::open_with(config, config.open_store().await?, None).await
     }
 
     /// With the spool, if the config has one, and with all that signing the log takes.
@@ -35,17 +38,19 @@ impl Records {
                 Spool::open(&config.path(&config.audit.spool_file), u64::from(config.audit.spool_mib) << 20).await;
             spool = Some(opened.context("audit.spool_file, which each replica needs one of its own")?);
         }
-        let records = Self::open_with(config, spool).await?;
+        let store = wait_for_store(config).await?;
+        store.fit_for_serving().await?;
+        let records = Self::open_with(config, store, spool).await?;
         records.proof.check_serving()?;
         Ok(records)
     }
 
-    async fn open_with(config: &Config, spool: Option<Spool>) -> anyhow::Result<Arc<Self>> {
-        let store = config.open_store().await?;
+    async fn open_with(config: &Config, store: Store, spool: Option<Spool>) -> anyhow::Result<Arc<Self>> {
+        let reader = config.reader_beside(&store).await?;
         let proof = Proof::open(config, &store).await?;
         let audit =
             AuditLog::start_with(store.clone(), Redactor::new(&config.audit.redact)?, proof.writing_key()?, spool);
-        Ok(Arc::new(Self { registry: Registry::load(store.clone()).await?, store, audit, proof }))
+        Ok(Arc::new(Self { registry: Registry::load(store.clone()).await?, store, reader, audit, proof }))
     }
 
     /// Records something that is over once it is decided, such as a sign-in.
@@ -62,6 +67,23 @@ impl Records {
     pub async fn checkpoint(&self) -> anyhow::Result<()> {
         let stored = self.audit.notary().checkpoint(|checkpoint| self.proof.publish(checkpoint)).await;
         self.proof.deliver().await.and(stored.map_err(Into::into))
+    }
+}
+
+async fn wait_for_store(config: &Config) -> anyhow::Result<Store> {
+    let (began, mut is_told) = (Instant::now(), false);
+    loop {
+        match config.open_store().await {
+            Err(error)
+                if error.downcast_ref().is_some_and(OpenError::is_transient) && began.elapsed() < config.store.wait =>
+            {
+                if !std::mem::replace(&mut is_told, true) {
+                    tracing::warn!("waiting up to {:?} for the database: {error}", config.store.wait);
+                }
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+            opened => return opened,
+        }
     }
 }
 

@@ -1,18 +1,30 @@
 //! Every metric. None has an agent or a sandbox as a label, so their number does not grow with the fleet.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use opentelemetry::metrics::{Counter, Gauge, Histogram};
+use opentelemetry::metrics::{AsyncInstrument, Counter, Gauge, Histogram};
 use opentelemetry::{KeyValue, global};
+use parking_lot::Mutex;
 use sandgate_audit::DecisionRecord;
 use sandgate_policies::Verdict;
+
+static JOBS_DUE: Mutex<BTreeMap<&str, Instant>> = Mutex::new(BTreeMap::new());
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let meter = global::meter("sandgate");
     let seconds = vec![0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
     let counter = |name: &'static str, about: &'static str| meter.u64_counter(name).with_description(about).build();
+    let overdue = meter.f64_observable_gauge("sandgate.job.overdue.seconds");
+    let report = |gauge: &dyn AsyncInstrument<f64>| {
+        for (what, due) in JOBS_DUE.lock().iter() {
+            gauge.observe(due.elapsed().as_secs_f64(), &[KeyValue::new("what", *what)]);
+        }
+    };
+    overdue.with_description("Since a background job should next have succeeded").with_callback(report).build();
     Metrics {
+        shortened: counter("sandgate.forward.shortened", "Records that the SIEM rejected, and got in short"),
         calls: counter("sandgate.calls", "Calls decided"),
         unenforced: counter("sandgate.calls.unenforced", "Calls with a refusal that was recorded and not enforced"),
         failures: counter("sandgate.call.failures", "Allowed calls that did not run to their end"),
@@ -36,6 +48,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
 });
 
 pub struct Metrics {
+    shortened: Counter<u64>,
     calls: Counter<u64>,
     unenforced: Counter<u64>,
     failures: Counter<u64>,
@@ -78,6 +91,14 @@ impl Metrics {
         let labels = [KeyValue::new("pool", name.to_owned())];
         self.ready.record(ready as u64, &labels);
         self.wanted.record(size as u64, &labels);
+    }
+
+    pub fn shortened(&self) {
+        self.shortened.add(1, &[]);
+    }
+
+    pub fn job_due(&self, what: &'static str, after: Duration) {
+        JOBS_DUE.lock().insert(what, Instant::now() + after);
     }
 
     pub fn refreshed(&self, what: &'static str, fresh: bool) {

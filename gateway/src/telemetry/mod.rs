@@ -104,7 +104,7 @@ impl Telemetry {
             }
         };
         accept(bind(address)?, lifecycle.halt.clone(), move |stream, _| {
-            drop(tokio::spawn(serve_http(stream, halt.clone(), handle.clone())))
+            serve_http(stream, halt.clone(), handle.clone())
         });
         Ok(())
     }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Utc;
-use sandgate_audit::{DecisionRecord, HEARTBEAT, Outcome, expired};
+use sandgate_audit::{DecisionRecord, HEARTBEAT, Outcome, expired, trusted_time};
 use sandgate_policies::Verdict;
+use sandgate_store::LONG_DEADLINE;
 
 use crate::jobs::{Jobs, SECOND};
 use crate::pipeline::Gateway;
@@ -17,13 +18,13 @@ const LAST_CHECKPOINT: Duration = Duration::from_secs(3);
 
 pub fn start(jobs: &mut Jobs, gateway: &Arc<Gateway>) {
     let records = &gateway.records;
+    jobs.refresh("the audit log's retention", 3600 * SECOND, gateway, drop_expired);
     jobs.refresh("the audit checkpoints", gateway.config.audit.checkpoint_every, records, |records| async move {
         records.checkpoint().await
     });
     jobs.refresh("the audit heartbeat", HEARTBEAT, records, |records| async move {
         Ok(records.audit.notary().heartbeat().await?)
     });
-    jobs.refresh("the audit log's retention", 3600 * SECOND, gateway, drop_expired);
     jobs.refresh("the list of approvals", 3600 * SECOND, records, |records| async move {
         Ok(records.registry.forget_approvals(Utc::now() - APPROVALS_LISTED).await?)
     });
@@ -38,8 +39,10 @@ pub async fn close_log(records: &Records) {
 }
 
 async fn drop_expired(gateway: Arc<Gateway>) -> anyhow::Result<()> {
-    let (Some(keep), records) = (gateway.config.audit.retention, &gateway.records) else { return Ok(()) };
-    let Some(months) = expired(&records.store, Utc::now() - keep).await? else { return Ok(()) };
+    let (settings, records) = (&gateway.config.audit, &gateway.records);
+    let (Some(keep), store) = (settings.retention, records.store.within(LONG_DEADLINE)) else { return Ok(()) };
+    let Some(now) = trusted_time(&store).await? else { return Ok(()) };
+    let Some(months) = expired(&store, now - keep, settings.forward.is_some()).await? else { return Ok(()) };
     let summary = format!("the months before {}", months.first_kept());
     let record = DecisionRecord {
         decision: Verdict::Allow,
@@ -48,7 +51,7 @@ async fn drop_expired(gateway: Arc<Gateway>) -> anyhow::Result<()> {
     };
     let id = record.id;
     records.audit.decision(record)?.committed().await?;
-    let dropped = months.remove(&records.store, records.proof.signer()?).await;
+    let dropped = months.remove(&store, records.proof.signer()?).await;
     records.audit.outcome(id, Outcome { error: dropped.as_ref().err().map(ToString::to_string), ..Outcome::default() });
     records.proof.publish(dropped?);
     records.checkpoint().await

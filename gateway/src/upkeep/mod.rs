@@ -5,6 +5,7 @@ mod leases;
 mod pools;
 mod sandboxes;
 mod siem;
+mod store;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub async fn start(gateway: &Arc<Gateway>) -> anyhow::Result<Jobs> {
     jobs.run(gateway.records.registry.clone().follow());
     siem::start(&mut jobs, &gateway.config, &gateway.records.store).await?;
     audit::start(&mut jobs, gateway);
+    store::start(&mut jobs, gateway);
     for lane in sandboxes::LANES {
         jobs.run(sandboxes::keep_in_line(gateway.clone(), lane));
     }

@@ -47,6 +47,10 @@ pub trait Transport: Send + Sync {
     ) -> Result<Response, Refusal>;
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it answered {0}")]
+pub struct Answered(pub http::StatusCode);
+
 pub struct Upstream {
     dialer: Dialer,
     tls: Arc<ClientConfig>,
@@ -103,7 +107,7 @@ impl Upstream {
     pub async fn fetch(self: &Arc<Self>, request: Request, timeout: Duration) -> anyhow::Result<Bytes> {
         let fetching = async {
             let reply = self.open_stream(request).await?;
-            ensure!(reply.status().is_success(), "it answered {}", reply.status());
+            ensure!(reply.status().is_success(), Answered(reply.status()));
             Ok(read_reply(reply.into_body()).await?)
         };
         tokio::time::timeout(timeout, fetching).await.context("it did not answer in time")?

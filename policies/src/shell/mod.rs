@@ -35,9 +35,13 @@ use state::ShellState;
 use syntax::Node;
 
 const MAX_LINE_BYTES: usize = 2 << 20;
+/// As many as fit in the 128 KiB that Linux allows one argument, such as a line for `sh -c`.
+const MAX_WORDS: usize = 65_536;
 /// Reading one call may cost this much, in bytes handled, plus `FUEL_PER_BYTE` for each byte in it. So time is linear.
 const BASE_FUEL: usize = 4 << 20;
 const FUEL_PER_BYTE: usize = 128;
+/// What is handled may be kept, so this bounds memory too.
+const MOST_FUEL: usize = 48 << 20;
 /// How deep constructs, wrappers and calls may nest in all, which bounds the stack.
 const MAX_DEPTH: usize = 100;
 
@@ -112,12 +116,19 @@ pub enum Depth {
 pub enum Limit {
     #[error("the command is over {} MiB; upload large content as a file", MAX_LINE_BYTES >> 20)]
     Size,
+    #[error("the command has over {MAX_WORDS} words; upload large content as a file")]
+    Words,
     #[error("the command nests too deeply; split it into simpler commands")]
     Depth,
     #[error("the command expands to too much to read; split it into simpler commands")]
     Work,
     #[error("the command holds a NUL")]
     Nul,
+}
+
+/// Whether a refusal's reason is that its command was too long to read.
+pub fn is_about_size(reason: &str) -> bool {
+    [Limit::Size, Limit::Words].iter().any(|limit| reason.contains(&limit.to_string()))
 }
 
 /// Who a command runs as.
@@ -175,6 +186,9 @@ impl<'a> Reader<'a> {
         let text = exec.command.text();
         if text.len() > MAX_LINE_BYTES {
             return Err(Limit::Size);
+        }
+        if matches!(&exec.command, Command::Argv(argv) if argv.len() > MAX_WORDS) {
+            return Err(Limit::Words);
         }
         if exec.env.keys().chain(exec.env.values()).chain(&exec.cwd).any(|text| text.contains('\0'))
             || text.contains('\0')
@@ -310,7 +324,7 @@ impl Default for Fuel {
 
 impl Fuel {
     fn add(&mut self, bytes: usize) {
-        self.0 += FUEL_PER_BYTE * bytes.min(MAX_LINE_BYTES);
+        self.0 = MOST_FUEL.min(self.0 + FUEL_PER_BYTE * bytes.min(MAX_LINE_BYTES));
     }
 
     fn spend(&mut self, fuel: usize) -> Result<(), Limit> {

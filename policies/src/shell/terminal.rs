@@ -234,7 +234,7 @@ impl Construct {
             Ok(parsed) if parsed.is_continued => {}
             Err(Error::Incomplete) => {}
             Err(Error::Invalid) => return Ok(Progress::Invalid),
-            Ok(_) | Err(Error::Unsupported | Error::TooDeep) => return Ok(Progress::Finished),
+            Ok(_) | Err(Error::Unsupported | Error::TooDeep | Error::TooLong) => return Ok(Progress::Finished),
         }
         Ok(Progress::Unfinished)
     }

@@ -39,6 +39,7 @@ impl Reader<'_> {
         match syntax::parse(text, dialect) {
             Ok(parsed) => self.walk(&parsed.script, state.into()),
             Err(syntax::Error::TooDeep) => Err(Limit::Depth),
+            Err(syntax::Error::TooLong) => Err(Limit::Words),
             Err(error) => {
                 let why = match error {
                     syntax::Error::Unsupported => "it uses shell syntax that is not read",

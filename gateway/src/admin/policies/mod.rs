@@ -10,7 +10,7 @@ use axum::extract::{Path, State};
 use axum::{Extension, Json};
 use chrono::{Days, Utc};
 use http::StatusCode;
-use sandgate_audit::{Call, Filter, Scope, policy_sources, query};
+use sandgate_audit::{Call, Filter, Scope, page, policy_sources, query};
 use sandgate_policies::workbench::DEMO_AGENT;
 use sandgate_policies::{Exec, Operation, PolicySet, Question, Sources};
 use serde::Deserialize;
@@ -101,7 +101,7 @@ pub async fn draft(
     Path(id): Path<Uuid>,
 ) -> Result<Json<Value>, Problem> {
     asking.require("readPolicies", None)?;
-    let (store, set) = (&admin.records.store, admin.policies().await?);
+    let (store, set) = (&admin.records.reader, admin.policies().await?);
     let call = query(store, &Filter { id: Some(id), scope: Some(scope), ..Filter::default() }, 1).await?.pop();
     let record = call.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, format!("no record has the id {id}")))?.record;
     let Some(question) = record.question else {
@@ -111,7 +111,8 @@ pub async fn draft(
         ));
     };
     let since = Utc::now().checked_sub_days(Days::new(REPLAY_DAYS));
-    let history = query(store, &Filter { agent: Some(record.agent), since, ..Filter::default() }, REPLAY_CALLS).await?;
+    let history =
+        page(store, &Filter { agent: Some(record.agent), since, ..Filter::default() }, REPLAY_CALLS).await?.items;
     apart(move || {
         let (edits, drafted) = exception::draft(&set, &question, id)?;
         Ok(json!({"edits": edits, "replay": replay(&set, &drafted, &history)}))

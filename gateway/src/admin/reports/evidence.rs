@@ -56,7 +56,7 @@ pub async fn pack(admin: &Admin, asking: &Asking, filter: &Filter, traffic: &Tra
         rows: CONTROLS.iter().map(|control| control.iter().copied().map(Into::into).collect()).collect(),
         bars: &[],
     };
-    let unenforced = Traffic::count_as_enforced(&admin.records.store, filter, traffic.period()).await?;
+    let unenforced = Traffic::count_as_enforced(&admin.records.reader, filter, traffic.period()).await?;
     let mut tables = vec![
         controls,
         integrity(admin).await?,
@@ -102,7 +102,7 @@ async fn integrity(admin: &Admin) -> Result<Table, Problem> {
 async fn changes(admin: &Admin, filter: &Filter) -> Result<Table, Problem> {
     let filter = Filter { provider: Some(ADMINISTRATION.into()), ..filter.clone() };
     // The people's table sums the sign-ins up. Here they would crowd the changes out.
-    let (calls, more) = listed(&admin.records.store, filter, |call| call.record.action != SIGN_IN).await?;
+    let (calls, more) = listed(&admin.records.reader, filter, |call| call.record.action != SIGN_IN).await?;
     let line = |Call { record, outcome, .. }: Call| {
         row![
             record.time,

@@ -112,7 +112,7 @@ async fn build(admin: &Admin, asking: &Asking, name: &str, mut filter: Filter) -
         tables: Vec::new(),
     };
     if name == "timeline" {
-        report.tables.push(timeline::table(&admin.records.store, filter).await?);
+        report.tables.push(timeline::table(&admin.records.reader, filter).await?);
         return Ok(report);
     }
     let since = *filter.since.get_or_insert(until.checked_sub_days(Days::new(USUAL_DAYS)).unwrap_or(until));
@@ -120,10 +120,10 @@ async fn build(admin: &Admin, asking: &Asking, name: &str, mut filter: Filter) -
         return Ok(Report { since: Some(since), tables: vec![people::table(admin, &filter).await?], ..report });
     }
     if name == "would-refuse" {
-        let traffic = Traffic::count_as_enforced(&admin.records.store, &filter, since..until).await?;
+        let traffic = Traffic::count_as_enforced(&admin.records.reader, &filter, since..until).await?;
         return Ok(Report { since: Some(since), tables: vec![traffic.would_refuse()], ..report });
     }
-    let traffic = Traffic::count(&admin.records.store, &filter, since..until).await?;
+    let traffic = Traffic::count(&admin.records.reader, &filter, since..until).await?;
     report.tables = match name {
         "activity" => vec![traffic.activity()],
         "refusals" => vec![traffic.refusals()],

@@ -20,7 +20,7 @@ pub async fn table(admin: &Admin, filter: &Filter) -> Result<Table, Problem> {
     let holders: Vec<_> = people.keys().cloned().collect();
     let (action, decision) = (Some(SIGN_IN.into()), Some(Verdict::Allow));
     let sign_ins = Filter { action, decision, since: filter.since, until: filter.until, ..Filter::default() };
-    let mut sign_ins = pin!(pages(admin.records.store.clone(), sign_ins));
+    let mut sign_ins = pin!(pages(admin.records.reader.clone(), sign_ins));
     while let Some(page) = sign_ins.try_next().await? {
         for record in page.into_iter().map(|call| call.record) {
             let (_, last) = people.entry(record.person.unwrap_or_default()).or_insert((record.person_groups, None));

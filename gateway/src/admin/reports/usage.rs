@@ -1,11 +1,11 @@
 //! How long sandboxes ran, and what that is likely to have cost.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
 
-use chrono::{TimeDelta, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::TryStreamExt;
-use sandgate_audit::{Filter, pages};
+use sandgate_audit::{Call, Filter, last_calls, pages};
 use sandgate_policies::{Operation, Verdict};
 
 use super::traffic::Traffic;
@@ -23,7 +23,7 @@ struct Usage {
 pub async fn by_provider(admin: &Admin, filter: &Filter, traffic: &Traffic) -> Result<Table, Problem> {
     let allowed =
         |action: &str| Filter { action: Some(action.into()), decision: Some(Verdict::Allow), ..filter.clone() };
-    let (store, mut usage) = (&admin.records.store, BTreeMap::<String, Usage>::new());
+    let (store, mut usage) = (&admin.records.reader, BTreeMap::<String, Usage>::new());
     for count in traffic.counts.iter().filter(|count| count.decision == Verdict::Allow) {
         usage.entry(count.provider.clone()).or_default().calls += count.calls;
     }
@@ -32,11 +32,11 @@ pub async fn by_provider(admin: &Admin, filter: &Filter, traffic: &Traffic) -> R
     while let Some(page) = changes.try_next().await? {
         managed.extend(page.into_iter().filter_map(|call| Some((call.record.provider, call.record.sandbox?))));
     }
-    let ends = admin.records.registry.sandbox_ends(filter.since.unwrap_or_default()).await?;
     let until = filter.until.into_iter().fold(Utc::now(), Ord::min);
 
     let mut creates = pin!(pages(store.clone(), allowed("createSandbox")));
     while let Some(page) = creates.try_next().await? {
+        let ends = ends_of(admin, &page).await?;
         for call in page {
             let (Some(made), record) = (call.outcome.and_then(|outcome| outcome.sandbox), call.record) else {
                 continue;
@@ -70,4 +70,19 @@ pub async fn by_provider(admin: &Admin, filter: &Filter, traffic: &Traffic) -> R
         rows: usage.into_iter().map(line).collect(),
         bars: &["sandbox_hours"],
     })
+}
+
+/// By account and id. For a sandbox that the registry has forgotten, the time of its last call stands in.
+async fn ends_of(admin: &Admin, creates: &[Call]) -> Result<HashMap<(String, String), DateTime<Utc>>, Problem> {
+    let (records, mut made, mut ends) = (&admin.records, BTreeMap::<_, Vec<_>>::new(), HashMap::new());
+    for call in creates {
+        made.entry(&call.record.provider).or_default().extend(call.outcome.iter().flat_map(|it| it.sandbox.as_deref()));
+    }
+    for (account, mut ids) in made {
+        let mut known = records.registry.sandbox_ends(account, &ids).await?;
+        ids.retain(|id| !known.contains_key(*id) && records.registry.live_sandbox(account, id).is_none());
+        known.extend(last_calls(&records.reader, &ids).await?);
+        ends.extend(known.into_iter().map(|(id, end)| ((account.clone(), id), end)));
+    }
+    Ok(ends)
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::Filter;
 use crate::cli::api::Api;
-use crate::cli::{Common, print};
+use crate::cli::{Common, print, progress};
 
 #[derive(Deserialize)]
 struct Report {
@@ -80,7 +80,8 @@ pub async fn save(api: &Api, path: &str, out: Option<PathBuf>) -> anyhow::Result
 async fn copy(api: &Api, path: &str, to: &mut impl Write) -> anyhow::Result<()> {
     let mut chunks = api.stream(Method::GET, path, &()).await?.into_data_stream();
     while let Some(chunk) = chunks.try_next().await.context("the export broke off")? {
-        match to.write_all(&chunk) {
+        progress::received(chunk.len());
+        match progress::without_line(|| to.write_all(&chunk)) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(141),
             written => written?,
         }

@@ -16,7 +16,7 @@ use self::filter::Filter;
 #[cfg(feature = "local")]
 pub use self::verify::verify;
 use super::api::Api;
-use super::{Common, print};
+use super::{Common, print, progress};
 use crate::admin::REPORTS;
 use crate::config::Config;
 
@@ -60,12 +60,14 @@ pub enum Command {
 
 pub async fn run(common: &Common, command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Verify(args) => return verify::run(common, args).await,
+        Command::Verify(args) => return progress::showing("Verifying", verify::run(common, args)).await,
         Command::Query(query) => query::run(&Api::open(common).await?, common.json, query).await?,
-        Command::Report { name, format, out, filter } => export::report(common, &name, format, out, &filter).await?,
+        Command::Report { name, format, out, filter } => {
+            progress::showing("Reading the log", export::report(common, &name, format, out, &filter)).await?;
+        }
         Command::Export { format, out, filter } => {
             let path = format!("/v1/audit/exports/{}{}", format.to_lowercase(), filter.query());
-            export::save(&Api::open(common).await?, &path, out).await?;
+            progress::showing("Exporting", export::save(&Api::open(common).await?, &path, out)).await?;
         }
         Command::Key => {
             let answer: Value = Api::open(common).await?.get("/v1/audit/keys").await?;

@@ -43,7 +43,8 @@ pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
             common.admin_url.is_none(),
             "--public-key is for an export or the database itself, not --admin-url"
         );
-        sandgate_audit::verify(&Config::find(common.config.as_deref())?.open_store().await?, &keys, checkpoints).await?
+        sandgate_audit::verify(&Config::find(common.config.as_deref())?.open_reader().await?, &keys, checkpoints)
+            .await?
     } else if !checkpoints.is_empty() {
         Api::open(common).await?.send(Method::POST, "/v1/audit/verification", &Outside { checkpoints }).await?
     } else {

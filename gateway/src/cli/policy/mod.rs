@@ -82,7 +82,7 @@ pub async fn run(common: &Common, command: Command) -> anyhow::Result<ExitCode> 
         Command::Fmt(args) => fmt::run(common, &args),
         Command::Test(args) => test::run(common, &args).await,
         Command::Draft(args) => draft::run(common, &args).await,
-        Command::Replay(args) => replay::run(common, &args).await,
+        Command::Replay(args) => super::progress::showing("Replaying", replay::run(common, &args)).await,
         Command::Suggest(args) => suggest::run(common, &args).await,
         Command::Show(args) => history::show(common, &args).await,
         #[cfg(feature = "prove")]

@@ -76,6 +76,8 @@ impl Config {
         ensure!(silence.contains(&self.upstream.silence), "upstream.silence must be from 1s to 1h");
         ensure!((1..=30 * 86_400).contains(&self.reconcile_every.as_secs()), "reconcile_every must be from 1s to 30d");
         self.audit.check()?;
+        self.store.check()?;
+        self.limits.check()?;
         self.approvals.check()?;
         for (account, prices) in &self.prices {
             ensure!(self.providers.contains_key(account), "[prices.{account}] names no [providers.{account}]");

@@ -91,7 +91,9 @@ async fn deliberate(
     findings.guarded = cover.guarded;
     let mut question = question(context, context.sandbox.as_ref().map(|it| it.facts().clone()), operations)?;
     question.guarded |= cover.guarded == Some(Guarded::Enforce);
+    let turn = context.gateway.limits.memory.turn_to_read(text_length(&question)).await;
     let mut decision = evaluate(context, policies, &question);
+    drop(turn);
     if let Some(reason) = cover.objection {
         deny(&mut decision, crate::features::guard::RULE, reason);
         return Ok(Some((question, decision)));

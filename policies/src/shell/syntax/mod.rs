@@ -13,6 +13,8 @@ use std::rc::Rc;
 /// How deep quotes, substitutions and compound commands may nest in one text.
 const MAX_NESTING: usize = 32;
 const MAX_RETRIES: usize = 16;
+/// Operators, words, and the quotes and expansions in words, each of which takes some hundreds of bytes to read.
+const MAX_PARTS: usize = 2 * super::MAX_WORDS;
 
 #[derive(Debug)]
 pub enum Node {
@@ -128,6 +130,7 @@ pub enum Error {
     /// Bash may run it, but it is not read here.
     Unsupported,
     TooDeep,
+    TooLong,
 }
 
 pub struct Parsed {
@@ -139,8 +142,16 @@ pub struct Parsed {
 }
 
 pub fn parse(text: &str, dialect: Dialect) -> Result<Parsed, Error> {
-    let mut lexer =
-        Lexer { rest: text, dialect, nesting: 0, cases: 0, retries: 0, open_document: None, is_continued: false };
+    let mut lexer = Lexer {
+        rest: text,
+        dialect,
+        nesting: 0,
+        cases: 0,
+        retries: 0,
+        parts: 0,
+        open_document: None,
+        is_continued: false,
+    };
     let script = lexer.commands(false)?;
     Ok(Parsed { script, open_document: lexer.open_document, is_continued: lexer.is_continued })
 }
@@ -191,6 +202,7 @@ struct Lexer<'a> {
     cases: usize,
     /// How often text had to be read twice, as when a `((` turns out to be two parentheses.
     retries: usize,
+    parts: usize,
     open_document: Option<String>,
     is_continued: bool,
 }
@@ -250,9 +262,15 @@ impl<'a> Lexer<'a> {
     fn within<T>(&mut self, text: &str, read: impl FnOnce(&mut Lexer) -> Result<T, Error>) -> Result<T, Error> {
         let mut inner = Lexer { rest: text, open_document: None, ..*self };
         let result = inner.nested(read);
-        self.retries = inner.retries;
+        (self.retries, self.parts) = (inner.retries, inner.parts);
         // The shell finds such errors only as it runs, and carries on after them.
-        result.map_err(|error| if error == Error::TooDeep { error } else { Error::Unsupported })
+        result
+            .map_err(|error| if matches!(error, Error::TooDeep | Error::TooLong) { error } else { Error::Unsupported })
+    }
+
+    fn count_parts(&mut self, more: usize) -> Result<(), Error> {
+        self.parts += more;
+        if self.parts > MAX_PARTS { Err(Error::TooLong) } else { Ok(()) }
     }
 
     fn retry(&mut self) -> Result<(), Error> {

@@ -65,6 +65,7 @@ impl Lexer<'_> {
                 self.documents(list)?;
                 return if list.is_substitution { Err(Error::Incomplete) } else { Ok(()) };
             };
+            self.count_parts(1)?;
             if next == '#' {
                 self.take_until(|c| c == '\n');
             } else if next == ')' && list.is_substitution && list.closers.is_empty() {

@@ -82,7 +82,7 @@ impl Lexer<'_> {
 
     /// Reads one quote, escape or expansion, or some plain text.
     fn piece(&mut self, word: &mut Word, quoting: Quoting) -> Result<(), Error> {
-        let quoted = quoting != Quoting::None;
+        let (quoted, before) = (quoting != Quoting::None, word.len());
         match self.bump().ok_or(Error::Incomplete)? {
             // Bash keeps or drops a final backslash, by where the text came from.
             '\\' if !quoted && self.rest.is_empty() => return Err(Error::Unsupported),
@@ -100,7 +100,7 @@ impl Lexer<'_> {
                 push_text(word, self.take_until(|c| c.is_ascii() && !c.is_ascii_alphanumeric()), quoted);
             }
         }
-        Ok(())
+        self.count_parts(word.len().saturating_sub(before))
     }
 
     fn single_quoted(&mut self) -> Result<&str, Error> {

@@ -167,10 +167,10 @@ fn settings(
     {
         let mut account = toml! { api_url = (provider.url(kind)) api_key = { file = "provider.key" } };
         match *kind {
-            "e2b" => account.extend(toml! { sandbox_url = (provider.url(kind)) }),
+            "e2b" => account.extend(toml! { sandbox_url = (provider.url(kind)) accept_gaps = ["token"] }),
             // Local sandboxes have no name server.
-            "daytona" => account.extend(toml! { accept_gaps = ["dns"] }),
-            "modal" => account.extend(toml! { api_key_id = "local" accept_gaps = ["dns", "builds"] }),
+            "daytona" => account.extend(toml! { accept_gaps = ["dns", "wildcards"] options = { v0_plan = "tier-3" } }),
+            "modal" => account.extend(toml! { api_key_id = "local" accept_gaps = ["builds"] }),
             _ => {}
         }
         providers.insert((*kind).to_owned(), account.into());

@@ -54,6 +54,7 @@ pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
         chosen.into_iter().map(|(provider, api)| Examination::new(&gateway, provider, api, &args).run(&interrupted));
     let reports = join_all(each).await;
     gateway.records.audit.flush().await?;
+    crate::upkeep::close_log(&gateway.records).await;
     reports.iter().for_each(|report| report.print(common.json));
     let is_well = reports.iter().all(|report| !report.has_failed()) && !interrupted.is_cancelled();
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })

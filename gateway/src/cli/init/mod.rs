@@ -67,7 +67,7 @@ pub fn check(common: &Common) -> anyhow::Result<ExitCode> {
     for warning in policies.iter().flat_map(|set| set.warnings()) {
         eprintln!("warning: {}", print::plain(&warning.to_string()));
     }
-    if let Some(warning) = config.guard_warning() {
+    for warning in policies.iter().flat_map(|set| config.account_warnings(set)).chain(config.guard_warning()) {
         eprintln!("warning: {warning}");
     }
     match common.json {

@@ -10,7 +10,7 @@ use crate::cli::print;
 
 /// What an error's text is cut into words at.
 const BETWEEN_WORDS: &str = " \t\r\n\"'`,;=(){}<>\\";
-/// Names with a dot that are no hosts.
+/// How a name with one dot starts if it is a setting's or a rule's, and no host's.
 const SETTINGS: [&str; 5] = ["options.", "[providers.", "policies.", "sandgate.", "network."];
 
 pub enum Finding {
@@ -99,7 +99,10 @@ fn anonymous(text: &str) -> String {
     let hide = |piece: &str| {
         let word = piece.trim_end_matches(|letter| BETWEEN_WORDS.contains(letter) || ".:".contains(letter));
         let has_digit = word.contains(|letter: char| letter.is_ascii_digit());
-        let is_host = word.contains('.') && !word.starts_with('/') && !SETTINGS.iter().any(|it| word.starts_with(it));
+        if word.matches('.').count() == 1 && SETTINGS.iter().any(|it| word.starts_with(it)) {
+            return piece.to_owned();
+        }
+        let is_host = word.contains('.') && !word.starts_with('/');
         let is_address = word.parse::<IpAddr>().is_ok() || (word.starts_with('[') && word.contains(':'));
         match is_host
             || is_address
@@ -126,6 +129,7 @@ mod tests {
             ("no answer at 10.1.2.3:3128: or [fd00::1]:3128, or fd00::1", "no answer at …: or …, or …"),
             (r#"answered 403: {"team":"3f2b8c1e-77aa","by":"ann@corp"}"#, r#"answered 403: {"team":"…","by":"…"}"#),
             ("set options.v0_plan under [providers.daytona]", "set options.v0_plan under [providers.daytona]"),
+            ("no route to sandgate.corp.test", "no route to …"),
             ("seccomp, at /.sandgate/guard", "seccomp, at /.sandgate/guard"),
         ] {
             assert_eq!(anonymous(said), shown);

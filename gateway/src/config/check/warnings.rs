@@ -6,7 +6,8 @@ use sandgate_adapters::{Account, Adapter, Network, NetworkRequest, Proxy, Refusa
 use sandgate_policies::{Agent, HostPattern, PolicySet, Reach};
 
 use crate::config::{Config, GuardMode, Provider};
-use crate::features::guard::GAP;
+
+const GAP: &str = "guard";
 
 impl Config {
     /// Each account is tried for an agent of each of its groups, or else for one of no group.
@@ -81,7 +82,6 @@ impl Config {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::Policies;
 
     #[test]
     fn an_account_that_can_make_no_sandbox_is_named_with_the_way_out() {
@@ -90,7 +90,7 @@ mod tests {
         let accounts = accounts.map(|name| format!("providers.{name}.api_key = {{ env = \"KEY\" }}\n")).concat();
         std::fs::write(dir.path().join("sandgate.toml"), accounts + "egress.listen = \"192.0.2.1:3128\"").unwrap();
         let config = Config::load(&dir.path().join("sandgate.toml")).unwrap();
-        let warnings = config.account_warnings(&Policies::check(&config).unwrap());
+        let warnings = config.account_warnings(&PolicySet::default_packs().unwrap());
         let expected = [
             ("[providers.beam] can make no sandbox", r#"["token"]"#),
             ("[providers.daytona] can make no v0 sandbox", r#"["dns"]"#),

@@ -61,6 +61,8 @@ def test_a_failure_names_its_cause_and_the_setting(new_gateway, tmp_path):
         assert ["api_key" in rows["credentials"]["advice"] for rows in doctor(gateway).values()] == [True] * 5
     assert "api_url" in doctor(gateway, "--provider=e2b")["e2b"]["create"]["advice"]
     assert "no [providers.other]" in gateway.run("doctor", "--provider=other").stderr
+    gateway.stop()
+    assert gateway.json("audit", "verify")[0]["unsigned"] == 0
 
 
 def test_a_real_docker_engine(tmp_path):

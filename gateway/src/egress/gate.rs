@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 
 use super::session::Session;
 use super::{Egress, OPENING_TIMEOUT, addresses};
-use crate::pipeline::{Allowed, Denied, Permit, decide, record};
+use crate::pipeline::{Allowed, DOCTOR, Denied, Permit, decide, record};
 use crate::state::ExecClaim;
 
 #[derive(Clone, PartialEq)]
@@ -108,7 +108,9 @@ impl Session {
 
     fn sandbox_allows(&self, host: &Host, port: u16) -> bool {
         let requested = self.context.sandbox().and_then(|sandbox| sandbox.details.requested_hosts.as_ref());
-        requested.is_none_or(|hosts| hosts.iter().any(|pattern| pattern.matches(host, port)))
+        // With no list, policy alone limits a sandbox, and policy does not decide for `doctor`.
+        let is_doctor = self.context.caller().id == DOCTOR;
+        requested.map_or(!is_doctor, |hosts| hosts.iter().any(|pattern| pattern.matches(host, port)))
             && !self.excludes(host, port)
     }
 

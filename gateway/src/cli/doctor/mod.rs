@@ -20,6 +20,7 @@ use super::Common;
 use super::serve::stop_signal;
 use crate::config::Config;
 use crate::pipeline::{Addresses, Gateway, Provider};
+use crate::upkeep::close_log;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +42,15 @@ pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
     let config = Config::find(common.config.as_deref())?;
     let addresses = Addresses { gateway: config.listen, egress: config.egress.as_ref().map(|egress| egress.listen) };
     let gateway = Gateway::open(config, addresses).await?;
-    let chosen = choose(&gateway, &args)?;
+    let outcome = examine(&gateway, &args, common.json).await;
+    // Opening the gateway is on record, so there is a chain to sign even if nothing was examined.
+    gateway.records.audit.flush().await?;
+    close_log(&gateway.records).await;
+    outcome
+}
+
+async fn examine(gateway: &Arc<Gateway>, args: &Args, json: bool) -> anyhow::Result<ExitCode> {
+    let chosen = choose(gateway, args)?;
 
     // A signal ends the checks, and what they made is still deleted.
     let (interrupted, signal) = (CancellationToken::new(), stop_signal()?);
@@ -51,11 +60,9 @@ pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
         drop(interrupt);
     });
     let each =
-        chosen.into_iter().map(|(provider, api)| Examination::new(&gateway, provider, api, &args).run(&interrupted));
+        chosen.into_iter().map(|(provider, api)| Examination::new(gateway, provider, api, args).run(&interrupted));
     let reports = join_all(each).await;
-    gateway.records.audit.flush().await?;
-    crate::upkeep::close_log(&gateway.records).await;
-    reports.iter().for_each(|report| report.print(common.json));
+    reports.iter().for_each(|report| report.print(json));
     let is_well = reports.iter().all(|report| !report.has_failed()) && !interrupted.is_cancelled();
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -42,10 +42,12 @@ impl Feed {
     /// Stops looking at some of the chains that will not grow, and have been forwarded whole. Returns how many.
     pub async fn set_aside_drained(&self) -> Result<u64, Error> {
         let gone = format!("{UNDRAINED} AND alive_until < {} - {LONG_GONE}", self.store.clock());
+        // A condition on the outer table would have Postgres read all of it, also when there is nothing to set aside.
         let statement = AssertSqlSafe(format!(
-            "UPDATE chain_progress SET drained_at = alive_until WHERE {gone} AND chain IN (
-                 SELECT chain FROM chain_progress p WHERE {gone} AND NOT coalesce({HAS_MORE}, false)
-                 ORDER BY leased_until, chain LIMIT 2000)"
+            "UPDATE chain_progress SET drained_at = drained.alive_until FROM (
+                 SELECT chain, alive_until FROM chain_progress p WHERE {gone} AND NOT coalesce({HAS_MORE}, false)
+                 ORDER BY leased_until, chain LIMIT 2000) AS drained
+             WHERE chain_progress.chain = drained.chain"
         ));
         Ok(on_pool!(&self.store, |pool| sqlx::query(statement).execute(pool).await?.rows_affected()))
     }

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 import httpx
+import psycopg
 import pytest
 from harness.faults import Provider, rigged
 from harness.receiver import receiving
@@ -20,8 +21,8 @@ NOW = "(extract(epoch FROM now()) * 1e6)::bigint"
 UNDRAINED = "SELECT 1 FROM chain_progress WHERE alive_until = 0 AND drained_at <> 0"
 
 
-def direct(gateway):
-    gateway.configure(database=gateway.postgres.url)
+def direct(gateway, **settings):
+    gateway.configure(database=gateway.postgres.url, **settings)
 
 
 def times(work, count):
@@ -35,9 +36,10 @@ def report(what, small, large, unit):
 
 def test_creates_under_a_shared_budget(tmp_path, upstream, monkeypatch):
     numbers, answer = itertools.count(), Provider.answer
-    budget = {"quotas": {"all": {"shared": True, "usd_per_month": 1e9}}, "prices": {"e2b": {"cpu_hour": 0.05}}}
+    prices = {kind: {"cpu_hour": 0.05} for kind in ["e2b", "daytona", "modal"]}
+    budget = {"quotas": {"all": {"shared": True, "usd_per_month": 1e9}}, "prices": prices}
     with rigged(tmp_path, upstream, direct, **budget) as rig, rig.gateways[0].http(rig.gateways[0].agent()) as client:
-        [gateway], medians = rig.gateways, []
+        [gateway], medians, vacuumed = rig.gateways, [], []
         fresh = lambda self, status, _: answer(self, status, b'{"sandboxID": "s%d"}' % next(numbers))  # noqa: E731
         monkeypatch.setattr(Provider, "answer", fresh)
         for first, last in [(1, 30_000), (30_001, 300_000)]:
@@ -47,7 +49,11 @@ def test_creates_under_a_shared_budget(tmp_path, upstream, monkeypatch):
                 time.sleep(1)
             create = lambda: client.post("/v2/sandboxes", json={"templateID": "base"}).raise_for_status()  # noqa: E731
             medians.append([1000 * median(times(create, 30)) for _ in range(ROUNDS)])
+            with psycopg.connect(gateway.postgres.url, autocommit=True) as connection:
+                connection.execute("VACUUM ANALYZE usage")
+            vacuumed.append([1000 * median(times(create, 30)) for _ in range(ROUNDS)])
     report("A create at 300,000 ended sandboxes, against 30,000", *medians, "ms")
+    report("The same once Postgres has vacuumed", *vacuumed, "ms")
 
 
 def test_the_idle_forwarder(tmp_path, upstream):
@@ -74,8 +80,10 @@ def test_the_idle_forwarder(tmp_path, upstream):
     report("Postgres, idle, at 20,000 chains, against 2,000", *shares, "% of a core")
 
 
-def test_execs_beside_ten_searches(tmp_path, upstream):
-    with rigged(tmp_path, upstream, direct) as rig, rig.gateways[0].http() as client, ThreadPoolExecutor(10) as pool:
+@pytest.mark.parametrize("readers", [2, 1])
+def test_execs_beside_ten_searches(tmp_path, upstream, readers):
+    rigging = rigged(tmp_path, upstream, lambda gateway: direct(gateway, store={"readers": readers}))
+    with rigging as rig, rig.gateways[0].http() as client, ThreadPoolExecutor(10) as pool:
         [gateway], alone, beside = rig.gateways, [], []
         rig.exec(client, gateway)
         gateway.sql("""INSERT INTO audit_records SELECT 'copy', n, time + n, kind, n::text, agent, provider, sandbox,
@@ -94,4 +102,4 @@ def test_execs_beside_ten_searches(tmp_path, upstream):
             results.append(1000 * quantiles(times(lambda: rig.exec(client, gateway), 400), n=100)[-1])
             done.set()
             [each.result() for each in searches]
-    report("An exec's p99 beside ten searches of 200,000 records, against alone", alone, beside, "ms")
+    report(f"An exec's p99 beside ten searches on {readers} connections, against alone", alone, beside, "ms")

@@ -65,13 +65,14 @@ pub trait InternalCalls {
         Ok(())
     }
 
-    async fn exec(&self, _: &dyn Client, _sandbox: &str, _line: &str) -> Result<Ran, Refusal> {
-        Err(unsupported("run a command"))
+    /// An adapter implements this if its provider takes no input, and otherwise `run`.
+    async fn exec(&self, client: &dyn Client, sandbox: &str, line: &str) -> Result<Ran, Refusal> {
+        self.run(client, sandbox, line, None).await
     }
 
-    /// Starts a command, and then sends it one line of input.
-    async fn exec_with_input(&self, _: &dyn Client, _sandbox: &str, _line: &str, _input: &str) -> Result<Ran, Refusal> {
-        Err(unsupported("send input to a command"))
+    /// Starts a command, and then sends it one line of input, if there is one.
+    async fn run(&self, _: &dyn Client, _sandbox: &str, _line: &str, input: Option<&str>) -> Result<Ran, Refusal> {
+        Err(unsupported(if input.is_some() { "send input to a command" } else { "run a command" }))
     }
 
     /// Where both commands and file calls can write: a directory with its slash, or nothing for the home.

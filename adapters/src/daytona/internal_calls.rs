@@ -65,27 +65,16 @@ impl InternalCalls for Daytona {
         until("start", || async { Ok(is_running(generation, &describe(client, sandbox).await?)) }).await
     }
 
-    async fn exec(&self, client: &dyn Client, sandbox: &str, line: &str) -> Result<Ran, Refusal> {
-        if Generation::of_sandbox(sandbox) == Generation::V0 {
-            let reply =
-                call(client, toolbox(Method::POST, sandbox, "process/execute", json::body(&json!({"command": line})))?)
-                    .await?;
-            let stdout = text_in(&reply, "result").unwrap_or_default().to_owned();
-            return Ok(Ran { exit_code: exit_code(&reply), stdout, stderr: String::new() });
-        }
-        run_process(client, sandbox, line, None).await
-    }
-
-    async fn exec_with_input(
-        &self,
-        client: &dyn Client,
-        sandbox: &str,
-        line: &str,
-        input: &str,
-    ) -> Result<Ran, Refusal> {
-        match Generation::of_sandbox(sandbox) {
-            Generation::V0 => run_in_session(client, sandbox, line, input).await,
-            Generation::V2 => run_process(client, sandbox, line, Some(input)).await,
+    async fn run(&self, client: &dyn Client, sandbox: &str, line: &str, input: Option<&str>) -> Result<Ran, Refusal> {
+        match (Generation::of_sandbox(sandbox), input) {
+            (Generation::V2, _) => run_process(client, sandbox, line, input).await,
+            (Generation::V0, Some(input)) => run_in_session(client, sandbox, line, input).await,
+            (Generation::V0, None) => {
+                let request = toolbox(Method::POST, sandbox, "process/execute", json::body(&json!({"command": line})))?;
+                let reply = call(client, request).await?;
+                let stdout = text_in(&reply, "result").unwrap_or_default().to_owned();
+                Ok(Ran { exit_code: exit_code(&reply), stdout, stderr: String::new() })
+            }
         }
     }
 

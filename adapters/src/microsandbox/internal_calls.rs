@@ -30,18 +30,8 @@ impl InternalCalls for Microsandbox {
         required(&fetch(client, Method::POST, &route, body).await?, "/id")
     }
 
-    async fn exec(&self, client: &dyn Client, sandbox: &str, line: &str) -> Result<Ran, Refusal> {
-        run(client, sandbox, line, None).await
-    }
-
-    async fn exec_with_input(
-        &self,
-        client: &dyn Client,
-        sandbox: &str,
-        line: &str,
-        input: &str,
-    ) -> Result<Ran, Refusal> {
-        run(client, sandbox, line, Some(input)).await
+    async fn run(&self, client: &dyn Client, sandbox: &str, line: &str, input: Option<&str>) -> Result<Ran, Refusal> {
+        run(client, sandbox, line, input).await
     }
 
     async fn read_file(&self, client: &dyn Client, sandbox: &str, path: &str) -> Result<Bytes, Refusal> {

@@ -72,20 +72,9 @@ impl InternalCalls for Modal {
         task(client, sandbox).await.map(drop)
     }
 
-    async fn exec(&self, client: &dyn Client, sandbox: &str, line: &str) -> Result<Ran, Refusal> {
-        let (exit_code, stdout, stderr) = run(client, sandbox, &["bash", "-c", line], None).await?;
-        Ok(Ran { exit_code, stdout: String::from_utf8_lossy(&stdout).into_owned(), stderr })
-    }
-
-    async fn exec_with_input(
-        &self,
-        client: &dyn Client,
-        sandbox: &str,
-        line: &str,
-        input: &str,
-    ) -> Result<Ran, Refusal> {
-        let (exit_code, stdout, stderr) =
-            run(client, sandbox, &["bash", "-c", line], Some(input.to_owned().into())).await?;
+    async fn run(&self, client: &dyn Client, sandbox: &str, line: &str, input: Option<&str>) -> Result<Ran, Refusal> {
+        let input = input.map(|input| input.to_owned().into());
+        let (exit_code, stdout, stderr) = run(client, sandbox, &["bash", "-c", line], input).await?;
         Ok(Ran::of(exit_code.into(), &stdout, stderr.as_bytes()))
     }
 

@@ -23,18 +23,8 @@ impl InternalCalls for Sprites {
         required(&fetch(client, Method::POST, &format!("/providers/{KIND}/v1/sprites"), fields.collect()).await?, "/id")
     }
 
-    async fn exec(&self, client: &dyn Client, sandbox: &str, line: &str) -> Result<Ran, Refusal> {
-        run(client, sandbox, line, None).await
-    }
-
-    async fn exec_with_input(
-        &self,
-        client: &dyn Client,
-        sandbox: &str,
-        line: &str,
-        input: &str,
-    ) -> Result<Ran, Refusal> {
-        run(client, sandbox, line, Some(input)).await
+    async fn run(&self, client: &dyn Client, sandbox: &str, line: &str, input: Option<&str>) -> Result<Ran, Refusal> {
+        run(client, sandbox, line, input).await
     }
 
     /// A checkpoint leaves `/tmp` out.

@@ -74,7 +74,7 @@ impl Examination<'_> {
 
     pub async fn stdin(&self, sandbox: &str) -> Checked {
         let line = r#"read -r word; echo "got:$word""#;
-        let ran = self.adapter.exec_with_input(&self.client(sandbox), sandbox, line, "input\n").await?;
+        let ran = self.adapter.run(&self.client(sandbox), sandbox, line, Some("input\n")).await?;
         match ran.stdout.contains("got:input") {
             true => Ok(Finding::Ok("a running command got its input".into())),
             false => {

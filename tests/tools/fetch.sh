@@ -44,7 +44,26 @@ fetch_test_tools() {
     when_changed tests/tools/requirements.txt "$tools/venv/installed" install_python_packages
     when_changed tests/tools/clients.txt "$tools/venv/clients" install_python_packages
     when_changed tests/e2e/js/package-lock.json tests/e2e/js/node_modules/.pins install_node_packages
+    fetch_frameworks
     unlock_tools
+}
+
+# Each agent framework pins its own SDKs, so each has its own environment. uv links their files from one cache.
+fetch_frameworks() {
+    local pins
+    # Harbor needs it.
+    need "python3.12 --version" "" python=3.12
+    for pins in tests/tools/frameworks/*.txt; do
+        when_changed "$pins" "$tools/frameworks/$(basename "$pins" .txt)/pins" install_framework
+    done
+}
+
+install_framework() {
+    local environment
+    environment=$tools/frameworks/$(basename "$1" .txt)
+    local -x UV_CACHE_DIR=$tools/uv-cache UV_SYSTEM_CERTS=true
+    uv venv --quiet --allow-existing --python "$(command -v python3.12)" "$environment"
+    uv pip sync --quiet --python "$environment" "$1"
 }
 
 # Two runs in one checkout must not install over each other.

@@ -22,7 +22,8 @@ when { resource.owner == principal };
 permit (principal, action == Action::"connect", resource)
 when {
   context.stage == "command" &&
-  resource in [Host::"localhost", Host::"127.0.0.1", Host::"0.0.0.0", Host::"::1"]
+  (resource in Domain::"localhost" ||
+   resource in [Host::"127.0.0.1", Host::"127.0.0.2", Host::"127.0.1.1", Host::"0.0.0.0", Host::"::1", Host::"::"])
 };
 
 // A tunnel or a signed or public link carries traffic that is not recorded, and suspending the agent does not close it.

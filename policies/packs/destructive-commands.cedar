@@ -8,7 +8,10 @@ when {
   [
     "/", "/*", "/bin", "/bin/*", "/boot", "/boot/*", "/dev", "/dev/*", "/etc", "/etc/*", "/lib", "/lib/*", "/lib64",
     "/lib64/*", "/opt", "/sbin", "/sbin/*", "/usr", "/usr/*", "/usr/bin", "/usr/bin/*", "/usr/lib", "/usr/lib/*",
-    "/usr/sbin", "/usr/sbin/*", "/var", "/var/*", "/etc/passwd", "/etc/group"
+    "/usr/sbin", "/usr/sbin/*", "/var", "/var/*", "/etc/passwd", "/etc/group", "/var/lib", "/var/lib/*", "/var/lib/dpkg",
+    "/var/lib/dpkg/*", "/usr/local", "/usr/local/*", "/usr/local/bin", "/usr/local/bin/*", "/usr/local/lib",
+    "/usr/local/lib/*", "/usr/share", "/usr/share/*", "/usr/include", "/usr/lib64", "/usr/lib64/*", "/usr/libexec",
+    "/proc", "/sys", "/run", "/srv"
   ].contains(context.path)
 }
 // The tools that manage accounts replace these two files with new ones.
@@ -22,7 +25,7 @@ unless {
 
 @id("delete-home")
 @reason("it deletes a whole home directory")
-@advice("Name the files or directories to delete. After `cd`, use `&&`, so that nothing is deleted if it fails.")
+@advice("Delete only what you made, by its own path.")
 forbid (principal, action == Action::"deleteFile", resource)
 when {
   ["/home", "/root", "/root/*"].contains(context.path) ||
@@ -47,10 +50,17 @@ when {
 @advice("Work with files and directories.")
 forbid (principal, action == Action::"exec", resource)
 when {
-  context.program like "mkfs*" ||
-  ["mke2fs", "mkswap", "wipefs", "blkdiscard", "fdisk", "sfdisk", "cfdisk", "sgdisk", "parted"].contains(context.program)
+  (context.program like "mkfs*" ||
+   ["mke2fs", "mkswap", "wipefs", "blkdiscard", "fdisk", "sfdisk", "cfdisk", "sgdisk", "gdisk", "parted"].contains(context.program)) &&
+  // An image file is not a disk. With no argument, some of these take the first disk.
+  (context.command like "*/dev/*" || context.cwd like "/dev*" || context.args.isEmpty() ||
+   context.computed || context.command like "*\**" || context.command like "*?*" || context.command like "*[*")
 }
-unless { context.flags.containsAny(["-l", "--list", "--help", "--version"]) && !(context.program like "mk*") };
+unless {
+  (context.flags.containsAny(["-l", "--list"]) && !(context.program like "mk*") && context.program != "blkdiscard") ||
+  (context.program == "sfdisk" && context.flags.containsAny(["-d", "--dump", "-J", "--json"])) ||
+  (context.program == "parted" && context.command like "* print" && !(context.command like "* mk*" || context.command like "* r*"))
+};
 
 @id("change-all-permissions")
 @reason("it changes the owner or mode of a whole system directory")
@@ -59,7 +69,10 @@ forbid (principal, action == Action::"exec", resource)
 when {
   ["chmod", "chown", "chgrp"].contains(context.program) &&
   context.flags.contains("-R") &&
-  context.args.containsAny(["/", "/*", "/bin", "/bin/", "/etc", "/etc/", "/lib", "/lib/", "/usr", "/usr/", "/var", "/var/"])
+  context.args.containsAny([
+    "/", "/*", "/bin", "/bin/", "/boot", "/boot/", "/etc", "/etc/", "/etc/*", "/lib", "/lib/", "/sbin", "/sbin/", "/usr", "/usr/",
+    "/usr/*", "/usr/bin", "/usr/bin/", "/usr/lib", "/usr/lib/", "/var", "/var/", "/var/*", "/var/lib", "/var/lib/"
+  ])
 };
 
 @id("stop-machine")
@@ -71,4 +84,8 @@ when {
   (context.program == "systemctl" && ["reboot", "halt", "poweroff"].contains(context.subcommand)) ||
   (["init", "telinit"].contains(context.program) && context.args.containsAny(["0", "6"])) ||
   (context.program == "kill" && context.command like "kill * -1")
+}
+unless {
+  context.program != "killall5" &&
+  (context.flags.containsAny(["--help", "--version", "--show"]) || (context.program == "shutdown" && context.args == ["-c"]))
 };

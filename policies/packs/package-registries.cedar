@@ -5,6 +5,7 @@ permit (principal, action == Action::"connect", resource)
 when {
   resource in [
     Allowlist::"pypi", Allowlist::"npm", Allowlist::"crates", Allowlist::"go", Allowlist::"maven", Allowlist::"rubygems",
-    Allowlist::"nuget", Allowlist::"conda", Allowlist::"debian", Allowlist::"ubuntu", Allowlist::"alpine"
+    Allowlist::"nuget", Allowlist::"conda", Allowlist::"debian", Allowlist::"ubuntu", Allowlist::"alpine",
+    Allowlist::"toolchain-downloads"
   ]
 };

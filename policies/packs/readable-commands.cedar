@@ -3,7 +3,6 @@
 
 @id("unreadable-command")
 @reason("what it would run cannot be known in advance")
-@advice("Write the program and its shell text out in full, with no part of them computed.")
 forbid (principal, action == Action::"exec", resource)
 when { context.opaque }
 unless { context.guarded };

@@ -7,7 +7,8 @@ forbid (principal, action == Action::"exec", resource)
 when {
   context.runs_input &&
   context.fed_by.containsAny([
-    "curl", "wget", "fetch", "http", "https", "xh", "aria2c", "nc", "ncat", "netcat", "socat", "telnet", "openssl", "ssh"
+    "curl", "wget", "fetch", "http", "https", "xh", "aria2c", "nc", "ncat", "netcat", "socat", "telnet", "ssh",
+    "openssl s_client"
   ])
 };
 

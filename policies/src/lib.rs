@@ -30,6 +30,6 @@ pub use host::{Host, HostError, HostPattern};
 pub use operation::{Access, Command, Connect, CreateSandbox, Exec, ExecCause, Operation};
 pub use question::{Agent, Auth, Question, Risk, Sandbox};
 pub use semantic::{Example, SemanticRule};
-pub use shell::{Terminal, is_about_size};
+pub use shell::{Terminal, Unwrapped, is_about_size, shape};
 pub use sources::Sources;
 pub use time::parse_time;

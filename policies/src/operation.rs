@@ -179,13 +179,13 @@ impl Operation {
     pub fn summary(&self) -> String {
         match self {
             Self::CreateSandbox(create) => create.template.clone(),
+            Self::Exec(Exec { command: Command::Argv(argv), .. }) => quoted(argv),
             Self::Exec(exec) => exec.command.text().into_owned(),
             Self::RunCode { code, .. } => code.clone(),
             Self::SendInput { bytes } => format!("{bytes} bytes"),
             Self::File { path, .. } | Self::Runtime(guard::Request::File { path, .. }) => path.clone(),
             Self::Runtime(guard::Request::Exec { program, .. }) => {
-                let words = program.paths.first().into_iter().chain(&program.arguments);
-                words.map(String::as_str).collect::<Vec<_>>().join(" ")
+                quoted(program.paths.first().into_iter().chain(&program.arguments))
             }
             Self::Connect(connect) => format!("{}:{}", connect.host, connect.port),
             Self::ExposePort { port } => format!("port {port}"),
@@ -194,6 +194,11 @@ impl Operation {
             Self::Snapshot | Self::DeleteSandbox | Self::Inspect => String::new(),
         }
     }
+}
+
+/// Words as a shell line, so that `echo 'a; b'` does not read as two commands.
+fn quoted<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
+    words.into_iter().map(|word| crate::shell::quote(word)).collect::<Vec<_>>().join(" ")
 }
 
 impl From<guard::Access> for Access {

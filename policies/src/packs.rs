@@ -17,8 +17,11 @@ macro_rules! packs {
 
 const PACKS: &[(&str, &str)] = packs![
     "baseline",
+    "cloud",
     "code-hosts",
+    "containers",
     "credential-files",
+    "databases",
     "destructive-commands",
     "git-safety",
     "package-registries",

@@ -39,6 +39,8 @@ pub struct InputLock {
     /// What the shell has been sent, as far as is known. `None` when that cannot be known any more.
     known: Option<Box<Terminal>>,
     with_input: Box<Terminal>,
+    /// Where it differs from `known`.
+    if_refused: Option<Box<Terminal>>,
 }
 
 impl ShellInput {
@@ -66,6 +68,7 @@ impl ShellInput {
                     is_taken: false,
                     known: Some(known.clone()),
                     with_input: Box::new(next),
+                    if_refused: Some(Box::new(known.refused(&input.data))).filter(|refused| refused != known),
                 };
                 reading(lines, Some(lock))
             }
@@ -110,6 +113,13 @@ impl InputLock {
             self.is_taken = true;
         }
         Ok(self.is_taken)
+    }
+
+    /// Has the shell's state note a refused input. False if the sandbox's record changed after the input was read.
+    pub async fn refuse(&mut self) -> Result<bool, Refusal> {
+        let Some(refused) = self.if_refused.take() else { return Ok(true) };
+        self.known = Some(refused);
+        self.take().await
     }
 
     pub fn delivered(&mut self) {

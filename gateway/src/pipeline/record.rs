@@ -127,9 +127,14 @@ async fn commit_slot(context: &CallContext) -> Option<OwnedSemaphorePermit> {
 }
 
 fn describe(Ruling { context, policies, question, decision, findings }: &Ruling) -> DecisionRecord {
-    let blank = match question.operations.first() {
-        Some(first) => blank(context, first.action(), summary(first, &question.operations)),
-        None => blank(context, "unknown", context.origin.route.clone()),
+    let unwrapped = match question.operations.as_slice() {
+        [Operation::Exec(exec)] => exec.unwrapped(),
+        _ => None,
+    };
+    let blank = match (unwrapped, question.operations.first()) {
+        (Some(unwrapped), _) => blank(context, unwrapped.action, unwrapped.summary),
+        (None, Some(first)) => blank(context, first.action(), summary(first, &question.operations)),
+        (None, None) => blank(context, "unknown", context.origin.route.clone()),
     };
     DecisionRecord {
         decision: decision.verdict,

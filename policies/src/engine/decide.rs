@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cedar::Query;
 use super::requests::Decider;
 use super::{PolicySet, Rule, floor};
-use crate::shell::Fuel;
+use crate::shell::{Fuel, Hint};
 use crate::{Decision, Exception, Question, Request, Verdict};
 
 /// Stands where a rule's id would, when an agent is refused because one of its groups is misspelt.
@@ -18,8 +18,8 @@ const MAX_PART_CHARS: usize = 1000;
 pub struct Tally {
     pub programs: BTreeSet<String>,
     pub opens_shell: bool,
-    /// Why the next request's command is opaque.
-    pub note: Option<&'static str>,
+    /// Why the next request's command is opaque, or how the line comes to reach its path.
+    pub hint: Option<Hint>,
     /// Those of every rule that has matched so far.
     pub marks: BTreeSet<String>,
     /// Those that count even if the call is denied: it is the attempt that they mark.
@@ -109,7 +109,7 @@ impl Tally {
             (true, true) => (Verdict::Allow, [found.permits, found.ceilings].concat()),
         };
 
-        let (part, note) = (shorten(part, MAX_PART_CHARS), self.note.take());
+        let (part, hint) = (shorten(part, MAX_PART_CHARS), self.hint.take());
         if verdict == Verdict::Ask {
             self.approvers.extend(deciding.iter().filter_map(|rule| rule.approval.clone()));
         }
@@ -117,7 +117,7 @@ impl Tally {
             let subject =
                 if part.is_empty() { action.to_owned() } else { format!("{action} `{}`", shorten(&part, 200)) };
             self.refusal = Some(match (found.failures.first(), over_ceiling.filter(|_| deciding.is_empty())) {
-                (None, None) => Explanation::new(verdict, action, &subject, note, deciding.first().copied()),
+                (None, None) => Explanation::new(verdict, action, &subject, hint, deciding.first().copied()),
                 (None, Some(rule)) => Explanation {
                     verdict,
                     reason: format!(
@@ -252,8 +252,8 @@ impl<'a> Matches<'a> {
 }
 
 impl Explanation {
-    fn new(verdict: Verdict, action: &str, subject: &str, note: Option<&str>, rule: Option<&Rule>) -> Self {
-        let subject = note.map_or_else(|| subject.to_owned(), |note| format!("{subject} ({note})"));
+    fn new(verdict: Verdict, action: &str, subject: &str, hint: Option<Hint>, rule: Option<&Rule>) -> Self {
+        let subject = hint.as_ref().map_or_else(|| subject.to_owned(), |hint| format!("{subject} ({})", hint.cause));
         let Some(rule) = rule else {
             let advice = match action {
                 "connect" => {
@@ -272,7 +272,11 @@ impl Explanation {
             None => "is refused by".into(),
         };
         let because = rule.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        Self { verdict, reason: format!("{subject} {outcome} rule {}{because}", rule.id), advice: rule.advice.clone() }
+        // Making a command readable helps only against a rule that is about that.
+        let hint = hint.filter(|_| action != "exec" || rule.condition.reads("opaque"));
+        let advice = hint.map(|hint| hint.advice.into_owned()).into_iter().chain(rule.advice.clone());
+        let advice = advice.reduce(|first, second| format!("{first} {second}"));
+        Self { verdict, reason: format!("{subject} {outcome} rule {}{because}", rule.id), advice }
     }
 }
 

@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 use super::cedar::{ContextBuilder, Facts, Resource};
 use super::decide::{Needs, Tally};
 use super::{PolicySet, guess};
-use crate::shell::{self, Account, Depth, FileUse, Fuel, Run, ShellEffect, Tool};
+use crate::shell::{self, Account, Depth, FileUse, Fuel, Hint, Run, ShellEffect, Tool};
 use crate::{Access, Connect, Exec, Host, Operation, path};
 
 /// A rule on `context.line` reads the whole line once for each command, which must not grow without bound.
@@ -61,7 +61,8 @@ impl<'a> Decider<'a> {
                 let path = account.resolve(&account.directory(base.as_deref()), path);
                 // Providers delete a directory with all that it holds.
                 let depth = if *access == Access::Delete { Depth::Everything } else { Depth::Itself };
-                let file = FileUse { access: *access, path, depth, glob: false, computed: false, by: Tool::default() };
+                let (access, by) = (*access, Tool::default());
+                let file = FileUse { access, path, depth, glob: false, computed: false, by, hint: None };
                 return self.file(&file, *bytes, Stage::Call);
             }
             Operation::CreateSandbox(create) => {
@@ -120,7 +121,7 @@ impl<'a> Decider<'a> {
             self.tally.programs.insert(run.program.clone());
         }
         let context = self.exec_context(run, line, interactive, Stage::Command);
-        self.tally.note = run.opaque;
+        self.tally.hint.clone_from(&run.opaque);
         self.evaluate("exec", &run.command, Resource::Sandbox, context)?;
         self.name_family(run);
         Ok(())
@@ -133,7 +134,12 @@ impl<'a> Decider<'a> {
         interactive: bool,
         stage: Stage,
     ) -> ContextBuilder<'a> {
+        let reads = |name| self.set.reads.contains(name);
         (self.facts.context())
+            .set("tool", run.tool.as_str())
+            .strings("subcommands", &if reads("subcommands") { run.subcommands() } else { BTreeSet::new() })
+            .set("text", if reads("text") { run.text() } else { String::new() })
+            .strings("statements", &run.statements)
             .set("line", line.clone())
             .set("command", run.command.as_str())
             .set("program", run.program.as_str())
@@ -174,8 +180,11 @@ impl<'a> Decider<'a> {
 
     fn file(&mut self, file: &FileUse, bytes: Option<u64>, stage: Stage) -> Result<(), String> {
         let action = file.access.action();
-        let guesses = guess::paths(file, &self.set.rules_for(&self.facts.question.agent, action));
+        let rules = self.set.rules_for(&self.facts.question.agent, action);
+        let guesses = guess::paths(file, &rules, &self.facts.sandbox.home);
         std::iter::once(&file.path).chain(&guesses).try_for_each(|path| {
+            let is_by_glob = file.glob && !file.computed && !path.starts_with(&file.path);
+            self.tally.hint = file.hint.clone().or_else(|| is_by_glob.then(|| Hint::glob(&file.path)));
             let context = self.file_context(path, &file.by, stage).number("bytes", bytes);
             self.evaluate(action, path, Resource::Sandbox, context.set("computed", file.computed || file.glob))
         })

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use super::branches::Outcome;
 use super::expand::has_subscript_code;
-use super::field::Field;
+use super::field::{Field, unknown_names};
 use super::state::ShellState;
 use super::syntax::split_name;
-use super::{Limit, Reader};
+use super::{Hint, Limit, Reader};
 
 /// Directories that every sandbox has, so that `cd` to them cannot fail.
 const ALWAYS_THERE: [&str; 7] = ["/tmp", "/etc", "/usr", "/var", "/var/tmp", "/home", "/dev"];
@@ -56,16 +56,17 @@ pub fn is_builtin(name: &str) -> bool {
 }
 
 /// Why a builtin's effect cannot be read, if it cannot.
-pub fn hides_code(name: &str, args: &[Field]) -> Option<&'static str> {
+pub fn hides_code(name: &str, args: &[Field]) -> Option<Hint> {
     let has_flag = |letters: &str| split_flags(args).0.contains(|letter| letters.contains(letter));
     let has_callback = || args.iter().any(|arg| arg.text.starts_with('-') && arg.text.contains(['C', 'F', 'W']));
-    match name {
+    let cause = match name {
         "fc" if !has_flag("l") => Some("it runs commands from the history"),
         "enable" | "bind" if !args.is_empty() => Some("it changes what the shell's commands or keys do"),
         "mapfile" | "readarray" | "compgen" | "complete" if has_callback() => Some("it runs a callback"),
         "hash" if has_flag("p") => Some("it gives a program another name"),
         _ => None,
-    }
+    };
+    cause.map(Hint::hides_code)
 }
 
 impl Reader<'_> {
@@ -78,11 +79,16 @@ impl Reader<'_> {
             }
             "exit" => state.ended |= args.len() <= 1 && args.iter().all(|arg| !arg.splits && arg.text != "--help"),
             "break" | "continue" | "return" => {
-                self.flow.jumps.add(state.clone());
+                let stays_in_loop = name == "continue" && args.is_empty() && self.flow.loops > 0;
+                if stays_in_loop { &mut self.flow.continues } else { &mut self.flow.jumps }.add(state.clone());
                 let is_valid = if name == "return" { self.flow.locals.is_some() } else { self.flow.loops > 0 };
                 state.ended |= is_valid && flags.is_empty();
             }
-            "set" => set(args, &mut state),
+            "set" => {
+                state.exits_on_error = is_set(args, 'e', "errexit").unwrap_or(state.exits_on_error);
+                self.stops_at_unset = is_set(args, 'u', "nounset").unwrap_or(self.stops_at_unset);
+                set(args, &mut state);
+            }
             "shift" => {
                 let count = args.first().map_or(Ok(1), |count| count.text.parse::<usize>()).ok();
                 let is_exact =
@@ -91,7 +97,10 @@ impl Reader<'_> {
                     state.arguments.take().filter(is_exact).and_then(|all| all.get(count?..).map(Rc::from));
             }
             "let" => args.iter().for_each(|expression| self.evaluate(expression, &mut state)),
-            "test" | "[" => self.has_arithmetic |= args.iter().any(|arg| arg.text == "-v"),
+            "test" | "[" => {
+                self.has_arithmetic |= args.iter().any(|arg| arg.text == "-v");
+                self.checked.extend(args.iter().flat_map(|arg| unknown_names(&arg.text)).map(str::to_owned));
+            }
             "unset" => {
                 for operand in operands {
                     if !state.functions.is_empty() {
@@ -130,7 +139,10 @@ impl Reader<'_> {
                 }
             }
             // The last command of a pipeline would run in this shell.
-            "shopt" => state.blind |= operands.iter().any(|option| !option.is_literal() || option.text == "lastpipe"),
+            "shopt" => {
+                state.blind |= operands.iter().any(|option| !option.is_literal() || option.text == "lastpipe");
+                state.exits_on_error &= !flags.contains('o');
+            }
             _ => {}
         }
         Ok(state.into())
@@ -184,7 +196,7 @@ impl Reader<'_> {
             if value.as_ref().is_some_and(|value| {
                 value.text.starts_with('(') && (value.text.contains("$(") || value.text.contains('`'))
             }) {
-                self.unreadable(&operand.text, "the shell expands this array again", &state)?;
+                self.unreadable(&operand.text, Hint::hides_code("the shell expands this array again"), &state)?;
             }
             if operand.text != name || !matches!(builtin, "export" | "readonly") {
                 let value =
@@ -255,6 +267,24 @@ fn targets(builtin: &str, args: &[Field]) -> Vec<Field> {
         targets.extend(args.cloned());
     }
     targets
+}
+
+/// What `set` or a shell's own arguments make of an option. It counts as off if a computed word could turn it off.
+pub fn is_set(args: &[Field], letter: char, name: &str) -> Option<bool> {
+    let (mut words, mut is_on) = (args.iter(), None);
+    while let Some(word) = words.next().filter(|word| word.text != "--") {
+        let named = word.text.ends_with('o').then(|| words.next()).flatten();
+        if !word.is_literal() || named.is_some_and(|named| !named.is_literal()) {
+            return Some(false);
+        } else if !word.text.starts_with(['-', '+']) {
+            break;
+        } else if !word.text.starts_with("--")
+            && (word.text.contains(letter) || named.is_some_and(|it| it.text == name))
+        {
+            is_on = Some(word.text.starts_with('-'));
+        }
+    }
+    is_on
 }
 
 fn set(args: &[Field], state: &mut ShellState) {

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use super::field::Field;
+use super::field::{Field, unknown_names};
 use super::state::{Input, ShellState};
-use super::syntax::{Node, Parameter, Piece, Word, plain, split_name};
-use super::{Limit, Reader, braces};
+use super::syntax::{Node, Parameter, Piece, Word, split_name};
+use super::{Hint, Limit, Reader, braces, output};
 
 /// About what a field takes in memory, beside its text.
 const FIELD_FUEL: usize = 64;
@@ -15,6 +15,8 @@ const FIELD_FUEL: usize = 64;
 struct Fields {
     done: Vec<Field>,
     open: Option<Field>,
+    /// How much of the open field's text stands for unquoted words that may be empty.
+    may_vanish: usize,
     /// No splitting and no globs, as in an assignment.
     is_whole: bool,
 }
@@ -71,18 +73,18 @@ impl Reader<'_> {
                 Piece::Parameter(parameter) => self.nested(|reader| reader.parameter(parameter, fields, state))?,
                 Piece::Substitution { body, quoted } => {
                     let value = self.substitution(body, state)?;
-                    fields.value(&value, *quoted || only_word(body) == Some("nproc"), state);
+                    fields.value(&value, *quoted, state);
                 }
                 Piece::Process { body, is_fed } => {
                     let input = if *is_fed { Input::Pipe(Rc::default()) } else { state.input.clone() };
-                    let sources =
-                        self.apart(|reader| reader.walk(body, ShellState { input, ..state.clone() }.into()))?;
-                    fields.push(&Field { sources: sources.iter().cloned().collect(), ..Field::literal("/dev/fd/63") });
+                    let value = self.substitution(body, &ShellState { input, ..state.clone() })?;
+                    let file = Field { sources: value.sources.clone(), ..Field::literal("/dev/fd/63") };
+                    fields.push(if output::is_set_up(&value) { &value } else { &file });
                 }
                 Piece::Arithmetic(expression) => {
                     let expression = self.nested(|reader| reader.expand_whole(expression, state))?;
                     self.evaluate(&expression, state);
-                    fields.push(&Field::unknown("…", false));
+                    fields.push(&Field::word("…"));
                 }
                 Piece::Array(words) => {
                     self.nested(|reader| reader.expand_all(words, state))?;
@@ -95,9 +97,11 @@ impl Reader<'_> {
     }
 
     fn substitution(&mut self, body: &Node, state: &ShellState) -> Result<Field, Limit> {
-        let sources = self.apart(|reader| reader.walk(body, state.clone().into()))?.iter().cloned().collect();
-        let is_pwd = only_word(body) == Some("pwd") && state.functions.is_empty() && !state.blind;
-        Ok(Field { sources, ..if is_pwd { state.directory() } else { Field::unknown("…", false) } })
+        let inner = ShellState { exits_on_error: false, ..state.clone() };
+        self.output = None;
+        let sources = self.apart(|reader| reader.walk(body, inner.into()))?.iter().cloned().collect();
+        let value = output::of_substitution(body, self.output.take(), state);
+        Ok(Field { sources, ..value.unwrap_or_else(|| Field::unknown("…", false)) })
     }
 
     fn parameter(&mut self, parameter: &Parameter, fields: &mut Fields, state: &mut ShellState) -> Result<(), Limit> {
@@ -110,14 +114,18 @@ impl Reader<'_> {
             let has_default = literal(rest).and_then(|rest| rest.strip_prefix(":-")).is_some_and(|word| {
                 !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"./_".contains(&byte))
             });
-            let stays = has_default || (rest.is_empty() && (fields.open.is_some() || name == "USER"));
-            let is_ambient = stays
+            let is_required = matches!(rest.first(), Some(Piece::Text { text, .. }) if text.starts_with(":?"));
+            self.checked.extend((has_default || is_required).then(|| name.clone()));
+            let is_word = (has_default || is_required || rest.is_empty())
                 && parameter.prefix.is_none()
                 && !split_name(name).0.is_empty()
-                && state.is_ambient(name)
-                && state.is_ambient("IFS");
-            let splits = !fields.is_whole && (is_list || !(*quoted || is_number || is_ambient));
-            fields.push(&Field::unknown(name, splits));
+                && state.is_ambient(name);
+            if is_word {
+                let stays = state.is_ambient("IFS") && (!rest.is_empty() || name == "USER");
+                fields.value(&Field::word(name), *quoted || stays, state);
+            } else {
+                fields.push(&Field::unknown(name, !fields.is_whole && (is_list || !(*quoted || is_number))));
+            }
             return Ok(());
         };
         let words =
@@ -171,7 +179,8 @@ impl Reader<'_> {
             }
         }
         if text.ends_with("@P") {
-            self.unreadable(&format!("${{{name}{text}}}"), "it expands a variable as a prompt", state)?;
+            let hint = Hint::hides_code("it expands a variable as a prompt");
+            self.unreadable(&format!("${{{name}{text}}}"), hint, state)?;
         }
         let has_default = [":-", "-", ":=", "=", ":+", "+"].iter().any(|operator| text.starts_with(operator));
         if *prefix == Some('!') || text.starts_with('[') || (text.starts_with(':') && !has_default) {
@@ -184,7 +193,8 @@ impl Reader<'_> {
         let is_set =
             |value: &Vec<Field>| value.first().is_some_and(|first| first.is_literal() && !first.text.is_empty());
         let operator = text.strip_prefix(':').unwrap_or(text).chars().next();
-        let value = value.filter(|value| prefix.is_none() && matches!(operator, Some('-' | '=')) && is_set(value));
+        let value =
+            value.filter(|value| prefix.is_none() && matches!(operator, Some('-' | '=' | '?')) && is_set(value));
         if value.is_none() && (operator == Some('=') || (text.starts_with('[') && text.contains('='))) {
             state.blind |= prefix.is_some();
             self.has_subscript_code |= has_subscript_code(text);
@@ -211,13 +221,18 @@ impl Fields {
         if quoted || self.is_whole {
             return self.push(value);
         }
+        if value.is_word && state.is_ambient("IFS") && !value.text.contains([' ', '\t', '\n', '*', '?', '[']) {
+            self.may_vanish += unknown_names(&value.text).map(|name| name.len() + 3).sum::<usize>();
+            return self.push(value);
+        }
         let separators = state.get("IFS").and_then(|ifs| ifs.first().filter(|ifs| ifs.is_literal()).cloned());
         let is_blank = |c: char| " \t\n".contains(c);
         // Other separators than blanks have rules of their own, which are not followed.
         let splits_plainly = |ifs: &Field| !value.text.contains(|c| !is_blank(c) && ifs.text.contains(c));
         let Some(separators) = separators.filter(|ifs| ifs.text.len() <= 16 && value.is_known() && splits_plainly(ifs))
         else {
-            return self.push(&Field { splits: true, unknown_until: value.text.len().max(1), ..value.clone() });
+            let unknown_until = value.text.len().max(1);
+            return self.push(&Field { splits: true, is_word: false, unknown_until, ..value.clone() });
         };
         for (at, part) in value.text.split(|c| separators.text.contains(c)).enumerate() {
             if at > 0 {
@@ -230,7 +245,11 @@ impl Fields {
     }
 
     fn close(&mut self) {
-        self.done.extend(self.open.take());
+        let may_vanish = std::mem::take(&mut self.may_vanish);
+        self.done.extend(self.open.take().map(|mut field| {
+            field.splits |= may_vanish > 0 && may_vanish >= field.text.len();
+            field
+        }));
     }
 }
 
@@ -258,16 +277,23 @@ fn literal(word: &[Piece]) -> Option<&str> {
     }
 }
 
-/// The command in `$(pwd)` and the like.
-fn only_word(node: &Node) -> Option<&str> {
-    let Node::Script(lines) = node else { return None };
-    match lines.as_slice() {
-        [Node::Simple { words, redirects }] if words.len() == 1 && redirects.is_empty() => plain(words.first()?),
-        _ => None,
-    }
-}
-
-/// Whether text has the like of `a[$(…)]`.
+/// Whether text has the like of `a[$(…)]`. The `[` of a test has a space on either side, and a subscript's follows a name.
 pub fn has_subscript_code(text: &str) -> bool {
-    text.split_once('[').is_some_and(|(_, subscript)| subscript.contains("$(") || subscript.contains('`'))
+    let (mut last, mut open, mut is_quoted) = (None, 0, false);
+    let mut chars = text.chars().peekable();
+    while let Some(c) = chars.next() {
+        let follows_name =
+            last.map_or(chars.peek() != Some(&' '), |last: char| last.is_alphanumeric() || "_}".contains(last));
+        match c {
+            '[' if open > 0 || follows_name => open += 1,
+            '`' if open > 0 => return true,
+            '$' if open > 0 && chars.peek() == Some(&'(') => return true,
+            // These can hide the bracket that would end it.
+            '"' | '\'' | '\\' | '{' if open > 0 => is_quoted = true,
+            ']' if open > 0 && !is_quoted => open -= 1,
+            _ => {}
+        }
+        last = Some(c);
+    }
+    false
 }

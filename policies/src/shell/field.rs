@@ -13,6 +13,8 @@ pub struct Field {
     pub unknown_until: usize,
     /// It could turn out to be no word, or several.
     pub splits: bool,
+    /// Its unknown parts hold no blanks, and the agent did not choose them. It may still turn out to be no word.
+    pub is_word: bool,
     pub glob: bool,
     /// The programs whose output is in it.
     pub sources: BTreeSet<String>,
@@ -26,6 +28,10 @@ impl Field {
     pub fn unknown(name: &str, splits: bool) -> Self {
         let text = format!("${{{name}}}");
         Self { unknown_until: text.len(), text, splits, ..Self::default() }
+    }
+
+    pub fn word(name: &str) -> Self {
+        Self { is_word: true, ..Self::unknown(name, false) }
     }
 
     pub fn is_known(&self) -> bool {
@@ -46,6 +52,7 @@ impl Field {
 
     pub fn push(&mut self, other: &Self) {
         if !other.is_known() {
+            self.is_word = other.is_word && (self.is_word || self.is_known());
             self.unknown_until = self.text.len() + other.unknown_until;
         }
         self.text.push_str(&other.text);
@@ -66,6 +73,11 @@ impl Field {
     /// The field for `tail`, which its text ends with.
     pub fn tail(&self, tail: &str) -> Self {
         let unknown_until = self.unknown_until.saturating_sub(self.text.len().saturating_sub(tail.len()));
-        Self { text: tail.into(), unknown_until, splits: self.splits, glob: self.glob, sources: self.sources.clone() }
+        Self { text: tail.into(), unknown_until, sources: self.sources.clone(), ..*self }
     }
+}
+
+/// The names in each `${name}` of a field's text.
+pub fn unknown_names(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
 }

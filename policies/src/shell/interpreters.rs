@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use super::branches::Outcome;
+use super::builtins::is_set;
 use super::field::Field;
 use super::programs::{Arguments, Role};
 use super::state::{Input, ShellState};
 use super::syntax::Dialect;
-use super::{Depth, Limit, Reader, Run, ShellEffect, is_stream};
+use super::wrappers::{self, Script};
+use super::{Depth, Hint, Limit, Reader, Run, ShellEffect, is_stream, output};
 use crate::{Access, path};
-
-const COMPUTED: &str = "its shell text is computed";
 
 /// The text that a command runs, and how.
 pub enum ProgramText {
@@ -21,6 +21,7 @@ pub enum ProgramText {
         text: Field,
         arguments: Option<Rc<[Field]>>,
         may_be_posix: bool,
+        exits_on_error: bool,
     },
     Script(Field),
     /// A shell that waits for the call's later input.
@@ -50,7 +51,7 @@ impl Reader<'_> {
     ) -> ProgramText {
         let language = arguments.entries.iter().find_map(|entry| entry.language.as_deref());
         let operands = args.split_first().filter(|(first, _)| first.text == "--").map_or(args, |(_, rest)| rest);
-        let is_bare = arguments.commands.is_empty() && !arguments.has(Role::Shell);
+        let is_bare = arguments.commands.is_empty() && !arguments.has(Role::Shell) && !arguments.has(Role::Template);
         let (source, positional) = match (program, language) {
             ("eval", _) => (Source::Text(Field::join(operands)), None),
             ("source" | ".", _) => match operands.first() {
@@ -59,13 +60,12 @@ impl Reader<'_> {
             },
             (_, Some("bash" | "sh" | "other-shell")) => shell_source(args, run, state),
             (_, Some(language)) => return self.code(language, arguments, run, state),
-            _ if is_bare && arguments.entries.iter().any(|entry| entry.starts_shell.holds(&arguments.flags)) => {
-                (Source::Input, None)
-            }
+            _ if is_bare && arguments.is(|entry| &entry.starts_shell) => (Source::Input, None),
             _ => return ProgramText::None,
         };
 
         let text = match source {
+            Source::Text(text) | Source::File(text) if output::is_set_up(&text) => return ProgramText::None,
             Source::Text(text) => Some(text),
             Source::File(file) if !file.splits && !state.may_be_stream(&file) => return ProgramText::Script(file),
             Source::File(file) if file.text != "/dev/stdin" => None,
@@ -74,15 +74,21 @@ impl Reader<'_> {
                 Input::Call if language != Some("other-shell") => return ProgramText::Waiting,
                 Input::File => return ProgramText::None,
                 Input::Text(text) => Some(Field::clone(text)),
-                Input::Call | Input::Pipe(_) => None,
+                Input::Pipe(feed) => feed.text.clone(),
+                Input::Call => None,
             },
         };
         match text.filter(|text| text.is_literal() && language != Some("other-shell")) {
             Some(text) if matches!(program, "eval" | "source" | ".") => ProgramText::Here(text),
-            Some(text) => ProgramText::Child { text, arguments: positional, may_be_posix: language != Some("bash") },
+            Some(text) => ProgramText::Child {
+                text,
+                arguments: positional,
+                may_be_posix: language != Some("bash"),
+                exits_on_error: language.is_some() && is_set(args, 'e', "errexit") == Some(true),
+            },
             None => {
                 run.opaque =
-                    Some(if language == Some("other-shell") { "that shell's syntax is not read" } else { COMPUTED });
+                    Some(if language == Some("other-shell") { Hint::OTHER_SHELL } else { Hint::COMPUTED_TEXT });
                 run.runs_input = true;
                 ProgramText::None
             }
@@ -122,22 +128,33 @@ impl Reader<'_> {
                 if file.has_known_name() {
                     let (program, program_path) =
                         (path::base_name(&file.text).into(), state.account.resolve(&state.cwd, &file.text));
-                    self.run(Run { command: file.text.clone(), program, program_path, ..Run::default() }, &state)?;
+                    let run = Run { command: file.text.clone(), program, program_path, ..Run::default() };
+                    self.run(Run { tool: self.programs.tool_name(&run.program).into(), ..run }, &state)?;
                 }
                 self.file(Access::Read, Depth::Itself, &file, &state)?;
             }
             ProgramText::Waiting => drop(self.shell.get_or_insert(state)),
             ProgramText::Code { language, code } => {
                 self.spend(code.len())?;
-                self.record_effect(ShellEffect::Code { language, code })?;
+                let input = if let Input::Text(input) = &state.input { Some(input.text.as_str()) } else { None };
+                let Script { is_known, files } =
+                    if language == "python" { wrappers::python(&code, input) } else { Script::default() };
+                if !is_known {
+                    self.record_effect(ShellEffect::Code { language, code })?;
+                }
+                for (access, depth, path) in files {
+                    self.file(access, depth, &path, &state)?;
+                }
             }
-            ProgramText::Child { text, arguments, may_be_posix } => {
-                let mut child = ShellState { arguments, ..state.child() };
+            ProgramText::Child { text, arguments, may_be_posix, exits_on_error } => {
+                let mut child = ShellState { arguments, exits_on_error, ..state.child() };
                 // A shell that reads its script from standard input leaves none for the commands in it.
-                if matches!(&child.input, Input::Text(input) if **input == text) {
+                if matches!(&child.input, Input::Text(input) if **input == text)
+                    || matches!(&child.input, Input::Pipe(feed) if feed.text.as_ref() == Some(&text))
+                {
                     child.input = Input::File;
                 }
-                let text = super::known::equivalent(&text).unwrap_or(text);
+                let text = wrappers::equivalent(&text.text).map_or(text, Field::literal);
                 self.apart(|reader| {
                     if may_be_posix { reader.any_shell_text(&text, child) } else { reader.shell_text(&text, child) }
                 })?;
@@ -151,10 +168,8 @@ impl Reader<'_> {
             return self.script(&text.text, state);
         }
         let (command, fed_by) = (text.text.clone(), text.sources.clone());
-        self.run(
-            Run { command, fed_by, runs_input: true, computed: true, opaque: Some(COMPUTED), ..Run::default() },
-            &state,
-        )?;
+        let opaque = Some(Hint::COMPUTED_TEXT);
+        self.run(Run { command, fed_by, runs_input: true, computed: true, opaque, ..Run::default() }, &state)?;
         state.blind = true;
         Ok(state.into())
     }

@@ -7,8 +7,8 @@ use super::builtins::{hides_code, is_builtin};
 use super::field::Field;
 use super::programs::{Arguments, Role};
 use super::state::{Input, ShellState};
-use super::{Depth, Limit, Reader, Run, Tool};
-use crate::{Access, path};
+use super::{Hint, Limit, Reader, Run, Tool, output};
+use crate::path;
 
 pub const SYSTEM_DIRECTORIES: [&str; 6] =
     ["/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin"];
@@ -17,6 +17,8 @@ const LEAVE_INPUT: [&str; 14] =
     [":", "[", "cd", "date", "echo", "export", "false", "ls", "mkdir", "printf", "pwd", "test", "touch", "true"];
 
 const MAX_PRINTED: usize = 16;
+/// A command is read with and without each word that may vanish, which doubles the work.
+const MAX_VANISHING: usize = 4;
 
 impl Reader<'_> {
     pub(super) fn invoke(&mut self, words: &[Field], state: ShellState) -> Result<Outcome, Limit> {
@@ -39,17 +41,25 @@ impl Reader<'_> {
 
         let mut arguments = self.programs.arguments(&program, args);
         arguments.resolve_settings(&state);
-        run.flags.clone_from(&arguments.flags);
-        run.subcommand.clone_from(&arguments.subcommand);
-        run.opaque = hides_code(&program, args)
-            .or(arguments.is_shifty.then_some("an alias or a computed word decides what it runs"));
-        if arguments.entries.iter().any(|entry| entry.inert.holds(&arguments.flags)) {
+        if arguments.is_shifty {
+            let quoted: Vec<_> = args.iter().map(|arg| Field { splits: false, ..arg.clone() }).collect();
+            let would_quoting_do = !self.programs.arguments(&program, &quoted).is_shifty && quoted != args;
+            if would_quoting_do && self.without_vanishing_words(name, args, &state)? {
+                return self.command(name, &quoted, state);
+            }
+            run.opaque = Some(if would_quoting_do { Hint::UNQUOTED } else { Hint::COMPUTED_COMMAND });
+        }
+        run.opaque = hides_code(&program, args).or(run.opaque.take());
+        self.programs.describe(&mut run, &arguments, state.input.printed());
+        self.output = None;
+        if arguments.is(|entry| &entry.inert) {
             run.opaque = None;
             return self.run(*run, &state).map(|()| state.into());
         }
         let inner = self.surroundings(&arguments, &state)?;
         let program_text = self.program_text(&program, args, &arguments, &mut run, &inner);
         let by = Tool { program: program.clone(), program_path: run.program_path.clone() };
+        self.ran.extend((arguments.entries.len() > 1).then(|| format!("{program} {}", arguments.subcommand)));
         self.run(*run, &state)?;
         self.files(&by, &arguments, &inner, &state)?;
         self.printed = match program.as_str() {
@@ -70,13 +80,40 @@ impl Reader<'_> {
             return Ok(if program == "time" { outcome.with(state.into()) } else { outcome });
         }
         self.wrapped(&arguments, &inner)?;
-        match self.interpret(program_text, inner)? {
+        let outcome = self.interpret(program_text, inner)?;
+        self.output = output::of_program(&arguments, args);
+        match outcome {
             Some(outcome) if is_in_shell => Ok(outcome),
             _ if is_in_shell && (is_builtin(&program) || matches!(program.as_str(), "test" | "[")) => {
                 self.builtin(&program, args, state)
             }
             _ => Ok(state.into()),
         }
+    }
+
+    /// Reads a command as it is when some of its unquoted words are empty. False if one could be several words instead.
+    fn without_vanishing_words(&mut self, name: &Field, args: &[Field], state: &ShellState) -> Result<bool, Limit> {
+        let vanishing = args.iter().filter(|arg| arg.splits).count();
+        if vanishing > MAX_VANISHING || args.iter().any(|arg| arg.splits && !arg.is_word) {
+            return Ok(false);
+        }
+        // The sandbox's own environment is trusted not to name a program.
+        let is_trusted = args.iter().all(|arg| !arg.glob && (arg.is_known() || arg.is_word));
+        for mut gone in 1..1_u32 << vanishing {
+            let stays = |arg: &&Field| {
+                let stays = !arg.splits || gone & 1 == 0;
+                gone >>= u32::from(arg.splits);
+                stays
+            };
+            let fewer: Vec<_> = args.iter().filter(stays).map(|arg| Field { splits: false, ..arg.clone() }).collect();
+            let arguments = self.programs.arguments(path::base_name(&name.text), &fewer);
+            let names_nothing = arguments.is_shifty
+                || arguments.commands.iter().filter_map(|words| words.first()).any(|first| !first.has_known_name());
+            if !(is_trusted && names_nothing) {
+                self.apart(|reader| reader.command(name, &fewer, state.clone()))?;
+            }
+        }
+        Ok(true)
     }
 
     /// The state as the program sets it up for its own files and commands: `sudo -u`, `env A=1`, `git -C`.
@@ -87,7 +124,7 @@ impl Reader<'_> {
             inner.account = Rc::new(state.account.switch(user));
         }
         // Such a wrapper may drop variables, which would make a followed value wrong.
-        if default_user.is_some() || arguments.entries.iter().any(|entry| entry.clears.holds(&arguments.flags)) {
+        if default_user.is_some() || arguments.is(|entry| &entry.clears) {
             inner.forget_all();
         }
         for (role, value) in &arguments.values {
@@ -101,51 +138,6 @@ impl Reader<'_> {
             }
         }
         Ok(inner)
-    }
-
-    fn files(&mut self, by: &Tool, arguments: &Arguments, inner: &ShellState, outer: &ShellState) -> Result<(), Limit> {
-        use Access::*;
-        let (inside, everything) = match arguments.is_recursive {
-            true => (Depth::Inside, Depth::Everything),
-            false => (Depth::Itself, Depth::Itself),
-        };
-        let writes_archive =
-            ["-c", "-r", "-u", "--create", "--append", "--update"].iter().any(|flag| arguments.flags.contains(*flag));
-        for (role, value) in &arguments.values {
-            // `tar -C` moves the members, not the archive.
-            let state = if *role == Role::Archive { outer } else { inner };
-            let is_remote = matches!(role, Role::CopyFrom | Role::CopyTo) && super::network::is_remote(&value.text);
-            let uses: &[_] = match role {
-                _ if is_remote => &[],
-                Role::Any if looks_like_path(&value.text) => &[(Read, Depth::Itself)],
-                Role::Read | Role::Script | Role::CopyFrom => &[(Read, inside)],
-                Role::Archive if writes_archive => &[(Write, Depth::Itself)],
-                Role::Archive | Role::UrlList => &[(Read, Depth::Itself)],
-                Role::ReadOrLink if !value.text.contains("://") => &[(Read, Depth::Itself)],
-                Role::ReadTree => &[(Read, Depth::Inside)],
-                Role::Write => &[(Write, inside)],
-                Role::WriteInto | Role::CopyTo => &[(Write, Depth::Inside)],
-                Role::Edit => &[(Read, inside), (Write, inside)],
-                Role::Delete => &[(Delete, everything)],
-                Role::Move => &[(Read, Depth::Inside), (Delete, Depth::Everything)],
-
-                _ => &[],
-            };
-            uses.iter().try_for_each(|&(access, depth)| self.file_of(by, access, depth, value, state))?;
-
-            let named = match role {
-                Role::Upload => uploaded(&value.text),
-                Role::Url | Role::Link => {
-                    value.text.strip_prefix("file:").map(|path| path.trim_start_matches("//localhost"))
-                }
-                _ => None,
-            };
-            if let Some(path) = named {
-                let text = percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned();
-                self.file_of(by, Read, Depth::Itself, &Field { text, ..value.clone() }, state)?;
-            }
-        }
-        Ok(())
     }
 
     /// Reads the commands that a wrapper runs.
@@ -165,6 +157,19 @@ impl Reader<'_> {
                 None => vec![command.clone()],
             };
             commands.iter().try_for_each(|words| self.apart(|reader| reader.invoke(words, state.clone())).map(drop))?;
+        }
+        if arguments.has(Role::Keys) || arguments.has(Role::Template) {
+            let (texts, hint) = match arguments.has(Role::Keys) {
+                true => (arguments.typed_lines().map(|lines| vec![lines]), Hint::PARTIAL_KEYS),
+                false => (arguments.jobs(&inputs), Hint::COMPUTED_TEXT),
+            };
+            if texts.is_none() {
+                let words = arguments.all(Role::Keys).chain(arguments.all(Role::Template));
+                self.unreadable(&Field::join(&words.cloned().collect::<Vec<_>>()).text, hint, state)?;
+            }
+            for text in texts.unwrap_or_default() {
+                self.apart(|reader| reader.any_shell_text(&text, state.child()))?;
+            }
         }
         for text in arguments.all(Role::Shell) {
             let mut text = text.clone();
@@ -186,7 +191,7 @@ impl Reader<'_> {
             }
             let text = word.text.replace(placeholder, &input.text);
             let unknown_until = if word.is_known() && input.is_known() { 0 } else { text.len() };
-            Ok(Field { text, unknown_until, glob: word.glob || input.glob, ..word.clone() })
+            Ok(Field { text, unknown_until, glob: word.glob || input.glob, is_word: false, ..word.clone() })
         };
         command.iter().map(fill).collect()
     }
@@ -208,7 +213,7 @@ fn describe(name: &Field, args: &[Field], state: &ShellState) -> Box<Run> {
     // No real program starts so: an option was misread, or another shell than bash gives it a meaning.
     if name.splits || !name.has_known_name() || program.starts_with(['-', '=', '!']) || name.text.starts_with("/proc/")
     {
-        run.opaque = Some("its program is computed");
+        run.opaque = Some(if name.splits && name.has_known_name() { Hint::UNQUOTED } else { Hint::COMPUTED_PROGRAM });
         run.runs_input = !name.sources.is_empty();
         return run;
     }
@@ -225,17 +230,4 @@ fn describe(name: &Field, args: &[Field], state: &ShellState) -> Box<Run> {
         }
     }
     run
-}
-
-fn looks_like_path(text: &str) -> bool {
-    (text.contains('/') || (text.contains('.') && text.contains(char::is_alphabetic)))
-        && !text.contains("://")
-        && !text.contains(char::is_whitespace)
-        && !text.starts_with('-')
-}
-
-/// The file in curl's `@file`, `name=@file;type=…` or `name=<file`.
-fn uploaded(text: &str) -> Option<&str> {
-    let value = text.split_once('=').filter(|_| !text.starts_with('@')).map_or(text, |(_, value)| value);
-    value.strip_prefix(['@', '<'])?.split(';').next()
 }

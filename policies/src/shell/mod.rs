@@ -8,25 +8,32 @@ mod branches;
 mod builtins;
 mod expand;
 mod field;
+mod files;
+mod hint;
 mod interpreters;
 mod invoke;
-mod known;
 mod network;
+mod output;
 mod programs;
 mod simple;
+mod sql;
 mod started;
 mod state;
 mod syntax;
 mod terminal;
 mod walk;
+mod wrappers;
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
+pub use hint::Hint;
 pub use invoke::SYSTEM_DIRECTORIES;
 pub use programs::Programs;
 pub use started::{is_in_system_directory, main_path};
 pub use terminal::Terminal;
+pub use wrappers::{Unwrapped, shape};
 
 use crate::{Access, Command, Exec, path};
 use branches::ShellStates;
@@ -48,8 +55,15 @@ const MAX_DEPTH: usize = 100;
 /// Stands for a host that a command computes. It cannot be a real host's name.
 pub const UNKNOWN_HOST: &str = "(unknown host)";
 
+/// Stands in a path for any number of directories, as `find` goes through them.
+pub const ANY_DEPTH: &str = "/…/";
+
 /// What is left to spend on all the lines of one call.
-pub struct Fuel(usize);
+pub struct Fuel {
+    left: usize,
+    /// As much again, for reading a line coarsely once reading it exactly has cost too much.
+    spare: usize,
+}
 
 pub struct Reading {
     /// In the order met, each once.
@@ -74,6 +88,12 @@ pub struct Run {
     pub args: BTreeSet<String>,
     pub flags: BTreeSet<String>,
     pub subcommand: String,
+    pub tool: String,
+    /// Its first operands, in lower case.
+    pub operands: Vec<String>,
+    /// What a database client plainly gets on its standard input.
+    pub input: String,
+    pub statements: BTreeSet<String>,
     pub user: String,
     pub cwd: String,
     pub env_names: BTreeSet<String>,
@@ -82,10 +102,10 @@ pub struct Run {
     pub runs_input: bool,
     pub computed: bool,
     /// Why it cannot be read.
-    pub opaque: Option<&'static str>,
+    pub opaque: Option<Hint>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FileUse {
     pub access: Access,
     pub path: String,
@@ -93,6 +113,8 @@ pub struct FileUse {
     pub glob: bool,
     pub computed: bool,
     pub by: Tool,
+    /// Why the line reaches this path, where it was not meant to.
+    pub hint: Option<Hint>,
 }
 
 /// The program that uses a file. It is empty where that is not known, as for a redirection.
@@ -149,13 +171,23 @@ struct Reader<'a> {
     programs: &'a Programs,
     interactive: bool,
     fuel: &'a mut Fuel,
+    /// Loops are read with unknown values, calls are not followed, and long values are forgotten.
+    is_coarse: bool,
     depth: usize,
+    /// How many conditions enclose the command. In one, `set -e` does not hold.
+    conditions: usize,
+    /// The variables that the line has tested, or that cannot be empty.
+    checked: HashSet<String>,
+    /// The line has run `set -u`.
+    stops_at_unset: bool,
     effects: Vec<Rc<ShellEffect>>,
     seen: HashSet<Rc<ShellEffect>>,
     /// The program of each command so far, to tell what feeds a pipe or a substitution.
     ran: Vec<String>,
     /// What the last command plainly prints.
     printed: Vec<Field>,
+    /// What the table says of the last command's output.
+    output: Option<Field>,
     flow: walk::Flow,
     /// Functions defined, and whether each has been read at a call.
     definitions: Vec<(Rc<Node>, ShellState, bool)>,
@@ -200,11 +232,16 @@ impl<'a> Reader<'a> {
             programs,
             interactive: exec.interactive,
             fuel,
+            is_coarse: false,
             depth: 0,
+            conditions: 0,
+            checked: HashSet::new(),
+            stops_at_unset: false,
             effects: Vec::new(),
             seen: HashSet::new(),
             ran: Vec::new(),
             printed: Vec::new(),
+            output: None,
             flow: walk::Flow::default(),
             definitions: Vec::new(),
             shell: None,
@@ -212,9 +249,25 @@ impl<'a> Reader<'a> {
             has_subscript_code: false,
             has_arithmetic: false,
         };
+        let states = match reader.call_of(exec, origin, account) {
+            // What was found so far is kept.
+            Err(Limit::Work) => {
+                (reader.is_coarse, reader.flow, reader.conditions) = (true, walk::Flow::default(), 0);
+                reader.definitions.clear();
+                reader.fuel.swap();
+                let states = reader.call_of(exec, origin, account);
+                reader.fuel.swap();
+                states
+            }
+            states => states,
+        }?;
+        Ok((reader, states))
+    }
+
+    fn call_of(&mut self, exec: &Exec, origin: Origin, account: &Account) -> Result<ShellStates, Limit> {
         let mut state = ShellState::new(account, exec.cwd.as_deref());
         for (name, value) in &exec.env {
-            reader.export(name, Field::literal(value), &mut state)?;
+            self.export(name, Field::literal(value), &mut state)?;
         }
         let mut start = state.child();
         // A terminal's lines get the shell's variables as their environment, exported or not.
@@ -224,23 +277,25 @@ impl<'a> Reader<'a> {
             }
         }
         let outcome = match &exec.command {
-            Command::Line(line) => reader.script(line, start)?,
-            Command::Argv(argv) => reader.invoke(&argv.iter().map(Field::literal).collect::<Vec<_>>(), start)?,
+            Command::Line(line) => self.script(line, start)?,
+            Command::Argv(argv) => self.invoke(&argv.iter().map(Field::literal).collect::<Vec<_>>(), start)?,
             Command::Opaque(text) => {
-                reader.unreadable(text, "its input cannot be followed, as with cursor keys, Tab or history", &state)?;
+                self.unreadable(text, Hint::EDITED_INPUT, &state)?;
                 start.into()
             }
         };
-        reader.uncalled_functions()?;
-        if reader.has_subscript_code && reader.has_arithmetic {
-            reader.unreadable(&text, "arithmetic may run a substitution in an array subscript", &state)?;
+        self.uncalled_functions()?;
+        if self.has_subscript_code && self.has_arithmetic {
+            let hint = Hint::hides_code("arithmetic may run a substitution in an array subscript");
+            self.unreadable(&exec.command.text(), hint, &state)?;
         }
         let states = outcome.all();
         // Even a line that runs no program is an exec in somebody's sandbox.
-        if reader.ran.is_empty() {
-            reader.run(Run { command: text.into_owned(), ..Run::default() }, states.first().unwrap_or(&state))?;
+        if self.ran.is_empty() {
+            let run = Run { command: exec.command.text().into_owned(), ..Run::default() };
+            self.run(run, states.first().unwrap_or(&state))?;
         }
-        Ok((reader, states))
+        Ok(states)
     }
 
     /// Records a command, adding what the state knows about it.
@@ -253,37 +308,13 @@ impl<'a> Reader<'a> {
             run.fed_by.extend(feed.all.iter().cloned());
         }
         let names: usize = run.env_names.iter().chain(&run.fed_by).map(|name| name.len() + 16).sum();
-        self.spend(run.command.len() + run.cwd.len() + run.user.len() + names)?;
+        self.spend(run.command.len() + run.input.len() + run.cwd.len() + run.user.len() + names)?;
         self.ran.push(run.program.clone());
         self.record_effect(ShellEffect::Run(Box::new(run)))
     }
 
-    fn unreadable(&mut self, text: &str, why: &'static str, state: &ShellState) -> Result<(), Limit> {
+    fn unreadable(&mut self, text: &str, why: Hint, state: &ShellState) -> Result<(), Limit> {
         self.run(Run { command: text.into(), opaque: Some(why), computed: true, ..Run::default() }, state)
-    }
-
-    fn file(&mut self, access: Access, depth: Depth, field: &Field, state: &ShellState) -> Result<(), Limit> {
-        self.file_of(&Tool::default(), access, depth, field, state)
-    }
-
-    fn file_of(
-        &mut self,
-        by: &Tool,
-        access: Access,
-        depth: Depth,
-        field: &Field,
-        state: &ShellState,
-    ) -> Result<(), Limit> {
-        let path = state.account.resolve(&state.cwd, &field.text);
-        self.spend(path.len() + by.program.len() + by.program_path.len())?;
-        let is_device = matches!(path.strip_prefix("/dev/"), Some("null" | "zero" | "random" | "urandom" | "tty"));
-        if matches!(field.text.as_str(), "" | "-") || is_stream(&path) || (is_device && access != Access::Delete) {
-            return Ok(());
-        }
-        let is_relative = !field.text.starts_with('/');
-        let computed = !field.is_known() || (is_relative && !state.cwd_is_known);
-        let glob = field.glob || computed;
-        self.record_effect(ShellEffect::File(FileUse { access, path, depth, glob, computed, by: by.clone() }))
     }
 
     fn record_effect(&mut self, effect: ShellEffect) -> Result<(), Limit> {
@@ -316,21 +347,49 @@ fn is_stream(path: &str) -> bool {
         || (path.starts_with("/proc/") && path.contains("/fd/"))
 }
 
+/// Text as one word of a shell line, in quotes if it needs them.
+pub fn quote(text: &str) -> Cow<'_, str> {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./=:,@+%".contains(c);
+    match !text.is_empty() && text.chars().all(is_plain) {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', r"'\''")).into(),
+    }
+}
+
+impl Run {
+    /// Each chain of subcommands that it starts with: `compose`, `compose down`.
+    pub fn subcommands(&self) -> BTreeSet<String> {
+        (1..=self.operands.len()).filter_map(|count| Some(self.operands.get(..count)?.join(" "))).collect()
+    }
+
+    /// Its words and input in lower case, with one space before and after each.
+    pub fn text(&self) -> String {
+        let words = self.command.split_whitespace().chain(self.input.split_whitespace());
+        words.fold(" ".to_owned(), |text, word| text + &word.to_lowercase() + " ")
+    }
+}
+
 impl Default for Fuel {
     fn default() -> Self {
-        Self(BASE_FUEL)
+        Self { left: BASE_FUEL, spare: BASE_FUEL }
     }
 }
 
 impl Fuel {
     fn add(&mut self, bytes: usize) {
-        self.0 = MOST_FUEL.min(self.0 + FUEL_PER_BYTE * bytes.min(MAX_LINE_BYTES));
+        for account in [&mut self.left, &mut self.spare] {
+            *account = MOST_FUEL.min(*account + FUEL_PER_BYTE * bytes.min(MAX_LINE_BYTES));
+        }
     }
 
     fn spend(&mut self, fuel: usize) -> Result<(), Limit> {
-        let left = self.0.checked_sub(fuel);
-        self.0 = left.unwrap_or(0);
+        let left = self.left.checked_sub(fuel);
+        self.left = left.unwrap_or(0);
         left.map(drop).ok_or(Limit::Work)
+    }
+
+    fn swap(&mut self) {
+        std::mem::swap(&mut self.left, &mut self.spare);
     }
 }
 

@@ -17,7 +17,7 @@ struct Target {
 
 impl Reader<'_> {
     pub(super) fn hosts(&mut self, program: &str, arguments: &Arguments, state: &ShellState) -> Result<(), Limit> {
-        if arguments.entries.iter().any(|entry| entry.listens.holds(&arguments.flags)) {
+        if arguments.is(|entry| &entry.listens) {
             return Ok(());
         }
         let scheme = arguments.entries.iter().rev().find_map(|entry| entry.scheme.as_deref()).unwrap_or("http");

@@ -7,8 +7,11 @@ use super::expand::has_subscript_code;
 use super::field::Field;
 use super::state::{Feed, Input, ShellState};
 use super::syntax::{Piece, Redirect, RedirectKind, Word, is_assignment, leading, plain, split_name};
-use super::{Depth, Limit, Reader};
+use super::{Depth, Hint, Limit, Reader};
 use crate::Access;
+
+/// A coarse reading forgets longer values, so that `a=$a$a` cannot grow without bound.
+const MAX_COARSE_VALUE: usize = 1024;
 
 impl Reader<'_> {
     pub(super) fn simple(
@@ -148,7 +151,8 @@ impl Reader<'_> {
             _ => name.starts_with("BASH_FUNC_"),
         };
         if is_code {
-            self.unreadable(&format!("{name}={}", value.text), "the shell runs code from this variable", state)?;
+            let hint = Hint::hides_code("the shell runs code from this variable");
+            self.unreadable(&format!("{name}={}", value.text), hint, state)?;
         }
         if name == "PROMPT_COMMAND" {
             values
@@ -159,6 +163,12 @@ impl Reader<'_> {
         }
         if state.variables.get(name).is_some_and(|variable| variable.frozen) {
             self.flow.aborts.add(state.clone());
+        }
+        let mut values = values.filter(|_| !self.is_coarse || value.text.len() <= MAX_COARSE_VALUE);
+        // What a substitution printed goes by the variable's name from here on.
+        if let Some([only]) = values.as_deref_mut().filter(|_| value.text == "${…}" && !value.is_known()) {
+            *only = Field { is_word: value.is_word, sources: value.sources, ..Field::unknown(name, only.splits) };
+            self.checked.extend(value.is_word.then(|| name.to_owned()));
         }
         let variable = state.variable(name);
         variable.value = values.filter(|_| !variable.frozen).map(Rc::from);

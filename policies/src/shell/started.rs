@@ -32,7 +32,7 @@ impl Run {
         let Tool { program, program_path } = Tool::at(path);
         let name = if program_path.is_empty() { &program } else { &program_path };
         let command = std::iter::once(name).chain(arguments).map(String::as_str).collect::<Vec<_>>().join(" ");
-        Self { command, program, program_path, ..self.clone() }
+        Self { command, tool: program.clone(), program, program_path, ..self.clone() }
     }
 }
 
@@ -40,15 +40,10 @@ impl Programs {
     /// The program at `path`, as an exec request.
     pub fn started(&self, path: &str, arguments: &[String], cwd: &str, user: &str) -> Run {
         let parsed = self.arguments(base_name(path), &fields(arguments));
-        let run = Run {
-            args: arguments.iter().cloned().collect(),
-            flags: parsed.flags,
-            subcommand: parsed.subcommand,
-            user: user.into(),
-            cwd: cwd.into(),
-            ..Run::default()
-        };
-        run.renamed(path, arguments)
+        let args = arguments.iter().cloned().collect();
+        let mut run = Run { args, user: user.into(), cwd: cwd.into(), ..Run::default() }.renamed(path, arguments);
+        self.describe(&mut run, &parsed, &[]);
+        run
     }
 
     /// The paths that it is told to delete. A tree is deleted from the bottom up, so by the time that the guard asks

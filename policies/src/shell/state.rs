@@ -25,6 +25,8 @@ pub struct ShellState {
     pub input: Input,
     /// Variables may change unseen, as through `declare -n`, so none is followed.
     pub blind: bool,
+    /// `set -e` is in force.
+    pub exits_on_error: bool,
     /// The shell has left by now. What follows is still read, but only if there is no other way to it.
     pub ended: bool,
 }
@@ -65,6 +67,8 @@ pub struct Feed {
     pub all: BTreeSet<String>,
     /// What the last program plainly prints. It only ever adds requests, so it need not be exact.
     pub printed: Vec<Field>,
+    /// All that it prints, where that is certain.
+    pub text: Option<Field>,
 }
 
 impl Input {
@@ -91,13 +95,14 @@ impl ShellState {
             functions: Rc::default(),
             input: Input::Call,
             blind: false,
+            exits_on_error: false,
             ended: false,
         }
     }
 
     /// What a new shell started from this one would know.
     pub fn child(&self) -> Self {
-        let mut child = Self { arguments: None, pushed: Rc::default(), ..self.clone() };
+        let mut child = Self { arguments: None, pushed: Rc::default(), exits_on_error: false, ..self.clone() };
         for (name, variable) in self.variables.iter() {
             if !variable.passed_on || &**name == "IFS" || variable.value.as_ref().is_some_and(|value| value.len() != 1)
             {
@@ -226,6 +231,7 @@ impl ShellState {
         }
         self.cwd_is_known &= other.cwd_is_known && self.cwd == other.cwd;
         self.blind |= other.blind;
+        self.exits_on_error &= other.exits_on_error;
         self.ended &= other.ended;
     }
 }

@@ -35,6 +35,9 @@ pub struct Terminal {
     is_blind: bool,
     /// `stty` may have given the editing keys other meanings.
     has_other_keys: bool,
+    /// Part of the line was refused, so what the shell holds is not what was meant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lacks_a_key: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,6 +72,7 @@ impl Terminal {
             may_be_out_of_step: false,
             is_blind: false,
             has_other_keys: false,
+            lacks_a_key: false,
         };
         let exec = Exec { interactive: true, ..exec.clone() };
         if let Some(shell) =
@@ -85,7 +89,10 @@ impl Terminal {
         let (mut bytes, mut fuel) = (input.iter().copied(), Fuel::default());
         fuel.add(input.len());
         while let Some(byte) = bytes.next() {
+            // Ctrl-C and Ctrl-U start the line anew.
+            next.lacks_a_key &= !matches!(byte, 0x03 | 0x15);
             let is_understood = match byte {
+                _ if next.lacks_a_key => false,
                 b'\n' | b'\r' if byte == b'\n' || next.is_tty => {
                     execs.len() < MAX_LINES && next.enter(&mut execs, &mut fuel).is_ok()
                 }
@@ -105,6 +112,13 @@ impl Terminal {
             execs.push(next.give_up(&[]));
         }
         (next, execs)
+    }
+
+    /// The state once `input` has been refused. The rest of its line is then refused too.
+    pub fn refused(&self, input: &[u8]) -> Self {
+        let ends_line = matches!(input.last(), Some(b'\n' | b'\r'));
+        let has_a_start = !self.typed.is_empty() && (self.lacks_a_key || input.len() > 1);
+        Self { lacks_a_key: self.is_tty && (!ends_line || has_a_start), ..self.clone() }
     }
 
     /// What the shell would still run if its input were closed now.
@@ -135,8 +149,7 @@ impl Terminal {
     fn give_up(&mut self, rest: &[u8]) -> Exec {
         let mut text = take(&mut self.constructs).into_iter().next().map(|open| open.text).unwrap_or_default();
         text.push_str(&String::from_utf8_lossy(&[&take(&mut self.typed), rest].concat()));
-        self.is_blind = true;
-        self.may_be_out_of_step = true;
+        (self.is_blind, self.may_be_out_of_step, self.lacks_a_key) = (true, true, false);
         self.env = BTreeMap::new();
         self.exec(Command::Opaque(text))
     }

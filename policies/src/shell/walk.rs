@@ -4,10 +4,10 @@ use std::mem::{replace, take};
 use std::rc::Rc;
 
 use super::branches::{Outcome, ShellStates};
-use super::field::Field;
+use super::field::{Field, unknown_names};
 use super::state::{Feed, Function, Input, ShellState};
 use super::syntax::{self, Dialect, Node, Word};
-use super::{Limit, Reader};
+use super::{Hint, Limit, Reader, output};
 
 /// How many turns of `for` loops, nested ones multiplied, are read one value at a time.
 const MAX_TURNS: usize = 256;
@@ -17,9 +17,11 @@ const EXACT_PASSES: usize = 3;
 /// What belongs to one shell process, apart from its states.
 #[derive(Default)]
 pub struct Flow {
-    /// ShellStates at a `break`, `continue` or `return`.
+    /// The states at a `break`, a `return`, or a `continue` of an outer loop.
     pub jumps: ShellStates,
-    /// ShellStates at an expansion that can fail, after which bash skips the rest of the line.
+    /// The states at a plain `continue`, in this turn of the innermost loop.
+    pub continues: ShellStates,
+    /// The states at an expansion that can fail, after which bash skips the rest of the line.
     pub aborts: ShellStates,
     pub loops: usize,
     /// The variables made local by the function being read, if any is.
@@ -42,8 +44,8 @@ impl Reader<'_> {
             Err(syntax::Error::TooLong) => Err(Limit::Words),
             Err(error) => {
                 let why = match error {
-                    syntax::Error::Unsupported => "it uses shell syntax that is not read",
-                    _ => "it has a syntax error",
+                    syntax::Error::Unsupported => Hint::UNREAD_SYNTAX,
+                    _ => Hint::SYNTAX_ERROR,
                 };
                 self.unreadable(text, why, &state)?;
                 state.blind = true;
@@ -67,22 +69,41 @@ impl Reader<'_> {
         self.nested(|reader| match node {
             Node::Script(lines) => reader.lines(lines, states),
             Node::Sequence(nodes) => {
-                nodes.iter().try_fold(states.into(), |so_far: Outcome, node| reader.walk(node, so_far.all()))
+                nodes.iter().try_fold(states.into(), |so_far: Outcome, node| reader.step(node, so_far.all()))
             }
             Node::AndOr(first, rest) => reader.and_or(first, rest, states),
             Node::Not(inner) => {
-                reader.walk(inner, states).map(|Outcome { ok, failed }| Outcome { ok: failed, failed: ok })
+                reader.condition(inner, states).map(|Outcome { ok, failed }| Outcome { ok: failed, failed: ok })
             }
             Node::Subshell(inner) => reader.apart(|reader| reader.walk(inner, states.clone())).map(|_| states.into()),
             Node::If { arms, otherwise } => reader.if_arms(arms, otherwise, states),
             Node::Loop { test, body } => reader.repeat(states, |reader, states| {
-                let Outcome { ok, failed } = reader.walk(test, states)?;
+                let Outcome { ok, failed } = reader.condition(test, states)?;
                 Ok(reader.walk(body, ok)?.all().with(failed))
             }),
             _ => states
                 .into_iter()
                 .try_fold(Outcome::default(), |so_far, state| Ok(so_far.with(reader.in_state(node, state)?))),
         })
+    }
+
+    /// One command of a list. Under `set -e`, the list does not go on from a `cd` that failed.
+    fn step(&mut self, node: &Node, mut states: ShellStates) -> Result<Outcome, Limit> {
+        if self.is_coarse {
+            states.merge();
+        }
+        let mut outcome = self.walk(node, states)?;
+        if self.conditions == 0 && matches!(node, Node::Simple { .. }) {
+            outcome.failed = outcome.failed.map(|state| state.ended |= state.exits_on_error && state.missed.is_some());
+        }
+        Ok(outcome)
+    }
+
+    fn condition(&mut self, node: &Node, states: ShellStates) -> Result<Outcome, Limit> {
+        self.conditions += 1;
+        let outcome = self.walk(node, states)?;
+        self.conditions -= 1;
+        Ok(outcome)
     }
 
     /// The commands that expand words, which each state does in its own way.
@@ -102,6 +123,7 @@ impl Reader<'_> {
             Node::Test { words, arithmetic } => {
                 for word in words {
                     let field = self.expand_whole(word, &mut state)?;
+                    self.checked.extend(unknown_names(&field.text).map(str::to_owned));
                     if *arithmetic {
                         self.evaluate(&field, &mut state);
                     }
@@ -116,7 +138,7 @@ impl Reader<'_> {
         let outer = take(&mut self.flow.aborts);
         let mut outcome = Outcome::from(states);
         for line in lines {
-            outcome = self.walk(line, outcome.all())?;
+            outcome = self.step(line, outcome.all())?;
             outcome.failed = outcome.failed.with(take(&mut self.flow.aborts));
         }
         self.flow.aborts = outer;
@@ -124,10 +146,10 @@ impl Reader<'_> {
     }
 
     fn and_or(&mut self, first: &Node, rest: &[(bool, Node)], states: ShellStates) -> Result<Outcome, Limit> {
-        let mut outcome = self.walk(first, states)?;
+        let mut outcome = self.condition(first, states)?;
         for (on_success, node) in rest {
             let taken = take(if *on_success { &mut outcome.ok } else { &mut outcome.failed });
-            outcome = self.walk(node, taken)?.with(outcome);
+            outcome = self.condition(node, taken)?.with(outcome);
         }
         Ok(outcome)
     }
@@ -135,7 +157,7 @@ impl Reader<'_> {
     fn if_arms(&mut self, arms: &[(Node, Node)], otherwise: &Node, mut states: ShellStates) -> Result<Outcome, Limit> {
         let mut outcome = Outcome::default();
         for (test, body) in arms {
-            let Outcome { ok, failed } = self.walk(test, states)?;
+            let Outcome { ok, failed } = self.condition(test, states)?;
             outcome = outcome.with(self.walk(body, ok)?);
             states = failed;
         }
@@ -166,6 +188,7 @@ impl Reader<'_> {
             feed.last = ran.last().cloned().unwrap_or_default();
             feed.all.extend(ran.iter().cloned());
             feed.printed = take(&mut self.printed);
+            feed.text = output::exactly(stage, &state).map(Field::literal);
             self.spend(feed.all.len() * 16)?;
             stage_state.input = Input::Pipe(Rc::new(feed));
         }
@@ -181,7 +204,9 @@ impl Reader<'_> {
     ) -> Result<Outcome, Limit> {
         let values = values.map(|words| self.expand_all(words, &mut state)).transpose()?;
         let turns = self.flow.turns.max(1);
-        let values = values.filter(|values| !values.is_empty() && values.len() * turns <= MAX_TURNS);
+        let most = if self.is_coarse { 0 } else { MAX_TURNS };
+        let values = values.filter(|values| !values.is_empty() && values.len() * turns <= most);
+        self.checked.insert(name.into());
         let values = values.unwrap_or_else(|| vec![Field::unknown(name, true)]);
         self.flow.turns = turns * values.len();
         let (mut states, mut left) = (ShellStates::from(state), ShellStates::default());
@@ -214,7 +239,7 @@ impl Reader<'_> {
                 states = states.map(|state| state.blind = true);
             }
             let mut next = states.clone().with(self.pass(states.clone(), &mut body)?);
-            if next != states && pass >= EXACT_PASSES {
+            if next != states && (pass >= EXACT_PASSES || self.is_coarse) {
                 next.merge();
             }
             if next == replace(&mut states, next.clone()) {
@@ -234,7 +259,8 @@ impl Reader<'_> {
             self.flow.jumps = ShellStates::default();
         }
         self.flow.loops += 1;
-        let after = body(self, states)?;
+        let outer = take(&mut self.flow.continues);
+        let after = body(self, states)?.with(replace(&mut self.flow.continues, outer));
         self.flow.loops -= 1;
         Ok(after.with(self.flow.jumps.clone()))
     }
@@ -256,7 +282,12 @@ impl Reader<'_> {
         mut state: ShellState,
     ) -> Result<Outcome, Limit> {
         if self.flow.calls.iter().any(|open| Rc::ptr_eq(open, &function.body)) {
-            self.unreadable(&Field::join(words).text, "the function calls itself", &state)?;
+            self.unreadable(&Field::join(words).text, Hint::RECURSION, &state)?;
+            return Ok(state.into());
+        }
+        // The body is read once, as that of a function that is called out of sight.
+        if self.is_coarse {
+            (state.blind, state.cwd_is_known) = (true, false);
             return Ok(state.into());
         }
         if let Some((_, _, is_read)) = self.definitions.get_mut(function.id) {

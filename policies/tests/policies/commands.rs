@@ -242,7 +242,7 @@ fn what_cannot_be_known_is_opaque() {
         a | xargs git
         a | parallel
         find . -exec {} \;
-        timeout $t 5 ls
+        timeout $(a) 5 ls
         env A=$(a) ls
         git $x
         git -c alias.p=push p

@@ -106,7 +106,7 @@ fn hosts_in_commands_are_decided() {
         git clone git@no.test:a/b.git
         git clone --depth 1 ssh://git@tls.test/a
         git fetch no.test:a
-        git remote add o https://no.test/a
+        git remote show https://no.test/a
         git -c http.proxy=no.test pull
         pip install -i https://no.test/simple x
         pip3 install 'x @ git+https://no.test/x'

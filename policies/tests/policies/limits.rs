@@ -11,14 +11,11 @@ fn nest(open: &str, close: &str, depth: usize) -> String {
 #[test]
 fn a_line_past_a_limit_is_refused_whatever_the_rules() {
     let set = policies(r#"@id("all") permit (principal, action, resource);"#);
-    let doubling = format!("a=x;{}", "a=$a$a;".repeat(64));
-    let calls: String = (0..40).map(|n| format!("f{n}() {{ f{0}; f{0}; }}; ", n + 1)).chain(["f0".into()]).collect();
-    for (line, cause) in [
-        ("a".repeat(3 << 20), "over 2 MiB"),
-        ("ls\0".into(), "NUL"),
-        (doubling, "too much"),
-        (calls, "simpler commands"),
-    ] {
+    let calls: String = (0..200).map(|n| format!("f{n}() {{ f{}; }}; ", n + 1)).chain(["f0".into()]).collect();
+    let many: String = (0..20_000).map(|n| format!("a{n}=1; ")).collect();
+    for (line, cause) in
+        [("a".repeat(3 << 20), "over 2 MiB"), ("ls\0".into(), "NUL"), (many, "too much"), (calls, "simpler commands")]
+    {
         let reason = run(&set, &line).reason.unwrap();
         assert!(reason.contains(cause), "{reason}");
     }

@@ -6,6 +6,7 @@ mod against_bash;
 mod against_cedar;
 mod commands;
 mod decisions;
+mod everyday;
 mod exceptions;
 mod hosts;
 mod limits;

@@ -90,8 +90,8 @@ fn each_line_is_decided_where_the_last_left_off() {
 
 #[test]
 fn the_lines_of_one_input_share_one_budget() {
-    let costly = format!("a=x;{}\n", "a=$a$a;".repeat(19));
-    let (_, execs) = Terminal::piped(&shell("bash")).feed(costly.repeat(1000).as_bytes());
+    let costly: String = (0..1000).map(|n| format!("a{n}=;")).chain(["\n".into()]).collect();
+    let (_, execs) = Terminal::piped(&shell("bash")).feed(costly.repeat(100).as_bytes());
     assert!(execs.len() < 50 && matches!(execs.last().unwrap().command, Command::Opaque(_)), "{}", execs.len());
 
     let decide = |count| {
@@ -109,4 +109,26 @@ fn on_a_pipe_every_byte_is_text() {
     let (terminal, execs) = piped.feed(b"banned");
     assert!(execs.is_empty() && piped.close().is_empty());
     assert_eq!(terminal.close()[0].command, Command::Line("banned".into()));
+}
+
+#[test]
+fn the_rest_of_a_line_does_not_run_without_its_refused_key() {
+    let set = policies(PROBE);
+    let sent = |inputs: &[&str]| {
+        let (mut terminal, mut ran) = (Terminal::new(&shell("bash")), Vec::new());
+        for input in inputs.iter().map(|input| input.as_bytes()) {
+            let (next, execs) = terminal.feed(input);
+            if execs.iter().all(|exec| decide(&set, Operation::Exec(exec.clone())).verdict == Verdict::Allow) {
+                ran.extend(execs.iter().map(|exec| exec.command.text().into_owned()));
+                terminal = next;
+            } else {
+                terminal = terminal.refused(input);
+            }
+        }
+        ran
+    };
+    assert_eq!(sent(&["rm -r bui", "\t", "/old", "\n", "\n", "\x03", "ls\n"]), ["ls"]);
+    assert_eq!(sent(&["\x1b", "[A", "\r", "ls\n"]), ["ls"]);
+    assert_eq!(sent(&["rm -r a", "\tb\n", "\n", "\x15ls\n"]), ["ls"]);
+    assert_eq!(sent(&["ls a\t\n", "ls\n", "banned\n", "pwd\n"]), ["ls", "pwd"]);
 }

@@ -100,9 +100,8 @@ async fn deliberate(
     }
     consult_judge(context, policies, &question, &mut decision, findings).await;
     seek_approval(context, policies, &mut question, &mut decision, findings).await?;
-    if decision.verdict == Verdict::Allow
-        && let Some(lock) = &mut findings.input_lock
-        && !lock.take().await?
+    if let Some(lock) = &mut findings.input_lock
+        && !if decision.verdict == Verdict::Allow { lock.take().await? } else { lock.refuse().await? }
     {
         return Ok(None);
     }

@@ -47,6 +47,11 @@ impl Condition {
         })
     }
 
+    /// Whether it reads this attribute of the context.
+    pub fn reads(&self, name: &str) -> bool {
+        self.whole.subexpressions().any(|expr| attribute(expr) == Some(name))
+    }
+
     pub fn reads_marks(&self) -> bool {
         self.whole.subexpressions().any(is_marks)
     }

@@ -153,6 +153,10 @@ fn one_of(name: &str, patterns: Vec<Pattern>, subject: Subject) -> Option<Outcom
     Some(match (subject, name) {
         (Subject::File, "path") => Outcomes::exactly(any(patterns.map(Test::Path))),
         (Subject::Program, "program") => Outcomes::exactly(any(patterns.map(Test::Name))),
+        // A version may follow the tool's name.
+        (Subject::Program, "tool") => {
+            Outcomes::only_if(any(patterns.map(|it| Test::Name(Pattern([it.0, vec![String::new()]].concat())))))
+        }
         (Subject::Program, "program_path") => {
             let elsewhere = any(patterns.filter(|pattern| pattern.0 != [""]).map(Test::Path));
             Outcomes::exactly(match matches_empty {

@@ -111,7 +111,8 @@ impl<'a> Compiler<'a> {
                 .set("opaque", false)
                 .set("interactive", false)
         };
-        let (context, unnamed) = (fixed(), fixed().set("program", UNNAMED).set("program_path", ""));
+        let (context, unnamed) =
+            (fixed(), fixed().set("program", UNNAMED).set("tool", UNNAMED).set("program_path", ""));
         let floor = all([any(floor::programs().map(named)), in_system_directory()]);
         self.test("exec", Subject::Program, context, unnamed, floor)
     }

@@ -3,18 +3,23 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use super::{Program, Programs, Role};
-use crate::path::glob_matches;
+use super::{Names, Program, Programs, Role};
+use crate::path::{base_name, glob_matches};
 use crate::shell::field::Field;
 use crate::shell::state::ShellState;
 
 static UNKNOWN: LazyLock<Program> = LazyLock::new(Program::default);
+/// A program that is not in the table is taken to run what follows `--`, if this is its subcommand.
+const RUNNING_SUBCOMMANDS: [&str; 4] = ["exec", "run", "x", "shell"];
+const MAX_SUBCOMMANDS: usize = 5;
 
 pub struct Arguments<'a> {
     /// The program's entry, then those of its subcommands.
     pub entries: Vec<&'a Program>,
     pub flags: BTreeSet<String>,
     pub subcommand: String,
+    /// Its subcommands and then its operands, in lower case.
+    pub first_operands: Vec<String>,
     pub values: Vec<(Role, Field)>,
     /// The commands that it runs.
     pub commands: Vec<Vec<Field>>,
@@ -35,6 +40,7 @@ impl Programs {
             entries: vec![program],
             flags: BTreeSet::new(),
             subcommand: String::new(),
+            first_operands: Vec::new(),
             values: Vec::new(),
             commands: Vec::new(),
             found: Vec::new(),
@@ -52,7 +58,7 @@ impl Programs {
         }
 
         let (mut operands, mut rest, mut has_options) = (Vec::new(), args.iter(), true);
-        let (mut path, mut wants_subcommand) = (name.to_owned(), program.subcommands);
+        let (mut path, mut wants_subcommand) = (self.tool_name(name).to_owned(), program.subcommands);
         let splits_before = |rest: &Rest| args.iter().take(args.len() - rest.len()).any(|arg| arg.splits);
         // In `tar czf out.tgz dir`, the first word is options, whose values follow it.
         if let Some(letters) = args.first().filter(|first| program.bundled && !first.text.starts_with('-')) {
@@ -62,7 +68,14 @@ impl Programs {
             }
         }
         while let Some(arg) = rest.next() {
-            if has_options && arg.text == "--" {
+            let seems_to_run = known.is_none()
+                && arg.text == "--"
+                && parsed.first_operands.first().is_some_and(|first| RUNNING_SUBCOMMANDS.contains(&first.as_str()));
+            if seems_to_run || program.command_after.contains(&arg.text) {
+                parsed.commands.push(rest.cloned().collect());
+                parsed.commands.retain(|words| starts_with_a_program(words));
+                break;
+            } else if has_options && arg.text == "--" {
                 has_options = false;
             } else if has_options && arg.text.starts_with('-') && (arg.text.len() > 1 || program.switches.contains("-"))
             {
@@ -76,6 +89,7 @@ impl Programs {
                 parsed.flags.insert(arg.text.clone());
             } else if wants_subcommand {
                 parsed.is_shifty |= !arg.is_literal() || splits_before(&rest);
+                parsed.note_operand(arg);
                 if parsed.subcommand.is_empty() {
                     parsed.subcommand.clone_from(&arg.text);
                 }
@@ -89,13 +103,21 @@ impl Programs {
                 let tail = || std::iter::once(arg).chain(rest.as_slice()).cloned().collect::<Vec<_>>();
                 match role {
                     Some(Role::Command) => parsed.commands.push(tail()),
+                    Some(Role::Shell) if program.operands.roles.len() == 1 && program.operands.repeated.is_some() => {
+                        let each = tail().into_iter().filter(|text| !text.text.starts_with('-'));
+                        parsed.values.extend(each.chain([Field::join(&tail())]).map(|text| (Role::Shell, text)));
+                    }
                     Some(Role::Shell) => parsed.values.push((Role::Shell, Field::join(&tail()))),
+                    Some(role @ (Role::Keys | Role::Template)) => {
+                        parsed.values.extend(tail().into_iter().map(|word| (role, word)));
+                    }
                     Some(Role::Script) => {
                         let file = if program.in_place.holds(&parsed.flags) { Role::Edit } else { Role::Any };
                         parsed.values.push((if parsed.has(Role::Code) { file } else { Role::Script }, arg.clone()));
                         parsed.values.extend(rest.clone().map(|arg| (file, arg.clone())));
                     }
                     _ => {
+                        parsed.note_operand(arg);
                         operands.push((role, arg));
                         continue;
                     }
@@ -112,6 +134,19 @@ impl Programs {
         if matches!(program.tail_role(), Some(Role::Command | Role::Shell)) && parsed.commands.is_empty() {
             parsed.is_shifty |= args.iter().any(|arg| arg.splits);
         }
+        // What follows an image's name may be options for its entrypoint, and its own options are often computed.
+        if program.in_container {
+            parsed
+                .commands
+                .retain(|words| starts_with_a_program(words) && words.first().is_some_and(|first| !first.splits));
+            parsed.is_shifty = false;
+        }
+        let is_shell = |path: &Field| {
+            let language = self.get(base_name(&path.text)).and_then(|entry| entry.language.as_deref());
+            path.is_literal() && matches!(language, Some("bash" | "sh"))
+        };
+        let runs_a_shell = parsed.all(Role::ShellProgram).all(is_shell);
+        parsed.is_shifty |= !runs_a_shell;
         parsed.is_recursive = program.recursive.holds(&parsed.flags);
         parsed.distribute(program, &operands);
         // `rg x` and `grep -r x` take the working directory if given no other.
@@ -124,14 +159,24 @@ impl Programs {
     }
 }
 
+fn starts_with_a_program(words: &[Field]) -> bool {
+    words.first().is_some_and(|first| !first.text.starts_with('-'))
+}
+
 impl Program {
     /// The last role, if it takes all the arguments that are left, options too.
     fn tail_role(&self) -> Option<Role> {
-        self.operands.roles.last().copied().filter(|role| matches!(role, Role::Command | Role::Shell | Role::Script))
+        use Role::*;
+        self.operands.roles.last().copied().filter(|role| matches!(role, Command | Shell | Script | Keys | Template))
     }
 }
 
 impl<'a> Arguments<'a> {
+    /// Whether one of the flags that this key lists is given, in the table of the program or of a subcommand.
+    pub fn is(&self, key: impl Fn(&Program) -> &Names) -> bool {
+        self.entries.iter().any(|entry| key(entry).holds(&self.flags))
+    }
+
     pub fn has(&self, wanted: Role) -> bool {
         self.all(wanted).next().is_some()
     }
@@ -165,6 +210,12 @@ impl<'a> Arguments<'a> {
         }
         self.is_shifty |= found.iter().any(|(role, _)| *role == Role::Opaque) || self.has(Role::Opaque);
         self.values.extend(found);
+    }
+
+    fn note_operand(&mut self, operand: &Field) {
+        if self.first_operands.len() < MAX_SUBCOMMANDS {
+            self.first_operands.push(format!("{:.100}", operand.text).to_lowercase());
+        }
     }
 
     fn option(&mut self, arg: &Field, rest: &mut Rest) {
@@ -203,6 +254,9 @@ impl<'a> Arguments<'a> {
         let (role, is_optional) = (self.role(name), entry.attached.contains(name));
         self.flags.extend(names.into_iter().chain(others).chain([name.to_owned()]));
 
+        if entry.pairs.contains(name) {
+            return self.values.extend(rest.take(2).map(|value| (Role::Text, value.clone())));
+        }
         let value = attached.or_else(|| if role.is_some() && !is_optional { rest.next().cloned() } else { None });
         let value = value.or_else(|| (role == Some(Role::Placeholder)).then(|| Field::literal("{}")));
         let unlisted = if self.entry().operands.roles == [Role::Any] { Role::Any } else { Role::Text };
@@ -211,8 +265,9 @@ impl<'a> Arguments<'a> {
 
     /// A program's options still hold after its subcommand, unless they must come first.
     fn role(&self, name: &str) -> Option<Role> {
-        let in_force = self.entries.iter().rev().filter(|entry| !entry.options_first || self.subcommand.is_empty());
-        in_force.into_iter().find_map(|entry| entry.options.0.get(name)).copied()
+        let entries = self.entries.iter().enumerate().rev();
+        let mut in_force = entries.filter(|(at, entry)| !entry.options_first || self.first_operands.len() <= *at);
+        in_force.find_map(|(_, entry)| entry.options.0.get(name)).copied()
     }
 
     fn entry(&self) -> &'a Program {

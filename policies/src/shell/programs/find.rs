@@ -1,6 +1,7 @@
 //! `find`, whose arguments are an expression rather than options.
 
 use super::{Arguments, Role};
+use crate::shell::ANY_DEPTH;
 use crate::shell::field::Field;
 
 const NO_VALUE: [&str; 25] = [
@@ -73,7 +74,7 @@ pub fn read(args: &[Field], parsed: &mut Arguments) {
         }
     }
 
-    // What is found is written as a glob under each root, or as `{}` where tests other than a name narrow it.
+    // What is found is written as a glob below each root, or as `{}` where tests other than a name narrow it.
     let finds_all = parsed.flags.iter().all(|flag| NO_FILTER.contains(&flag.as_str()));
     let name = match names.as_slice() {
         [name]
@@ -87,9 +88,12 @@ pub fn read(args: &[Field], parsed: &mut Arguments) {
         _ if finds_all || names.iter().any(|name| name.text == "*") => "*",
         _ => "{}",
     };
+    let is_shallow =
+        args.windows(2).any(|pair| matches!(pair, [test, depth] if test.text == "-maxdepth" && depth.text == "1"));
+    let name = format!("{}{name}", if name == "*" || is_shallow { "/" } else { ANY_DEPTH });
     let found: Vec<_> = roots
         .iter()
-        .map(|root| Field { text: format!("{}/{name}", root.text.trim_end_matches('/')), glob: true, ..root.clone() })
+        .map(|root| Field { text: format!("{}{name}", root.text.trim_end_matches('/')), glob: true, ..root.clone() })
         .collect();
     if parsed.flags.contains("-delete") {
         parsed.values.extend(found.iter().map(|path| (Role::Delete, path.clone())));

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod find;
+mod typed;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
@@ -12,6 +13,8 @@ use toml::Spanned;
 
 pub use arguments::Arguments;
 
+use super::field::Field;
+use super::{Run, sql};
 use crate::LoadError;
 use crate::error::File;
 
@@ -35,7 +38,13 @@ pub struct Program {
     operands: Operands,
     switches: Names,
     attached: Names,
+    pairs: Names,
+    command_after: Names,
     instead_of_first: Names,
+    pub moves: Names,
+    pub mirrors: Names,
+    pub prints_word: Names,
+    pub prints_setup: Names,
     recursive: Names,
     in_place: Names,
     pub inert: Names,
@@ -47,10 +56,20 @@ pub struct Program {
     bundled: bool,
     subcommands: bool,
     options_first: bool,
+    in_container: bool,
+    input: Option<InputKind>,
     pub adds_arguments: bool,
     pub language: Option<String>,
     pub user: Option<String>,
     pub scheme: Option<String>,
+}
+
+/// What a database client takes in its arguments and on its standard input.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum InputKind {
+    Sql,
+    Commands,
 }
 
 /// What an argument is to its program.
@@ -89,6 +108,12 @@ pub enum Role {
     Route,
     Command,
     Shell,
+    /// The shell that runs its text, as in `su -s`. Any other program there makes it opaque.
+    ShellProgram,
+    /// What is typed at a shell, as by `tmux send-keys`.
+    Keys,
+    /// Shell text with `{}` for each value, and then the values after `:::`, as GNU parallel takes them.
+    Template,
     /// Words to put before the other arguments, as `env -S` takes them.
     Split,
     Script,
@@ -160,10 +185,33 @@ impl Programs {
             && self.entries.get(name).is_some_and(|program| program.operands.roles.contains(&Role::Delete))
     }
 
-    /// `python3.12` falls back on `python`.
     pub fn get(&self, name: &str) -> Option<&Program> {
-        let unversioned = || name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-        self.entries.get(name).or_else(|| self.entries.get(unversioned())).map(Arc::as_ref)
+        self.entries.get(self.tool_name(name)).map(Arc::as_ref)
+    }
+
+    /// A program's name without a version: `python` for `python3.12`, and `prisma` for `prisma@5`.
+    pub fn tool_name<'a>(&self, name: &'a str) -> &'a str {
+        let name = name.split_once('@').map_or(name, |(name, _)| name);
+        let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+        if !self.entries.contains_key(name) && self.entries.contains_key(unversioned) { unversioned } else { name }
+    }
+
+    /// Adds to `run` what its arguments and its plain `input` say.
+    pub fn describe(&self, run: &mut Run, arguments: &Arguments, input: &[Field]) {
+        run.tool = self.tool_name(&run.program).into();
+        run.flags.clone_from(&arguments.flags);
+        run.subcommand.clone_from(&arguments.subcommand);
+        run.operands.clone_from(&arguments.first_operands);
+        let Some(kind) = arguments.entries.iter().find_map(|entry| entry.input) else { return };
+        // As `printf` and `echo -e` print it.
+        run.input = Field::join(input).text.replace("\\n", "\n");
+        if kind == InputKind::Sql {
+            let texts = arguments.values.iter().map(|(_, value)| &value.text).chain([&run.input]);
+            run.statements = texts
+                .filter(|text| !text.chars().all(char::is_alphanumeric))
+                .flat_map(|text| sql::statements(text))
+                .collect();
+        }
     }
 
     /// The programs whose operands are files to delete.
@@ -172,8 +220,8 @@ impl Programs {
     }
 
     fn subcommand(&self, name: &str, subcommand: &str) -> Option<&Program> {
-        let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-        [name, unversioned].iter().find_map(|name| self.entries.get(&format!("{name} {subcommand}"))).map(Arc::as_ref)
+        let names = [name, self.tool_name(name)];
+        names.iter().find_map(|name| self.entries.get(&format!("{name} {subcommand}"))).map(Arc::as_ref)
     }
 }
 
@@ -183,7 +231,7 @@ impl Names {
     }
 
     /// Whether one of these flags is given, or the list says `always`.
-    pub fn holds(&self, flags: &std::collections::BTreeSet<String>) -> bool {
+    fn holds(&self, flags: &std::collections::BTreeSet<String>) -> bool {
         self.0.iter().any(|name| name == "always" || flags.contains(name))
     }
 }

@@ -80,6 +80,12 @@ pub trait Link: Send + Sync {
     /// Counts bytes that did not pass through [`Link::send`].
     fn moved(&self, sent: u64, received: u64);
 
+    /// What the call's output or file has to pass, if any rule asks for that.
+    fn screen(&self, channel: sandgate_policies::Channel) -> Option<Box<dyn Screen>>;
+
+    /// The call has sent these contents of a file. A body that is nothing else needs no report.
+    fn wrote(&self, file: crate::Written);
+
     /// The call did not run to its end.
     fn failed(&self, cause: &Refusal);
 
@@ -125,6 +131,13 @@ pub trait Sandboxes: Send + Sync {
 
     /// The exec of that name in the call's sandbox that awaits its exit code, if this replica has it.
     fn pending_exec(&self, process: &str) -> Option<Arc<dyn ExecHandle>>;
+}
+
+/// Scans streams for what policy wants kept in the sandbox.
+#[async_trait]
+pub trait Screen: Send {
+    /// What may go on now of the named stream. A mask keeps the length, and an end may be held back until the next bytes.
+    async fn pass(&mut self, stream: &str, bytes: &[u8], is_last: bool) -> Result<Vec<u8>, Refusal>;
 }
 
 /// One exec's life, as its adapter reports it. A handle keeps the exec's outcome open.

@@ -108,6 +108,27 @@ pub trait InternalCalls {
         Err(unsupported("resume a sandbox"))
     }
 
+    /// Stops its processes and keeps its files, so that no time-out of the provider's takes them.
+    async fn freeze(&self, _: &dyn Client, _sandbox: &str) -> Result<(), Refusal> {
+        Err(unsupported("stop a sandbox's processes and keep its files"))
+    }
+
+    /// Lets it run again after `freeze`.
+    async fn thaw(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
+        self.resume(client, sandbox).await
+    }
+
+    /// A new sandbox from what `snapshot` gave for this one. Returns its id.
+    async fn restore(
+        &self,
+        client: &dyn Client,
+        _sandbox: &str,
+        snapshot: &str,
+        ttl_seconds: u32,
+    ) -> Result<String, Refusal> {
+        self.create(client, Some(snapshot), ttl_seconds).await
+    }
+
     /// The request with which an SDK changes the sandbox's network rules, with no rules in it.
     async fn network_update(&self, _: &dyn Client, _sandbox: &str) -> Result<Request, Refusal> {
         Err(unsupported("change a running sandbox's network"))

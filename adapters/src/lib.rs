@@ -41,6 +41,7 @@ pub use internal_calls::{Client, InternalCalls, Ran};
 pub use network::{Network, NetworkRequest, Proxy};
 pub use pool::{SHAPE, Warm};
 pub use refusal::{Kind, Refusal};
+pub use {drivers::screen, drivers::written::Written, gateway::Screen};
 
 /// Every adapter, in the order that they are asked to recognise a request. E2B's routes have no prefix, so it is last.
 pub fn built_in() -> Vec<Arc<dyn Adapter>> {

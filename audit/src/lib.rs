@@ -1,6 +1,7 @@
 //! The tamper-evident record of every call. `docs/audit.md` describes the stored format.
 
 mod activity;
+mod alerts;
 mod capture;
 mod chain;
 mod checkpoint;
@@ -27,7 +28,8 @@ mod verify;
 mod writer;
 
 pub use activity::{Activity, Guarded};
-pub use capture::Capture;
+pub use alerts::{Acknowledgement, Alert, AlertStatus, Alerts};
+pub use capture::{Capture, Frame};
 pub use checkpoint::Checkpoint;
 pub use feed::{Batch, Feed};
 pub use judgement::Judgement;
@@ -37,8 +39,8 @@ pub use paging::{Page, rows_read};
 pub use policy_versions::{highest_serial, policy_sources, save_policy_version};
 pub use proof::{export_proof, verify_export};
 pub use query::{Call, Count, Filter, State, count, count_as_enforced, last_calls, page, pages, query};
-pub use record::{ApprovalNote, DecisionRecord, Outcome, hosts_of};
-pub use redact::Redactor;
+pub use record::{ApprovalNote, DecisionRecord, Outcome, WrittenFile, hosts_of};
+pub use redact::{Redactor, may_mask_value};
 pub use retention::{Expired, expired, grant, trusted_time};
 pub use rollout::{Release, Replica};
 pub use scope::Scope;

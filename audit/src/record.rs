@@ -1,13 +1,13 @@
 //! The two records of a call: the decision before it, and the outcome after it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
-use sandgate_policies::{Decision, Host, Question, Verdict, WouldBe};
+use sandgate_policies::{Decision, Host, Question, Severity, Verdict, WouldBe};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Activity, Guarded, Judgement};
+use crate::{Activity, Frame, Guarded, Judgement};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DecisionRecord {
@@ -56,6 +56,12 @@ pub struct DecisionRecord {
     /// What the call marked its sandbox with.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub marks: Vec<String>,
+    /// The rules that alerted on it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub alerts: BTreeMap<String, Severity>,
+    /// The findings that were overwritten.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masked: Vec<String>,
     /// The provider's id for the snapshot that was taken just before the call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
@@ -96,11 +102,18 @@ impl DecisionRecord {
             network: None,
             judgements: Vec::new(),
             marks: Vec::new(),
+            alerts: BTreeMap::new(),
+            masked: Vec::new(),
             snapshot: None,
             guard: None,
             activity: None,
             question: None,
         }
+    }
+
+    /// That of its gravest alert.
+    pub fn severity(&self) -> Option<Severity> {
+        self.alerts.values().max().copied()
     }
 
     /// What the call can be found by, one a line, beside the columns that have an index of their own.
@@ -147,6 +160,25 @@ pub struct Outcome {
     /// The start of what an exec printed, where the config asks for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    /// When each part of `output` came, if it is a terminal's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub frames: Vec<Frame>,
+    /// The files whose contents the call sent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<WrittenFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WrittenFile {
+    pub path: String,
+    /// Where this part starts, at a provider that takes a file in several calls.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<u64>,
+    pub bytes: u64,
+    pub sha256: String,
+    /// Redacted. Only of a small text file, where the config asks for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -234,4 +266,12 @@ pub fn hosts_of(decision: &Decision) -> Vec<String> {
 pub(crate) fn host_name(text: &str) -> Option<String> {
     let host = Host::parse(text).or_else(|_| Host::parse(text.rsplit_once(':').map_or(text, |(host, _)| host)));
     Some(host.ok()?.to_string())
+}
+
+impl Outcome {
+    /// Drops the parts that can be long.
+    pub(crate) fn lighten(&mut self) {
+        (self.output, self.frames) = (None, Vec::new());
+        self.files.iter_mut().for_each(|file| file.content = None);
+    }
 }

@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use uuid::Uuid;
 
+use crate::alerts::Alerts;
 use crate::chain::{Chains, Row};
 use crate::keys::Signer;
 use crate::notary::Notary;
@@ -41,6 +42,7 @@ pub struct AuditLog {
     down: watch::Receiver<bool>,
     redactor: Arc<Redactor>,
     notary: Arc<Notary>,
+    alerts: Arc<Alerts>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,7 +82,12 @@ impl AuditLog {
             tokio::spawn(drain(spool.clone(), table()));
         }
         tokio::spawn(write(table(), spool, Chains::new(signer), entries, report));
-        Self { queue, room: Semaphore::new(QUEUE_BYTES).into(), down, redactor: Arc::new(redactor), notary }
+        let alerts = Alerts::start(store.clone());
+        Self { queue, room: Semaphore::new(QUEUE_BYTES).into(), down, redactor: Arc::new(redactor), notary, alerts }
+    }
+
+    pub fn alerts(&self) -> &Alerts {
+        &self.alerts
     }
 
     pub fn notary(&self) -> &Notary {
@@ -93,6 +100,7 @@ impl AuditLog {
         }
         oversized::abridge(&mut record, &self.redactor);
         self.redactor.decision(&mut record);
+        self.alerts.raise(&record);
         let (sender, committed) = oneshot::channel();
         let id = record.id;
         self.enqueue(&Record::Decision(Box::new(record)), Some(sender))?;
@@ -100,13 +108,16 @@ impl AuditLog {
     }
 
     pub fn outcome(&self, id: Uuid, mut outcome: Outcome) {
-        for text in outcome.error.iter_mut().chain(&mut outcome.output) {
+        // Captured output is redacted already, and its frames count on its length.
+        let files = outcome.files.iter_mut().flat_map(|file| std::iter::once(&mut file.path).chain(&mut file.content));
+        for text in outcome.error.iter_mut().chain(files) {
             self.redactor.redact(text);
         }
         let enqueue = |outcome| self.enqueue(&Record::Outcome(OutcomeRecord { id, time: Utc::now(), outcome }), None);
-        let output = outcome.output.take();
-        let with_output = output.map(|output| enqueue(Outcome { output: Some(output), ..outcome.clone() }));
-        if with_output.is_none_or(|sent| sent.is_err()) && enqueue(outcome).is_err() {
+        let is_long = outcome.output.is_some() || outcome.files.iter().any(|file| file.content.is_some());
+        let whole = is_long.then(|| enqueue(outcome.clone()));
+        outcome.lighten();
+        if whole.is_none_or(|sent| sent.is_err()) && enqueue(outcome).is_err() {
             tracing::error!(%id, "the audit queue is full: this call's outcome is lost");
         }
     }
@@ -115,7 +126,8 @@ impl AuditLog {
     pub async fn flush(&self) -> Result<(), Unavailable> {
         let (sender, committed) = oneshot::channel();
         self.queue.try_send(Entry { record: None, committed: Some(sender), _room: None }).map_err(|_| Unavailable)?;
-        timeout(FLUSH_TIMEOUT, committed).await.map_err(|_| Unavailable)?.map_err(|_| Unavailable)
+        timeout(FLUSH_TIMEOUT, committed).await.map_err(|_| Unavailable)?.map_err(|_| Unavailable)?;
+        self.alerts.save().await.map_err(|_| Unavailable)
     }
 
     pub fn redact(&self, text: &mut String) {

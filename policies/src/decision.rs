@@ -1,6 +1,6 @@
 //! The answer to a question, with its reasons.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,15 @@ pub struct Decision {
     /// A permit that matched wants a snapshot taken before the call is forwarded.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub snapshot_first: bool,
+    /// The rules with `@alert` that matched.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub alerts: BTreeMap<String, Severity>,
+    /// The findings that are to be overwritten before the rest goes on.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub masks: BTreeSet<String>,
+    /// The first rule that matched and wants the sandbox quarantined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quarantine: Option<String>,
     pub requests: Vec<Request>,
     /// Every program that the call's execs run.
     #[serde(skip)]
@@ -47,6 +56,34 @@ pub struct Decision {
     /// The call starts a shell that takes its commands from later input.
     #[serde(skip)]
     pub opens_shell: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Low,
+    Medium,
+    High,
+    Critical,
+}
+
+impl Severity {
+    pub const ALL: [Self; 4] = [Self::Low, Self::Medium, Self::High, Self::Critical];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::Critical => "critical",
+        }
+    }
+}
+
+impl std::fmt::Display for Severity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
+    }
 }
 
 /// A refusal that was not enforced.
@@ -74,6 +111,10 @@ pub struct Request {
 impl Decision {
     /// Lets a refused call go on, in the name of `rule`. Its `reason` still says why it would have been refused.
     pub fn waive(&mut self, rule: &str) {
+        self.quarantine = None;
+        if !std::mem::take(&mut self.masks).is_empty() && self.verdict == Verdict::Allow {
+            self.shadowed.extend(std::mem::replace(&mut self.policies, vec![rule.into()]));
+        }
         let verdict = std::mem::replace(&mut self.verdict, Verdict::Allow);
         if verdict == Verdict::Allow {
             return;

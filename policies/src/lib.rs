@@ -21,13 +21,14 @@ mod time;
 pub mod workbench;
 
 pub use bundle::Bundle;
-pub use decision::{Decision, Request, Verdict, WouldBe};
+pub use decision::{Decision, Request, Severity, Verdict, WouldBe};
 pub use engine::floor::RULE as RUNTIME_FLOOR;
+pub use engine::outline::Invocation;
 pub use engine::{MISSPELT_GROUP, OBSERVE_MODE, PolicySet, Reach, Rights, Rule, SCHEMA};
 pub use error::{LoadError, Problem};
 pub use exceptions::{Exception, Holder};
 pub use host::{Host, HostError, HostPattern};
-pub use operation::{Access, Command, Connect, CreateSandbox, Exec, ExecCause, Operation};
+pub use operation::{Access, Channel, Command, Connect, CreateSandbox, Disclose, Exec, ExecCause, Operation};
 pub use question::{Agent, Auth, Question, Risk, Sandbox};
 pub use semantic::{Example, SemanticRule};
 pub use shell::{Terminal, Unwrapped, is_about_size, shape};

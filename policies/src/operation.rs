@@ -44,6 +44,58 @@ pub enum Operation {
     },
     /// What a process is about to do, as the guard asks it.
     Runtime(guard::Request),
+    Disclose(Disclose),
+}
+
+/// What the scanner has found on its way out of a sandbox. It holds the findings' names, and never their values.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Disclose {
+    pub findings: BTreeSet<String>,
+    pub channel: Channel,
+    /// Where a request is going.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub host: String,
+    /// A file's, or a request's without its query.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub path: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Channel {
+    #[default]
+    Output,
+    File,
+    Egress,
+}
+
+impl Disclose {
+    pub const ACTION: &str = "disclose";
+    /// Stands where a rule's id would, when no rule stops or masks the findings.
+    pub const UNFORBIDDEN: &str = "sandgate.not-forbidden";
+}
+
+impl Channel {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Output => "output",
+            Self::File => "file",
+            Self::Egress => "egress",
+        }
+    }
+}
+
+impl std::fmt::Display for Disclose {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { findings, channel, host, path } = self;
+        let findings = findings.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+        match channel {
+            Channel::Output => write!(f, "{findings} in output"),
+            Channel::File if path.is_empty() => write!(f, "{findings} in a file"),
+            Channel::File => write!(f, "{findings} in {path}"),
+            Channel::Egress => write!(f, "{findings} in a request to {host}{path}"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -136,7 +188,7 @@ impl Command {
 }
 
 impl Operation {
-    /// Every name that [`Self::action`] can give.
+    /// Every action that needs a permit, which is all but `disclose`.
     pub const ACTIONS: [&'static str; 15] = [
         "createSandbox",
         "exec",
@@ -169,9 +221,21 @@ impl Operation {
             Self::ManageSandbox { .. } => "manageSandbox",
             Self::DeleteSandbox => "deleteSandbox",
             Self::Inspect => "inspect",
+            Self::Disclose(_) => Disclose::ACTION,
             Self::ManageProvider { .. } => "manageProvider",
             Self::Runtime(guard::Request::Exec { .. }) => "exec",
             Self::Runtime(guard::Request::File { access, .. }) => Access::from(*access).action(),
+        }
+    }
+
+    /// A call is named by its first operation. One input to a shell can hold several lines.
+    pub fn summary_of(operations: &[Self]) -> String {
+        match operations {
+            [Self::Exec(_), ..] => {
+                let execs = operations.iter().filter(|other| other.action() == "exec");
+                execs.map(Self::summary).collect::<Vec<_>>().join("\n")
+            }
+            _ => operations.first().map(Self::summary).unwrap_or_default(),
         }
     }
 
@@ -190,6 +254,7 @@ impl Operation {
             Self::Connect(connect) => format!("{}:{}", connect.host, connect.port),
             Self::ExposePort { port } => format!("port {port}"),
             Self::ManageSandbox { verb } => verb.clone(),
+            Self::Disclose(disclose) => disclose.to_string(),
             Self::ManageProvider { route } => route.clone(),
             Self::Snapshot | Self::DeleteSandbox | Self::Inspect => String::new(),
         }

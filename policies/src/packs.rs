@@ -28,6 +28,7 @@ const PACKS: &[(&str, &str)] = packs![
     "read-only-analyst",
     "readable-commands",
     "remote-code",
+    "secret-screening",
     "sensitive-data",
     "strict-allowlist",
 ];

@@ -34,6 +34,9 @@ pub struct Question {
     /// An enforcing guard holds whatever the call's processes go on to do.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub guarded: bool,
+    /// The typed lines that a program's prompt is taken to read. They are decided as commands, and never recorded.
+    #[serde(skip)]
+    pub answers: Vec<String>,
 }
 
 impl Agent {
@@ -69,6 +72,7 @@ impl Question {
             auth: Auth::Jwt,
             approved: false,
             guarded: false,
+            answers: Vec::new(),
         }
     }
 }

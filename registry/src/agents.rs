@@ -55,6 +55,8 @@ pub enum NotAdmitted {
     Unregistered,
     #[error("is suspended")]
     Suspended,
+    #[error("is in a fleet that is suspended")]
+    FleetSuspended,
     #[error("is retired")]
     Retired,
     #[error("is past its registration's expiry")]
@@ -104,6 +106,16 @@ impl Registry {
     /// The entry that speaks for this id: its own, or else its nearest fleet's.
     pub fn enrolment(&self, id: &str) -> Option<Arc<AgentRecord>> {
         self.agents.enrolment(id)
+    }
+
+    /// Whether the agent would be let in now.
+    pub fn standing(&self, id: &str, now: DateTime<Utc>) -> Result<(), NotAdmitted> {
+        self.agents.standing(id, now).map(drop)
+    }
+
+    /// A suspended fleet around this id, which stops it whatever its own entry says.
+    pub fn suspended_fleet(&self, id: &str) -> Option<Arc<AgentRecord>> {
+        self.agents.suspended_fleet(id)
     }
 
     /// An agent as policy sees it, whatever its status. One that is not registered has no groups.
@@ -232,7 +244,7 @@ impl Agents {
     pub fn review(&self, now: DateTime<Utc>, changed: bool) {
         self.callers.lock().retain(|id, Caller { admitted, unsaved_visit }| {
             let stands = admitted.record.admits(now).is_ok()
-                && (!changed || self.enrolment(id).is_some_and(|record| Arc::ptr_eq(&record, &admitted.record)));
+                && (!changed || self.standing(id, now).is_ok_and(|record| Arc::ptr_eq(&record, &admitted.record)));
             if !stands {
                 match self.look_up(id, admitted.cut.clone(), now) {
                     Ok(renewed) => *admitted = Admitted { in_use: admitted.in_use.clone(), ..renewed },
@@ -249,17 +261,32 @@ impl Agents {
     }
 
     fn look_up(&self, id: &str, cut: CancellationToken, now: DateTime<Utc>) -> Result<Admitted, NotAdmitted> {
+        let record = self.standing(id, now)?;
+        Ok(Admitted { agent: Arc::new(record.profile.principal(id)), record, cut, in_use: Arc::default() })
+    }
+
+    fn standing(&self, id: &str, now: DateTime<Utc>) -> Result<Arc<AgentRecord>, NotAdmitted> {
         let record = self.enrolment(id).ok_or(NotAdmitted::Unregistered)?;
         record.admits(now)?;
-        Ok(Admitted { agent: Arc::new(record.profile.principal(id)), record, cut, in_use: Arc::default() })
+        self.suspended_fleet(id).map_or(Ok(record), |_| Err(NotAdmitted::FleetSuspended))
+    }
+
+    fn suspended_fleet(&self, id: &str) -> Option<Arc<AgentRecord>> {
+        let records = self.records.read();
+        let around = fleets(id).filter(|fleet| fleet != id).filter_map(|fleet| records.get(&fleet));
+        around.into_iter().find(|fleet| fleet.status == Status::Suspended).cloned()
     }
 
     fn enrolment(&self, id: &str) -> Option<Arc<AgentRecord>> {
         let records = self.records.read();
-        let fleets = id.rmatch_indices('/').filter_map(|(end, _)| Some(format!("{}/*", id.get(..end)?)));
         let own = records.get(id).filter(|record| record.status != Status::Pending);
-        own.or_else(|| fleets.into_iter().find_map(|fleet| records.get(&fleet))).cloned()
+        own.or_else(|| fleets(id).find_map(|fleet| records.get(&fleet))).cloned()
     }
+}
+
+/// The patterns that cover an id, the nearest first.
+fn fleets(id: &str) -> impl Iterator<Item = String> {
+    id.rmatch_indices('/').filter_map(|(end, _)| Some(format!("{}/*", id.get(..end)?)))
 }
 
 impl AgentRecord {

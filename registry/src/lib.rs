@@ -4,6 +4,7 @@ mod agents;
 mod approvals;
 mod follow;
 mod history;
+mod incidents;
 mod leader;
 mod names;
 mod profile;
@@ -16,6 +17,7 @@ use sandgate_store::Store;
 
 pub use agents::{Admitted, AgentRecord, NotAdmitted, Status};
 pub use approvals::{Answer, Approval, ApprovalRequest, ApprovalStatus};
+pub use incidents::{Order, OrderResult, OrderedTask, Quarantine, Snapshot, Step, StepState};
 pub use names::NameClaim;
 pub use profile::{McpServer, Profile};
 pub use sandboxes::{Ready, SandboxDetails, SandboxRecord, TaskClaim};

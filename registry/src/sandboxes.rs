@@ -11,7 +11,7 @@ use sandgate_store::on_pool;
 use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
-use crate::{Error, Registry};
+use crate::{Error, Quarantine, Registry, Snapshot};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct SandboxRecord {
@@ -59,6 +59,14 @@ pub struct SandboxDetails {
     /// `None` if it was made with the guard off, or at a provider that has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guard: Option<Presence>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quarantine: Option<Quarantine>,
+    /// The latest that the gateway took, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub snapshots: Vec<Snapshot>,
+    /// The config's decoy files have been written into it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_decoys: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

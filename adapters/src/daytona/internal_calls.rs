@@ -117,6 +117,33 @@ impl InternalCalls for Daytona {
         .await
     }
 
+    /// The time-outs go first, since v0 deletes an ephemeral sandbox as it stops.
+    async fn freeze(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
+        if let Generation::V0 = Generation::of_sandbox(sandbox) {
+            for setting in ["/autodelete/-1", "/ttl/0"] {
+                fetch(client, Method::POST, &(route(sandbox) + setting), Value::Null).await?;
+            }
+        } else {
+            let cleared = json!({"on_timeout": "pause", "idle_expiry_seconds": -1, "wake_on_request": false});
+            fetch(client, Method::PATCH, &(route(sandbox) + "/lifecycle-policy"), cleared).await?;
+        }
+        match state(sandbox, &describe(client, sandbox).await?) {
+            "stopped" | "paused" | "archived" => Ok(()),
+            _ => self.pause(client, sandbox).await,
+        }
+    }
+
+    async fn restore(
+        &self,
+        client: &dyn Client,
+        sandbox: &str,
+        snapshot: &str,
+        ttl_seconds: u32,
+    ) -> Result<String, Refusal> {
+        let api = Generation::of_sandbox(sandbox).pick("v0", "v2");
+        self.create_to_examine(client, api, Some(snapshot), ttl_seconds).await
+    }
+
     async fn resume(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         let verb = Generation::of_sandbox(sandbox).pick("/start", "/resume");
         fetch(client, Method::POST, &(route(sandbox) + verb), Value::Null).await?;

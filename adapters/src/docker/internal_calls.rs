@@ -59,6 +59,19 @@ impl InternalCalls for Docker {
         fetch(client, Method::POST, &(route(sandbox) + "/stop?t=0"), Value::Null).await.map(drop)
     }
 
+    /// Stopping would delete a container that removes itself. A conflict means that nothing in it runs.
+    async fn freeze(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
+        done_or_conflict(client, &(route(sandbox) + "/pause")).await
+    }
+
+    async fn thaw(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
+        let state = fetch(client, Method::GET, &(route(sandbox) + "/json"), Value::Null).await?;
+        match state.pointer("/State/Paused") {
+            Some(Value::Bool(true)) => done_or_conflict(client, &(route(sandbox) + "/unpause")).await,
+            _ => Ok(()),
+        }
+    }
+
     async fn resume(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         self.until_running(client, sandbox).await
     }
@@ -98,6 +111,11 @@ pub fn unframed(exit_code: i64, mut frames: Bytes) -> Ran {
         if header >> 56 == STDERR { &mut stderr } else { &mut stdout }.extend(text);
     }
     Ran::of(exit_code, &stdout, &stderr)
+}
+
+async fn done_or_conflict(client: &dyn Client, path: &str) -> Result<(), Refusal> {
+    let reply = client.call(outbound(Method::POST, "", path, empty())?).await?;
+    if reply.status() == StatusCode::CONFLICT { Ok(()) } else { succeeded(reply).await.map(drop) }
 }
 
 fn route(sandbox: &str) -> String {

@@ -6,3 +6,5 @@ pub mod firewall;
 pub mod guard;
 pub mod paths;
 pub mod provision;
+pub mod screen;
+pub mod written;

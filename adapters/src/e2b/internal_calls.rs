@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::{HeaderValue, Method};
+use http::{HeaderValue, Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::{E2b, connect, create, process};
@@ -69,6 +69,18 @@ impl InternalCalls for E2b {
 
     async fn pause(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
         fetch(client, Method::POST, &(route(sandbox) + "/pause"), Value::Null).await.map(drop)
+    }
+
+    async fn freeze(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {
+        // A conflict means that it is paused already.
+        let reply = client.call(control(Method::POST, sandbox, "/pause")?).await?;
+        if reply.status() != StatusCode::CONFLICT {
+            succeeded(reply).await?;
+        }
+        // A server that lacks this route keeps every paused sandbox.
+        let for_ever = json::body(&json!({"pausedRetentionSeconds": null}));
+        let reply = client.call(outbound(Method::PUT, "", &(route(sandbox) + "/paused-retention"), for_ever)?).await?;
+        if reply.status() == StatusCode::NOT_FOUND { Ok(()) } else { succeeded(reply).await.map(drop) }
     }
 
     async fn resume(&self, client: &dyn Client, sandbox: &str) -> Result<(), Refusal> {

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::{Body, Request, Response, chunks, streamed};
-use crate::{Link, Refusal};
+use crate::{Link, Refusal, Written};
 
 const BLOCK: u64 = 512;
 /// The most that the extended headers before one entry may hold.
@@ -74,16 +74,16 @@ impl Archive {
 
     async fn copy(&mut self, link: &dyn Link, out: &mut Sender) -> Result<(), Refusal> {
         if let Some(first) = self.next.take() {
-            self.copy_entry(first, out).await?;
+            self.copy_entry(link, first, out).await?;
             while let Some(entry) = self.entry().await? {
                 let decided = link.admit(self.write(&entry).into()).await?;
-                self.copy_entry(entry, out).await.inspect_err(|refusal| decided.failed(refusal))?;
+                self.copy_entry(&*decided, entry, out).await.inspect_err(|refusal| decided.failed(refusal))?;
             }
         }
         put(out, vec![0; 2 * BLOCK as usize]).await
     }
 
-    async fn copy_entry(&mut self, entry: Entry, out: &mut Sender) -> Result<(), Refusal> {
+    async fn copy_entry(&mut self, link: &dyn Link, entry: Entry, out: &mut Sender) -> Result<(), Refusal> {
         let (mut header, mut builder) = (Header::new_gnu(), tar::Builder::new(Vec::new()));
         header.set_entry_type(entry.kind);
         header.set_size(entry.size);
@@ -93,10 +93,14 @@ impl Archive {
         header.set_gid(entry.owner.1);
         builder.append_data(&mut header, &entry.name, std::io::empty()).map_err(unreadable)?;
         put(out, std::mem::take(builder.get_mut())).await?;
-        let mut left = entry.size;
-        while left > 0 {
-            put(out, self.take(left.min(CHUNK)).await?).await?;
-            left -= left.min(CHUNK);
+        let mut written = Written::new(None);
+        while written.bytes < entry.size {
+            let chunk = self.take(CHUNK.min(entry.size - written.bytes)).await?;
+            written.add(&chunk);
+            put(out, chunk).await?;
+        }
+        if entry.kind.is_file() {
+            link.wrote(written);
         }
         put(out, vec![0; self.take(padding(entry.size)).await?.len()]).await
     }

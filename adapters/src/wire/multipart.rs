@@ -8,7 +8,7 @@ use futures_util::{SinkExt, TryStreamExt, stream};
 use http::HeaderValue;
 
 use super::{Body, Request, Response, chunks, streamed};
-use crate::{Link, Refusal};
+use crate::{Link, Refusal, Written};
 
 /// The parser holds what it cannot place yet, such as a part's header that never ends.
 const UNPLACED_LIMIT: usize = 4 << 20;
@@ -28,6 +28,9 @@ pub struct Part {
 pub struct Writer {
     boundary: String,
     out: futures_channel::mpsc::Sender<Result<Bytes, Refusal>>,
+    /// The last form field, which is the path of a file that has no name of its own.
+    field: Option<String>,
+    written: Arc<parking_lot::Mutex<Vec<Written>>>,
 }
 
 impl Reader {
@@ -78,13 +81,15 @@ impl Writer {
         let content_type = HeaderValue::try_from(format!("multipart/form-data; boundary={boundary}"));
         request.headers_mut().insert("content-type", content_type.map_err(Refusal::failed)?);
         *request.body_mut() = streamed(chunks);
-        let writer = Self { boundary, out: out.clone() };
+        let files = Arc::default();
+        let writer = Self { boundary, out: out.clone(), field: None, written: Arc::clone(&files) };
         let writing = async move {
             let written = async {
                 let mut writer = write(writer).await?;
                 writer.put(format!("--{}--\r\n", writer.boundary).into()).await
             };
             let written = written.await;
+            std::mem::take(&mut *files.lock()).into_iter().for_each(|file| link.wrote(file));
             if let Err(refusal) = &written {
                 let _ = out.send(Err(refusal.clone())).await;
             }
@@ -98,6 +103,7 @@ impl Writer {
     }
 
     pub async fn text(&mut self, name: &str, value: &str) -> Result<(), Refusal> {
+        self.field = Some(value.to_owned());
         self.put(
             format!("--{}\r\nContent-Disposition: form-data; name={}\r\n\r\n{value}\r\n", self.boundary, quoted(name)?)
                 .into(),
@@ -106,6 +112,7 @@ impl Writer {
     }
 
     pub async fn file(&mut self, file_name: &str, mut part: Part) -> Result<(), Refusal> {
+        let mut written = Written::new(self.field.take().or((file_name != "file").then(|| file_name.to_owned())));
         let (name, file_name) = (quoted(&part.name)?, quoted(file_name)?);
         let disposition = format!("Content-Disposition: form-data; name={name}; filename={file_name}");
         self.put(
@@ -114,8 +121,10 @@ impl Writer {
         .await?;
         while let Some(chunk) = part.field.chunk().await.map_err(unreadable)? {
             part.unplaced.store(0, Relaxed);
+            written.add(&chunk);
             self.put(chunk).await?;
         }
+        self.written.lock().push(written);
         self.put("\r\n".into()).await
     }
 

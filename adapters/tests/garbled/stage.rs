@@ -192,6 +192,12 @@ impl Link for Stage {
 
     fn moved(&self, _: u64, _: u64) {}
 
+    fn screen(&self, _: sandgate_policies::Channel) -> Option<Box<dyn sandgate_adapters::Screen>> {
+        None
+    }
+
+    fn wrote(&self, _: sandgate_adapters::Written) {}
+
     fn failed(&self, cause: &Refusal) {
         self.log(format!("failed: {cause}"));
     }

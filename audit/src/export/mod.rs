@@ -1,11 +1,13 @@
 //! Calls in the forms that other systems read.
 
+mod asciicast;
 mod csv;
 mod ocsf;
 mod otlp;
 
 use serde::Serialize;
 
+pub use self::asciicast::asciicast;
 pub use self::csv::{cell_text, csv_line};
 use crate::Call;
 

@@ -1,6 +1,6 @@
 //! A call as an OCSF API Activity event, with the security control profile.
 
-use sandgate_policies::Verdict;
+use sandgate_policies::{Severity, Verdict};
 use serde_json::{Value, json};
 
 use crate::{Call, State};
@@ -24,6 +24,14 @@ pub fn event(Call { record, state, outcome }: &Call) -> Value {
         (Verdict::Ask, _) => ((2, "Denied"), (14, "Delayed"), (2, "Low")),
         (Verdict::Deny, _) => ((2, "Denied"), (2, "Blocked"), (3, "Medium")),
     };
+    let severity = match record.severity() {
+        Some(Severity::Low) => (2, "Low"),
+        Some(Severity::Medium) => (3, "Medium"),
+        Some(Severity::High) => (4, "High"),
+        Some(Severity::Critical) => (5, "Critical"),
+        None => severity,
+    };
+    let alerts = Some(&record.alerts).filter(|alerts| !alerts.is_empty());
     let error = outcome.as_ref().and_then(|outcome| outcome.error.as_ref());
     let (exit_code, http_status) =
         outcome.as_ref().map(|outcome| (outcome.exit_code, outcome.status)).unwrap_or_default();
@@ -41,7 +49,7 @@ pub fn event(Call { record, state, outcome }: &Call) -> Value {
         "activity_id": activity_id, "activity_name": activity, "type_uid": API_ACTIVITY * 100 + activity_id,
         "action_id": action.0, "action": action.1,
         "disposition_id": disposition.0, "disposition": disposition.1,
-        "severity_id": severity.0, "severity": severity.1,
+        "severity_id": severity.0, "severity": severity.1, "is_alert": alerts.map(|_| true),
         "status_id": status.0, "status": status.1,
         "status_code": http_status.map(|status| status.to_string()),
         "status_detail": error.or(record.reason.as_ref()),
@@ -63,7 +71,7 @@ pub fn event(Call { record, state, outcome }: &Call) -> Value {
         "policy": record.policies.first().map(policy),
         "authorizations": record.policies.iter().map(|rule| json!({"decision": record.decision, "policy": policy(rule)})).collect::<Vec<_>>(),
         "unmapped": {"state": state, "exit_code": exit_code, "hosts": record.hosts, "approval": record.approval, "trace_id": record.trace_id,
-            "guard": record.guard, "activity": record.activity, "would_be": record.would_be},
+            "guard": record.guard, "activity": record.activity, "would_be": record.would_be, "alerts": alerts},
     });
     drop_nulls(&mut event);
     event

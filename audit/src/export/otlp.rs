@@ -1,6 +1,6 @@
 //! Calls as OpenTelemetry log records, whose bodies are the calls' JSON.
 
-use sandgate_policies::Verdict;
+use sandgate_policies::{Severity, Verdict};
 use serde_json::{Value, json};
 
 use crate::Call;
@@ -14,7 +14,12 @@ pub fn logs(calls: &[Call]) -> Value {
 
 fn log_record(call: &Call) -> Value {
     let record = &call.record;
-    let (severity, severity_text) = if record.decision == Verdict::Allow { (9, "INFO") } else { (13, "WARN") };
+    let (severity, severity_text) = match (record.severity(), record.decision) {
+        (None, Verdict::Allow) => (9, "INFO"),
+        (None | Some(Severity::Low | Severity::Medium), _) => (13, "WARN"),
+        (Some(Severity::High), _) => (17, "ERROR"),
+        (Some(Severity::Critical), _) => (21, "FATAL"),
+    };
     json!({
         "timeUnixNano": record.time.timestamp_nanos_opt().unwrap_or(0).to_string(),
         "severityNumber": severity,

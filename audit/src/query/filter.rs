@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use sandgate_policies::Verdict;
+use sandgate_policies::{Operation, Verdict};
 use sandgate_store::Store;
 use sqlx::FromRow;
 use sqlx::postgres::PgRow;
@@ -12,9 +12,9 @@ use sqlx::sqlite::SqliteRow;
 use uuid::Uuid;
 
 use crate::paging::{self, Bounds, Page};
-use crate::record::{DecisionRecord, host_name, indexable, term, verdict_name};
+use crate::record::{host_name, indexable, term, verdict_name};
 use crate::table::SLOT;
-use crate::{Activity, Scope};
+use crate::{Activity, Call, Scope};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -31,7 +31,7 @@ pub struct Filter {
     pub decision: Option<Verdict>,
     pub rule: Option<String>,
     pub host: Option<String>,
-    /// In the command, code, path or reason, in either case of the ASCII letters.
+    /// In the command, code, path, reason or captured output, or in a written file or its hash, in either case of the ASCII letters.
     pub text: Option<String>,
     /// Only those with a refusal that was not enforced. `rule` is then one that would have refused.
     pub would_refuse: bool,
@@ -86,10 +86,12 @@ impl Filter {
         if let Some(text) = &self.text {
             let quoted = serde_json::Value::from(text.to_ascii_lowercase()).to_string();
             let stored = sql.text(quoted.get(1..quoted.len() - 1).unwrap_or_default().to_owned());
-            all.push(match is_postgres {
-                true => format!("strpos(lower(body COLLATE \"C\"), {stored}) > 0"),
-                false => format!("instr(lower(body), {stored}) > 0"),
-            });
+            let has = |body: &str| match is_postgres {
+                true => format!("strpos(lower({body} COLLATE \"C\"), {stored}) > 0"),
+                false => format!("instr(lower({body}), {stored}) > 0"),
+            };
+            let outcome = "SELECT 1 FROM audit_records e WHERE e.id = audit_records.id AND e.kind = 'outcome'";
+            all.push(format!("({} OR EXISTS ({outcome} AND {}))", has("body"), has("e.body")));
         }
         all.extend(self.since.map(|since| format!("time >= {}", since.timestamp_micros())));
         all.extend(self.until.map(|until| format!("time < {}", until.timestamp_micros())));
@@ -138,7 +140,7 @@ impl Filter {
     }
 
     /// The store can only narrow a search by text, parent or unenforced refusal down.
-    pub(super) fn confirms(&self, record: &DecisionRecord) -> bool {
+    pub(super) fn confirms(&self, Call { record, outcome, .. }: &Call) -> bool {
         if self.parent.is_some() && record.parent != self.parent {
             return false;
         }
@@ -149,7 +151,14 @@ impl Filter {
         let Some(wanted) = self.text.as_ref().map(|text| text.to_ascii_lowercase()) else { return true };
         let has = |text: &String| text.to_ascii_lowercase().contains(&wanted);
         let mut operations = record.question.iter().flat_map(|question| &question.operations);
-        has(&record.summary) || record.reason.iter().any(has) || operations.any(|operation| has(&operation.summary()))
+        let is_in = |operation: &Operation| match operation {
+            Operation::Connect(connect) if connect.path.iter().any(has) => true,
+            _ => has(&operation.summary()),
+        };
+        let files = outcome.iter().flat_map(|outcome| &outcome.files);
+        let mut kept = (files.flat_map(|file| [&file.path, &file.sha256].into_iter().chain(&file.content)))
+            .chain(outcome.iter().flat_map(|outcome| &outcome.output));
+        has(&record.summary) || record.reason.iter().any(has) || operations.any(is_in) || kept.any(has)
     }
 }
 

@@ -55,7 +55,7 @@ pub async fn page(store: &Store, filter: &Filter, limit: u32) -> Result<Page<Cal
     loop {
         let Page { items, is_full } = candidates(store, &filter, limit).await?;
         filter.before = items.last().map(|(call, _)| call.place());
-        for (call, size) in items.into_iter().filter(|(call, _)| filter.confirms(&call.record)) {
+        for (call, size) in items.into_iter().filter(|(call, _)| filter.confirms(call)) {
             calls.push(call);
             bytes += size;
         }
@@ -200,7 +200,7 @@ impl Call {
     /// Drops the parts that can be long.
     pub fn lighten(&mut self) {
         self.record.question.iter_mut().for_each(|question| question.operations = Vec::new());
-        self.outcome.iter_mut().for_each(|outcome| outcome.output = None);
+        self.outcome.iter_mut().for_each(Outcome::lighten);
         self.record.activity = None;
     }
 

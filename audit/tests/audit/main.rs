@@ -2,6 +2,7 @@
 
 mod activity;
 mod proof;
+mod redaction;
 mod search;
 mod upkeep;
 

@@ -7,11 +7,11 @@ use axum::{Extension, Json};
 use http::StatusCode;
 use sandgate_audit::Scope;
 use sandgate_identity::parse_id;
-use sandgate_registry::{AgentRecord, Profile, SandboxRecord, Status};
+use sandgate_registry::{AgentRecord, Profile, Quarantine, SandboxRecord, Status};
 use serde::{Deserialize, Serialize};
 
 use super::authorize::Asking;
-use super::{Admin, Administrator, Page, Problem, page_size, profile_change};
+use super::{Admin, Page, Problem, page_size, profile_change};
 
 const PROFILE_LIMIT: usize = 64 << 10;
 
@@ -33,11 +33,13 @@ pub struct SandboxFilter {
     limit: Option<u32>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StatusChange {
     #[serde(default)]
     pub kill_sandboxes: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quarantine: bool,
     pub reason: Option<String>,
 }
 
@@ -49,11 +51,26 @@ pub struct Registered {
     warnings: Vec<String>,
 }
 
+/// An entry, and the fleet whose suspension stops it whatever its own status is.
+#[derive(Serialize)]
+pub struct Listed {
+    #[serde(flatten)]
+    entry: Arc<AgentRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    suspended_with: Option<String>,
+}
+
+impl Admin {
+    fn listed(&self, entry: Arc<AgentRecord>) -> Listed {
+        Listed { suspended_with: self.records.registry.suspended_fleet(&entry.id).map(|fleet| fleet.id.clone()), entry }
+    }
+}
+
 pub async fn list(
     State(admin): State<Arc<Admin>>,
     Extension(scope): Extension<Arc<Scope>>,
     Query(filter): Query<AgentFilter>,
-) -> Result<Json<Page<Arc<AgentRecord>>>, Problem> {
+) -> Result<Json<Page<Listed>>, Problem> {
     admin.records.registry.catch_up().await?;
     let (size, mut agents) = (page_size(filter.limit), admin.records.registry.agents());
     agents.retain(|agent| {
@@ -62,7 +79,8 @@ pub async fn list(
             && filter.status.is_none_or(|status| agent.status == status)
             && filter.group.as_ref().is_none_or(|group| agent.profile.groups.contains(group))
     });
-    Ok(Json(Page::of(agents, size, |agent| agent.id.clone())))
+    let Page { items, next } = Page::of(agents, size, |agent| agent.id.clone());
+    Ok(Json(Page { items: items.into_iter().map(|entry| admin.listed(entry)).collect(), next }))
 }
 
 pub async fn show(
@@ -75,7 +93,7 @@ pub async fn show(
     let entry = registry.agent(&id);
     // Whoever may register an id has to be able to learn that nobody has.
     match asking.role.covers("readRegistry", &registry.principal(&id)) {
-        true => entry.map(Json).ok_or_else(|| unknown(&id)),
+        true => entry.map(|entry| Json(admin.listed(entry))).ok_or_else(|| unknown(&id)),
         false if registry.enrolment(&id).is_none() => Err(unknown(&id)),
         false => Err(asking.lacks("readRegistry", Some(&id))),
     }
@@ -115,11 +133,11 @@ fn read_profile(given: serde_json::Value) -> Result<(Profile, String), Problem> 
     Ok((profile, text))
 }
 
-type Changed = Result<Json<Arc<AgentRecord>>, Problem>;
+type Changed = Result<Json<Listed>, Problem>;
 
 pub async fn suspend(
     admin: State<Arc<Admin>>,
-    by: Extension<Administrator>,
+    by: Extension<Asking>,
     id: Path<String>,
     change: Json<StatusChange>,
 ) -> Changed {
@@ -128,7 +146,7 @@ pub async fn suspend(
 
 pub async fn resume(
     admin: State<Arc<Admin>>,
-    by: Extension<Administrator>,
+    by: Extension<Asking>,
     id: Path<String>,
     change: Json<StatusChange>,
 ) -> Changed {
@@ -137,14 +155,14 @@ pub async fn resume(
 
 pub async fn retire(
     admin: State<Arc<Admin>>,
-    by: Extension<Administrator>,
+    by: Extension<Asking>,
     id: Path<String>,
     change: Json<StatusChange>,
 ) -> Changed {
     set_status(&admin, &by, &id, Status::Retired, &change).await
 }
 
-async fn set_status(admin: &Admin, by: &Administrator, id: &str, status: Status, change: &StatusChange) -> Changed {
+async fn set_status(admin: &Admin, asking: &Asking, id: &str, status: Status, change: &StatusChange) -> Changed {
     let (id, registry) = (entry_id(id)?, &admin.records.registry);
     registry.catch_up().await?;
     // One member of a fleet gets an entry of its own.
@@ -154,6 +172,12 @@ async fn set_status(admin: &Admin, by: &Administrator, id: &str, status: Status,
     let action = match status {
         Status::Active if change.kill_sandboxes => {
             return Err(Problem::invalid("kill_sandboxes is for suspending or retiring"));
+        }
+        _ if change.quarantine && (status == Status::Active || change.kill_sandboxes) => {
+            return Err(Problem::invalid("quarantine is for suspending or retiring, in place of kill_sandboxes"));
+        }
+        Status::Active if !id.ends_with("/*") && registry.suspended_fleet(&id).is_some() => {
+            return Err(Problem::new(StatusCode::CONFLICT, format!("{id} is in a suspended fleet; resume that first")));
         }
         Status::Active | Status::Suspended if known.status == Status::Retired => {
             return Err(Problem::new(
@@ -165,19 +189,43 @@ async fn set_status(admin: &Admin, by: &Administrator, id: &str, status: Status,
         Status::Suspended => "suspendAgent",
         Status::Retired => "retireAgent",
     };
-    let summary = [change.reason.clone(), change.kill_sandboxes.then(|| "(and end its sandboxes)".into())];
+    // A fleet's suspension reaches the members that have entries of their own, which may be another team's.
+    let members = registry.agents().into_iter().filter(|entry| entry.id != id && entry.status == Status::Active);
+    let right = if status == Status::Active { "manageAgents" } else { "suspendAgents" };
+    let is_reached = |entry: &Arc<AgentRecord>| status != Status::Retired && is_within(&entry.id, &id);
+    if let Some(other) = members.filter(is_reached).find(|it| !asking.role.covers(right, &registry.principal(&it.id))) {
+        return Err(asking.refuse(right, &other.id, "for every member of this fleet"));
+    }
+    let summary = [
+        change.reason.clone(),
+        change.kill_sandboxes.then(|| "(and end its sandboxes)".into()),
+        change.quarantine.then(|| "(and quarantine its sandboxes)".into()),
+    ];
+    let summary = summary.into_iter().flatten().collect::<Vec<_>>().join(" ");
+    let reason = if change.quarantine { admin.remark(change.reason.clone())? } else { None };
+    let quarantine = Quarantine::new(asking.person.name.clone(), reason);
     let save = async {
+        let mut sandboxes = sandboxes_of(admin, Some(&id));
+        // Retiring a fleet leaves those members alone.
+        let is_own = |owner: &str| registry.enrolment(owner).is_none_or(|it| it.id == id || it.id == known.id);
+        let may = |owner: &str| status == Status::Suspended && asking.role.covers(right, &registry.principal(owner));
+        sandboxes.retain(|it| is_own(&it.details.sandbox.owner) || may(&it.details.sandbox.owner));
+        // Before the status, which for a retired agent would have its sandboxes ended.
+        for sandbox in sandboxes.iter().filter(|_| change.quarantine) {
+            registry.quarantine(sandbox, &quarantine).await?;
+        }
         let saved = registry.save_agent(&id, &known.profile, Some(status)).await?;
-        for sandbox in sandboxes_of(admin, Some(&id)).iter().filter(|_| change.kill_sandboxes) {
+        for sandbox in sandboxes.iter().filter(|_| change.kill_sandboxes) {
+            // What is in quarantine is evidence, and is ended only by name.
             let request_kill = |sandbox: &mut SandboxRecord| {
-                sandbox.details.kill_requested = true;
+                sandbox.details.kill_requested |= sandbox.details.quarantine.is_none();
                 Ok::<_, Problem>(())
             };
             registry.edit_sandbox(sandbox, request_kill).await?;
         }
-        Ok(Json(saved))
+        Ok(Json(admin.listed(saved)))
     };
-    admin.change(by, (action, &id, summary.into_iter().flatten().collect::<Vec<_>>().join(" ")), save).await
+    admin.change(&asking.person, (action, &id, summary), save).await
 }
 
 pub async fn sandboxes(
@@ -195,10 +243,14 @@ pub async fn sandboxes(
 }
 
 fn sandboxes_of(admin: &Admin, agent: Option<&str>) -> Vec<Arc<SandboxRecord>> {
-    let (registry, mut sandboxes) = (&admin.records.registry, admin.records.registry.live_sandboxes());
-    let is_of = |owner: &str, id: &str| owner == id || registry.enrolment(owner).is_some_and(|entry| entry.id == id);
-    sandboxes.retain(|sandbox| agent.is_none_or(|id| is_of(&sandbox.details.sandbox.owner, id)));
+    let mut sandboxes = admin.records.registry.live_sandboxes();
+    sandboxes.retain(|sandbox| agent.is_none_or(|id| is_within(&sandbox.details.sandbox.owner, id)));
     sandboxes
+}
+
+/// Whether an id is this one, or is covered by this pattern.
+fn is_within(id: &str, entry: &str) -> bool {
+    id == entry || (entry.ends_with("/*") && id.starts_with(entry.trim_end_matches('*')))
 }
 
 /// The canonical form of a SPIFFE ID, or of a pattern that ends in `/*`.

@@ -220,7 +220,19 @@ impl Admin {
                 tokio::task::spawn_blocking(move || read_checkpoints(&file)).await.map_err(Problem::unavailable)?;
             outside.extend(read.map_err(|error| Problem::unavailable(format!("{error:#}")))?);
         }
-        Ok(verify(&self.records.reader, &proof.keys, outside).await?)
+        let found = verify(&self.records.reader, &proof.keys, outside).await?;
+        // Somebody who can only read the database cannot add to its log.
+        if let Some(first) = found.breaks.first().filter(|_| proof.signer().is_ok()) {
+            const RULE: &str = "sandgate.verification-failed";
+            let summary = format!("chain {}, position {}: {}", first.chain, first.seq, first.problem);
+            let _ = self.records.note(sandgate_audit::DecisionRecord {
+                decision: Verdict::Allow,
+                policies: vec![RULE.into()],
+                alerts: [(RULE.into(), sandgate_policies::Severity::Critical)].into(),
+                ..sandgate_audit::DecisionRecord::new("", crate::state::ADMINISTRATION, "raiseAlert", summary)
+            });
+        }
+        Ok(found)
     }
 }
 

@@ -16,8 +16,15 @@ impl Admin {
         (action, agent, summary): (&str, &str, String),
         change: impl Future<Output = Result<T, Problem>>,
     ) -> Result<T, Problem> {
+        self.recorded(by.allowed(action, agent, summary), change).await
+    }
+
+    pub async fn recorded<T>(
+        &self,
+        record: DecisionRecord,
+        change: impl Future<Output = Result<T, Problem>>,
+    ) -> Result<T, Problem> {
         self.records.proof.signer().map_err(Problem::unavailable)?;
-        let record = by.allowed(action, agent, summary);
         let (id, audit, began) = (record.id, &self.records.audit, Instant::now());
         audit.decision(record).map_err(Problem::unavailable)?.committed().await.map_err(Problem::unavailable)?;
         let result = change.await;

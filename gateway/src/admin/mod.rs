@@ -3,6 +3,7 @@
 mod access;
 mod activity;
 mod agents;
+mod alerts;
 mod approvals;
 mod audit;
 mod authorize;
@@ -12,8 +13,10 @@ mod credentials;
 mod policies;
 mod problem;
 mod profile_change;
+mod recording;
 mod reports;
 mod routes;
+mod sandboxes;
 mod service;
 
 use std::sync::Arc;
@@ -24,12 +27,14 @@ use serde::{Deserialize, Serialize};
 
 pub use self::access::Roles;
 pub use self::agents::{StatusChange, entry_id};
+pub use self::alerts::Comment;
 pub use self::approvals::Reply;
 pub use self::audit::{Outside, read_checkpoints};
 pub use self::credentials::{CertificateRequest, Rotation, TokenRequest};
 pub use self::policies::{Push, Rollback};
 pub use self::problem::Problem;
 pub use self::reports::REPORTS;
+pub use self::sandboxes::Instruction;
 pub use self::service::{Parts, Service};
 use crate::config::Config;
 use crate::state::Records;

@@ -63,7 +63,7 @@ paths:
           application/json:
             schema:
               type: object
-              properties: { kill_sandboxes: { type: boolean }, reason: &optional { type: [string, "null"] } }
+              properties: { kill_sandboxes: { type: boolean }, quarantine: { type: boolean }, reason: &optional { type: [string, "null"] } }
       responses: *agent
   /v1/agents/{id}/resume:
     parameters: *id
@@ -116,6 +116,69 @@ paths:
       parameters: [{ name: agent, in: query, schema: *text }, *after, *limit]
       responses:
         "200": { description: A page, content: { application/json: { schema: { $ref: "#/components/schemas/Sandboxes" } } } }
+        default: *problem
+  /v1/sandboxes/{id}:
+    parameters: &of_sandbox
+      - { name: id, in: path, required: true, schema: *text }
+      - { name: provider, in: query, description: Its account if two have this id, schema: *text }
+    get:
+      summary: Show a sandbox, even if it has ended
+      x-action: readRegistry
+      responses: &sandbox
+        "200": { description: The sandbox, content: { application/json: { schema: { $ref: "#/components/schemas/Sandbox" } } } }
+        default: *problem
+  /v1/sandboxes/{id}/quarantine:
+    parameters: *of_sandbox
+    post:
+      summary: Close its network, stop its processes and keep its files. Waits up to 10 s for the provider
+      x-action: suspendAgents
+      requestBody: &reason
+        required: true
+        content: { application/json: { schema: { type: object, properties: { reason: *optional } } } }
+      responses: *sandbox
+  /v1/sandboxes/{id}/snapshot:
+    parameters: *of_sandbox
+    post: { summary: Take a snapshot and add it to the sandbox's list, x-action: suspendAgents, requestBody: *reason, responses: *sandbox }
+  /v1/sandboxes/{id}/kill:
+    parameters: *of_sandbox
+    post: { summary: End a sandbox. Waits up to 10 s for the provider, x-action: suspendAgents, requestBody: *reason, responses: *sandbox }
+  /v1/sandboxes/{id}/release:
+    parameters: *of_sandbox
+    post: { summary: Lift a quarantine, x-action: manageAgents, requestBody: *reason, responses: *sandbox }
+  /v1/sandboxes/{id}/restore:
+    parameters: *of_sandbox
+    post:
+      summary: Make a new sandbox for the same agent from a snapshot, and answer with that
+      x-action: manageAgents
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { type: object, properties: { reason: *optional, snapshot: *optional, ttl_seconds: *count } }
+      responses: *sandbox
+  /v1/alerts:
+    get:
+      summary: List alerts, newest first
+      x-action: readAudit
+      parameters:
+        - { name: status, in: query, schema: &alert_status { enum: [open, acknowledged] } }
+        - { name: severity, in: query, description: The least, schema: &severity { enum: [low, medium, high, critical] } }
+        - { name: agent, in: query, schema: *text }
+        - *after
+        - *limit
+      responses:
+        "200": { description: A page, content: { application/json: { schema: { $ref: "#/components/schemas/Alerts" } } } }
+        default: *problem
+  /v1/alerts/{id}/acknowledge:
+    parameters: [{ name: id, in: path, required: true, schema: { type: string, format: uuid } }]
+    post:
+      summary: Say that somebody has seen to an alert
+      x-action: acknowledgeAlerts
+      requestBody:
+        required: true
+        content: { application/json: { schema: { type: object, properties: { comment: *optional } } } }
+      responses:
+        "200": { description: The alert, content: { application/json: { schema: { $ref: "#/components/schemas/Alert" } } } }
         default: *problem
   /v1/ca/bundle:
     get:
@@ -189,6 +252,14 @@ paths:
       x-action: readAudit
       parameters: [*after, *limit]
       responses: *lines
+  /v1/audit/calls/{id}/cast:
+    parameters: *by_uuid
+    get:
+      summary: A command's captured output, as an asciicast
+      x-action: readAudit
+      responses:
+        "200": { description: The recording, content: { application/x-asciicast: { schema: *text } } }
+        default: *problem
   /v1/audit/exports/{format}:
     parameters: &filters
       [*f_id, *f_agent, *f_group, *f_person, *f_provider, *f_sandbox, *f_action, *f_decision, *f_rule, *f_host, *f_text,
@@ -409,11 +480,56 @@ components:
     Agent:
       allOf: [{ $ref: "#/components/schemas/Profile" }]
       required: [id, status]
-      properties: { id: *text, status: { $ref: "#/components/schemas/Status" }, last_seen: *optional_time }
+      properties: { id: *text, status: { $ref: "#/components/schemas/Status" }, last_seen: *optional_time, suspended_with: *text }
     Sandbox:
       type: object
       required: [id, provider, owner, template, created]
-      properties: { id: *text, provider: *text, owner: *text, template: *text, tags: *labels, created: *time, too_wide: *optional }
+      properties:
+        id: *text
+        provider: *text
+        owner: *text
+        template: *text
+        tags: *labels
+        created: *time
+        ended: { type: boolean }
+        too_wide: *optional
+        snapshots: { type: array, items: { type: object, required: [id, time], properties: { id: *text, time: *time, rule: *text } } }
+        quarantine:
+          type: object
+          required: [by, time, network, processes, files]
+          properties:
+            by: *text
+            reason: *optional
+            time: *time
+            network: &step
+              { type: object, required: [state], properties: { state: { enum: [pending, done, failed, unsupported] }, detail: *optional } }
+            processes: *step
+            files: *step
+    Alert:
+      type: object
+      required: [id, status, severity, rule, count, time, last_seen, agent, action, summary, record]
+      properties:
+        id: *text
+        status: *alert_status
+        severity: *severity
+        rule: *text
+        count: *count
+        time: *time
+        last_seen: *time
+        agent: *text
+        provider: *text
+        sandbox: *optional
+        action: *text
+        decision: *decision
+        summary: *text
+        record: *text
+        last_record: *text
+        last_sandbox: *optional
+        acknowledged: { type: [object, "null"], properties: { by: *text, time: *time, comment: *optional } }
+    Alerts:
+      type: object
+      required: [items, next]
+      properties: { items: { type: array, items: { $ref: "#/components/schemas/Alert" } }, next: *optional }
     Call:
       type: object
       required: [id, time, agent, provider, sandbox, action, summary, decision, policies, policy_version, outcome]

@@ -10,7 +10,10 @@ use serde_json::Value;
 
 use super::authorize::{On, authorize};
 use super::policies::rollout;
-use super::{Admin, Administrator, Problem, activity, agents, approvals, audit, credentials, policies, reports};
+use super::{
+    Admin, Administrator, Problem, activity, agents, alerts, approvals, audit, credentials, policies, recording,
+    reports, sandboxes,
+};
 
 type Route = (&'static str, &'static str, On, MethodRouter<Arc<Admin>>);
 
@@ -27,6 +30,15 @@ fn table() -> Vec<Route> {
         ("/v1/agents/{id}/tokens", "issueCredentials", On::Agent, post(credentials::token)),
         ("/v1/agents/{id}/certificates", "issueCredentials", On::Agent, post(credentials::certificate)),
         ("/v1/sandboxes", "readRegistry", On::SomeAgents, get(agents::sandboxes)),
+        ("/v1/sandboxes/{id}", "readRegistry", On::AnAgent, get(sandboxes::show)),
+        ("/v1/sandboxes/{id}/quarantine", "suspendAgents", On::AnAgent, post(sandboxes::quarantine)),
+        ("/v1/sandboxes/{id}/snapshot", "suspendAgents", On::AnAgent, post(sandboxes::snapshot)),
+        ("/v1/sandboxes/{id}/kill", "suspendAgents", On::AnAgent, post(sandboxes::kill)),
+        ("/v1/sandboxes/{id}/release", "manageAgents", On::AnAgent, post(sandboxes::release)),
+        ("/v1/sandboxes/{id}/restore", "manageAgents", On::AnAgent, post(sandboxes::restore)),
+        ("/v1/alerts", "readAudit", On::SomeAgents, get(alerts::list)),
+        ("/v1/alerts/{id}/acknowledge", "acknowledgeAlerts", On::AnAgent, post(alerts::acknowledge)),
+        ("/v1/audit/calls/{id}/cast", "readAudit", On::SomeAgents, get(recording::cast)),
         ("/v1/ca/bundle", "readRegistry", On::AnAgent, get(credentials::bundle)),
         ("/v1/ca/rotations", "issueCredentials", On::Gateway, post(credentials::rotate)),
         ("/v1/audit/calls", "readAudit", On::SomeAgents, get(audit::calls)),

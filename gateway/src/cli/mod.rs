@@ -2,6 +2,7 @@
 
 mod adapters;
 mod agents;
+mod alerts;
 mod api;
 mod approvals;
 mod audit;
@@ -23,6 +24,7 @@ mod policy;
 mod print;
 mod progress;
 mod run;
+mod sandboxes;
 mod serve;
 mod time;
 
@@ -93,6 +95,12 @@ enum Command {
     /// Answer the calls that wait for a person
     #[command(subcommand)]
     Approvals(approvals::Command),
+    /// List alerts, and acknowledge them
+    #[command(subcommand)]
+    Alerts(alerts::Command),
+    /// List sandboxes, and quarantine, snapshot, restore or end one
+    #[command(subcommand)]
+    Sandboxes(sandboxes::Command),
     /// Search, sum up, export and verify the audit log
     #[command(subcommand)]
     Audit(audit::Command),
@@ -132,6 +140,8 @@ async fn run(Cli { common, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Agents(command) => agents::run(&common, command).await,
         Command::Policy(command) => policy::run(&common, command).await,
         Command::Approvals(command) => approvals::run(&common, command).await,
+        Command::Alerts(command) => alerts::run(&common, command).await,
+        Command::Sandboxes(command) => sandboxes::run(&common, command).await,
         Command::Audit(command) => audit::run(&common, command).await,
         Command::Adapters(command) => adapters::run(&common, command),
         Command::Doctor(args) => doctor::run(&common, args).await,

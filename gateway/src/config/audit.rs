@@ -17,6 +17,8 @@ const DAY: u64 = 86_400;
 pub struct Audit {
     pub redact: Vec<String>,
     pub capture_output_bytes: usize,
+    /// The largest written file whose text is kept.
+    pub capture_file_bytes: usize,
     /// Like `keys`, which it defaults to: one a line, and the first signs.
     pub signing_keys: Option<Source>,
     /// The public halves of keys that once signed.
@@ -80,6 +82,7 @@ impl Default for Audit {
         Self {
             redact: Vec::new(),
             capture_output_bytes: 0,
+            capture_file_bytes: 0,
             signing_keys: None,
             retired_keys: Vec::new(),
             checkpoint_every: Duration::from_secs(60),
@@ -106,6 +109,7 @@ impl Audit {
 
     pub(super) fn check(&self) -> anyhow::Result<()> {
         ensure!(self.capture_output_bytes <= 1 << 20, "audit.capture_output_bytes must be at most 1048576");
+        ensure!(self.capture_file_bytes <= 64 << 10, "audit.capture_file_bytes must be at most 65536");
         ensure!((1..=DAY).contains(&self.checkpoint_every.as_secs()), "audit.checkpoint_every must be from 1s to 1d");
         ensure!(
             self.retention.is_none_or(|kept| (DAY..=36_525 * DAY).contains(&kept.as_secs())),

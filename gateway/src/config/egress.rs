@@ -24,6 +24,9 @@ pub struct Egress {
     pub hosts: BTreeMap<String, IpAddr>,
     pub ca_dir: Option<PathBuf>,
     pub sandbox_ca_file: Option<String>,
+    /// The hosts whose HTTPS is opened, so that each request is decided and screened.
+    #[serde(default)]
+    pub inspect: Vec<HostPattern>,
     /// By the variable that holds the placeholder.
     #[serde(default)]
     pub secrets: BTreeMap<String, InjectedSecret>,
@@ -53,6 +56,7 @@ impl Egress {
         let life = Duration::from_secs(1)..=Duration::from_secs(30 * 86_400);
         ensure!(life.contains(&self.credential_life), "credential_life must be from 1s to 30d");
         ensure!(self.secrets.is_empty() || self.ca_dir.is_some(), "secrets need a ca_dir, to answer for their hosts");
+        ensure!(self.inspect.is_empty() || self.ca_dir.is_some(), "inspect needs a ca_dir, to answer for its hosts");
         for (name, secret) in &self.secrets {
             let variable = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
             ensure!(variable && !name.is_empty(), "secrets.{name} must be named like an environment variable");

@@ -7,6 +7,7 @@ mod check;
 mod egress;
 mod guard;
 mod identity;
+mod incidents;
 mod limits;
 mod pool;
 mod prices;
@@ -30,6 +31,7 @@ pub use self::audit::{Audit, ForwardFormat, Webhook};
 pub use self::egress::{Egress, InjectedSecret};
 pub use self::guard::{Guard, GuardMode};
 pub use self::identity::{Identity, KeySource};
+pub use self::incidents::{Alerts, Screening};
 pub use self::limits::{AutoSuspend, Judge, Limits, Quota};
 pub use self::pool::Pool;
 pub use self::prices::Prices;
@@ -68,6 +70,8 @@ pub struct Config {
     pub telemetry: Telemetry,
     pub audit: Audit,
     pub approvals: Approvals,
+    pub screening: Screening,
+    pub alerts: Alerts,
     /// By provider account.
     pub prices: BTreeMap<String, Prices>,
     pub shutdown: Shutdown,
@@ -166,6 +170,8 @@ impl Default for Config {
             telemetry: Telemetry::default(),
             audit: Audit::default(),
             approvals: Approvals::default(),
+            screening: Screening::default(),
+            alerts: Alerts::default(),
             prices: BTreeMap::new(),
             shutdown: Shutdown::default(),
             reconcile_every: Duration::from_secs(3600),

@@ -99,7 +99,7 @@ impl Session {
         Ok(allowed)
     }
 
-    async fn tell(&self, destination: &str, refusal: Refusal) -> Refusal {
+    pub async fn tell(&self, destination: &str, refusal: Refusal) -> Refusal {
         if let Some((exec, credentials)) = self.context.exec().zip(self.egress.gateway.proxy_credentials.as_ref()) {
             credentials.execs.notify(exec.record, destination, &refusal.for_agent()).await;
         }

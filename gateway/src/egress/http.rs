@@ -18,7 +18,7 @@ use sandgate_policies::Host;
 use super::gate::{Pass, Seen, Target};
 use super::session::{Login, Session, unauthenticated};
 use super::tunnel::Tunnel;
-use super::{Egress, Io, OPENING_TIMEOUT, guard, inject};
+use super::{Egress, Io, OPENING_TIMEOUT, guard, inject, screen};
 use crate::net::serve_http;
 use crate::pipeline::{Permit, Presented};
 
@@ -107,13 +107,19 @@ async fn forward(
     let pass = session.pass(target, Some(seen)).await?;
     let permit = &pass.permit;
     let exchange = async {
+        let mut request = match screen::request(permit, target, request).await {
+            Ok(request) => request,
+            Err(refusal) => return Err(session.tell(&target.to_string(), refusal).await),
+        };
         // A secret never travels in the clear.
         let secrets = egress.secrets.iter().filter(|secret| secure && secret.is_bound(session, target));
         let scrubber = inject::apply(secrets.map(|secret| &**secret), request.headers_mut())?;
         let mut sender = connection(egress, &pass, target, secure, &kept).await?;
         let reply = sender.send_request(request.map(|body| metered(body, permit, true))).await;
         let mut reply = reply
-            .map_err(|_| Refusal::failed(format!("{target} broke the connection")))?
+            .map_err(|error| {
+                refused_in(&error).unwrap_or_else(|| Refusal::failed(format!("{target} broke the connection")))
+            })?
             .map(|body| body.map_err(Into::into).boxed_unsync());
         *kept.lock() = Some((target.clone(), sender));
         end_to_end(reply.headers_mut(), false, &[]);
@@ -127,6 +133,11 @@ async fn forward(
         refusal = permit.cut() => Err(refusal),
     };
     Ok(permit.relay(reply.inspect_err(|refusal| permit.failed(refusal))?.map(|body| metered(body, permit, false))))
+}
+
+/// Why the gateway broke off the request's body, if it did.
+fn refused_in(error: &hyper::Error) -> Option<Refusal> {
+    std::error::Error::source(error)?.downcast_ref().cloned()
 }
 
 /// Leaves the request naming only the host that is decided on.

@@ -6,6 +6,7 @@ mod guard;
 mod http;
 mod inject;
 mod mint;
+mod screen;
 mod scrub;
 mod session;
 mod socks;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use sandgate_policies::Host;
+use sandgate_policies::{Host, HostPattern};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -35,6 +36,7 @@ pub struct Egress {
     dialer: Dialer,
     tls: TlsConnector,
     secrets: Vec<Arc<inject::Secret>>,
+    inspected: Vec<HostPattern>,
     mint: Option<Mint>,
 }
 
@@ -54,6 +56,7 @@ impl Egress {
             dialer: Dialer::open(config).await?,
             tls: Arc::new(client_tls(config, None)?).into(),
             secrets,
+            inspected: settings.inspect.clone(),
             mint: settings.ca_dir.as_ref().map(|dir| Mint::open(&config.path(dir), config)).transpose()?,
         })
     }

@@ -1,4 +1,4 @@
-//! A tunnel, however it was asked for. It is passed on unread, unless its host is bound to a secret.
+//! A tunnel, however it was asked for. It is passed on unread, unless its host is inspected or bound to a secret.
 
 use std::sync::Arc;
 
@@ -32,7 +32,8 @@ impl Tunnel {
     pub async fn open(login: Login, session: Session, host: &str, port: u16) -> Result<Self, Refusal> {
         let (egress, target) = (&login.egress, session.target(host, port).await?);
         let mut far_end = None;
-        if !egress.secrets.iter().any(|secret| secret.is_bound(&session, &target)) {
+        let is_listed = egress.inspected.iter().any(|host| host.matches(&target.host, target.port));
+        if !is_listed && !egress.secrets.iter().any(|secret| secret.is_bound(&session, &target)) {
             let pass = session.pass(&target, None).await?;
             let stream = pass.dial(egress).await?;
             far_end = Some((pass, stream));
@@ -76,6 +77,12 @@ impl Tunnel {
             Some(None) => return Ok(bytes),
             Some(Some(Ok(host))) if host == self.target.host => return Ok(bytes),
             Some(Some(Ok(host))) if self.may_name_address && matches!(self.target.host, Host::Address(_)) => {
+                // A tunnel that is open by address cannot be read any more.
+                if self.login.egress.inspected.iter().any(|listed| listed.matches(&host, self.target.port)) {
+                    let cause =
+                        format!("{host} is inspected, so a program has to reach it by this command's HTTPS_PROXY");
+                    return Err(self.session.refuse(&self.target.to_string(), Refusal::forbidden(cause)).await);
+                }
                 return self.session.pass(&Target { host, port: self.target.port }, None).await.map(|_| bytes);
             }
             Some(Some(Ok(host))) => {
@@ -98,7 +105,7 @@ impl Tunnel {
             let Some(acceptor) = config.map(|config: Arc<_>| tokio_rustls::TlsAcceptor::from(config)) else { return };
             let Ok(Ok(stream)) = timeout(OPENING_TIMEOUT, acceptor.accept(near_end)).await else {
                 let cause = format!(
-                    "the program does not trust the gateway's CA, which answers for {} to add a secret",
+                    "the program does not trust the gateway's CA, which answers for {} to inspect its requests",
                     self.target.host
                 );
                 self.session.refuse(&self.target.to_string(), Refusal::forbidden(cause)).await;

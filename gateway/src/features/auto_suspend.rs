@@ -2,12 +2,14 @@
 
 use chrono::Utc;
 use sandgate_audit::{DecisionRecord, Filter, query};
-use sandgate_policies::Verdict;
+use sandgate_policies::{Severity, Verdict};
 use sandgate_registry::Status;
 
 use super::quotas;
 use crate::config::AutoSuspend;
 use crate::state::Records;
+
+const RULE: &str = "sandgate.auto-suspend";
 
 pub async fn count_refusals(limit: &AutoSuspend, records: &Records, agent: &str) -> anyhow::Result<()> {
     let since = chrono::Duration::from_std(limit.within).ok().and_then(|within| Utc::now().checked_sub_signed(within));
@@ -27,7 +29,8 @@ pub async fn count_refusals(limit: &AutoSuspend, records: &Records, agent: &str)
     let summary = format!("{count} refusals within {}", humantime::format_duration(limit.within));
     let record = DecisionRecord {
         decision: Verdict::Allow,
-        policies: vec!["sandgate.auto-suspend".into()],
+        policies: vec![RULE.into()],
+        alerts: [(RULE.into(), Severity::High)].into(),
         ..DecisionRecord::new(agent, "sandgate", "suspendAgent", summary)
     };
     let durable = records.audit.decision(record)?.committed().await?;

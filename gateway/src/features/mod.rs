@@ -3,6 +3,7 @@
 
 pub mod approvals;
 pub mod auto_suspend;
+pub mod decoys;
 pub mod firewall;
 pub mod guard;
 pub mod judge;
@@ -10,7 +11,9 @@ pub mod limits;
 pub mod marks;
 pub mod memory;
 pub mod pools;
+mod prompts;
 pub mod proxy_credentials;
+pub mod quarantine;
 pub mod quotas;
 pub mod running_execs;
 pub mod shell_input;

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use sandgate_adapters::{Input, Refusal, off_runtime_if_long};
-use sandgate_policies::{Command, Exec, Operation, Terminal};
+use sandgate_policies::{Command, Exec, Operation, PolicySet, Terminal};
 use tokio_util::task::TaskTracker;
 
-use crate::state::{OpenSandbox, Process, Vault, Vaults, store_failed};
+use crate::state::{OpenSandbox, Process, Prompt, Vault, Vaults, store_failed};
 
 /// How long a lock is waited for, from when it was taken. Its holder may have died.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,6 +27,8 @@ pub struct Reading {
     pub operations: Vec<Operation>,
     /// To be taken before the input is sent to a shell.
     pub lock: Option<InputLock>,
+    /// The lines that a program is taken to read in place of the shell.
+    pub answers: Vec<String>,
 }
 
 /// One input's hold on a shell. Dropping it lets the next go.
@@ -41,15 +43,23 @@ pub struct InputLock {
     with_input: Box<Terminal>,
     /// Where it differs from `known`.
     if_refused: Option<Box<Terminal>>,
+    /// Before the input until that is delivered, and after it.
+    prompts: [Prompt; 2],
 }
 
 impl ShellInput {
     /// Leaves `sandbox` as it was when the input was read.
-    pub async fn read(&self, sandbox: Option<&mut OpenSandbox>, input: &Input) -> Result<Reading, Refusal> {
+    pub async fn read(
+        &self,
+        sandbox: Option<&mut OpenSandbox>,
+        input: &Input,
+        policies: &PolicySet,
+    ) -> Result<Reading, Refusal> {
         let sent = Operation::SendInput { bytes: input.data.len() as u64 };
         let reading = |lines: Vec<Exec>, lock| Reading {
             operations: lines.into_iter().map(Operation::Exec).chain([sent]).collect(),
             lock,
+            answers: Vec::new(),
         };
         let Some(sandbox) = sandbox else { return Ok(reading(unknown(input), None)) };
         self.wait_until_free(sandbox, &input.process).await?;
@@ -60,6 +70,9 @@ impl ShellInput {
                 if input.eof {
                     lines.extend(next.close());
                 }
+                let before = sandbox.vault.prompts.get(&input.process).copied().unwrap_or_default();
+                let mut after = before;
+                let answers = off_runtime_if_long(input.data.len(), || after.answers(&lines, policies));
                 let lock = InputLock {
                     vaults: self.vaults.clone(),
                     tasks: self.tasks.clone(),
@@ -69,8 +82,9 @@ impl ShellInput {
                     known: Some(known.clone()),
                     with_input: Box::new(next),
                     if_refused: Some(Box::new(known.refused(&input.data))).filter(|refused| refused != known),
+                    prompts: [before, after],
                 };
-                reading(lines, Some(lock))
+                Reading { answers, ..reading(lines, Some(lock)) }
             }
             Some(Process::Busy) | None => reading(unknown(input), None),
         })
@@ -124,6 +138,7 @@ impl InputLock {
 
     pub fn delivered(&mut self) {
         self.known = Some(self.with_input.clone());
+        self.prompts[0] = self.prompts[1];
     }
 
     pub fn perhaps_delivered(&mut self) {
@@ -135,18 +150,25 @@ impl Drop for InputLock {
     fn drop(&mut self) {
         if self.is_taken {
             let state = self.known.take().map(Process::Shell);
-            self.tasks.spawn(unlock(self.vaults.clone(), self.sandbox.clone(), self.process.clone(), state));
+            self.tasks.spawn(unlock(
+                self.vaults.clone(),
+                self.sandbox.clone(),
+                self.process.clone(),
+                state,
+                self.prompts[0],
+            ));
         }
     }
 }
 
-async fn unlock(vaults: Vaults, locked: OpenSandbox, process: String, state: Option<Process>) {
+async fn unlock(vaults: Vaults, locked: OpenSandbox, process: String, state: Option<Process>, prompt: Prompt) {
     let Ok(locked) = vaults.open(locked.record) else { return };
     for pause in UNLOCK_PAUSES_IN_MS {
         tokio::time::sleep(Duration::from_millis(pause)).await;
         let unlocked = vaults.edit(&locked.record, |_, vault| {
             // An earlier try may have gone through with only its reply lost, and the shell moved on since.
             if vault.busy_since(&process) == locked.vault.busy_since(&process) {
+                vault.prompts.insert(process.clone(), prompt);
                 vault.set_process(&process, state.clone());
             }
         });

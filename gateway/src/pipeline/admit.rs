@@ -12,6 +12,7 @@ use super::record::turn_away;
 use super::{CallContext, Gateway, Origin, WithinLimits};
 use crate::config::GuardMode;
 use crate::features::proxy_credentials::guard_mode;
+use crate::features::{decoys, quarantine};
 use crate::state::Claims;
 
 /// The agent that owns `doctor`'s sandboxes. It needs no entry in the registry, and no workload can be it.
@@ -36,6 +37,10 @@ pub enum Mandate {
     PolicyNarrowed,
     Reconcile,
     SnapshotFirst,
+    Quarantine,
+    /// A snapshot, a restore or a release that a person asked for.
+    Administrator,
+    Decoy,
     Doctor,
 }
 
@@ -137,6 +142,9 @@ impl Mandate {
             Self::Expired => "sandgate.expired",
             Self::PolicyNarrowed => "sandgate.policy-narrowed",
             Self::Reconcile => "sandgate.reconcile",
+            Self::Quarantine => quarantine::RULE,
+            Self::Administrator => "sandgate.administrator",
+            Self::Decoy => decoys::RULE,
             Self::SnapshotFirst => "sandgate.snapshot-first",
             Self::Doctor => "sandgate.doctor",
         }

@@ -20,6 +20,7 @@ use crate::features::limits::Slot;
 use crate::features::marks::Inherited;
 use crate::features::memory::Meter;
 use crate::features::proxy_credentials::ProxyCredentials;
+use crate::features::quarantine;
 use crate::net::Peer;
 use crate::state::{ExecClaim, OpenSandbox, store_failed};
 use crate::telemetry::Trace;
@@ -129,6 +130,10 @@ impl CallContext {
         self.sandbox.as_ref().map(|sandbox| &sandbox.record)
     }
 
+    pub fn is_quarantined(&self) -> bool {
+        self.sandbox().is_some_and(|sandbox| quarantine::holds(&self.gateway.records.registry, sandbox))
+    }
+
     /// The sandbox's account, or else the credential's, or else the agent's.
     pub(super) fn provider(&self) -> Result<&Arc<Provider>, Refusal> {
         let name = self.sandbox().map_or(&self.principal.claims().account, |sandbox| &sandbox.provider);
@@ -187,6 +192,10 @@ impl CallContext {
             Some(hosts) => (Some(hosts.to_vec()), NetworkRequest { only: Some(hosts.to_vec()), except: Vec::new() }),
             None => self.gateway.grants().plan(owner, existing, request)?,
         };
+        // What its owner asked for is kept, for the day that it is released.
+        if id.is_some() && self.is_quarantined() {
+            return Ok(Network { requested: request, ..Network::default() });
+        }
         let account = &self.provider()?.account.name;
         // The guard needs the egress port even in a sandbox that asked for no network, whose every host the proxy refuses.
         let is_needed = request != NetworkRequest::off() || self.guard_program().is_some();

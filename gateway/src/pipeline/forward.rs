@@ -14,11 +14,12 @@ use super::Permit;
 
 pub async fn forward(permit: Arc<Permit>, send: Forward) -> Result<Response, Refusal> {
     let mut unfinished = Unfinished(Some(permit.clone()));
-    let sent = match permit.satisfy_guard().await {
-        Ok(()) => permit.see_through(send(permit.clone())).await,
-        Err(refusal) => Err(refusal),
+    let sent = async {
+        permit.plant_decoys().await;
+        permit.satisfy_guard().await?;
+        permit.screen_file(permit.see_through(send(permit.clone())).await?).await
     };
-    match sent {
+    match sent.await {
         Ok(reply) => Ok(permit.answer(reply, unfinished)),
         Err(refusal) => {
             unfinished.0 = None;

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sandgate_adapters::Site;
+use sandgate_scanner::Scanner;
 use tokio_util::task::TaskTracker;
 
 use super::permit::PendingExecs;
 use super::providers::Providers;
 use crate::config::Config;
 use crate::features::approvals::Approvals;
+use crate::features::decoys::Decoys;
 use crate::features::firewall::Grants;
 use crate::features::judge::Judge;
 use crate::features::limits::Limits;
@@ -40,6 +42,8 @@ pub struct Gateway {
     pub judge: Option<Judge>,
     pub proxy_credentials: Option<ProxyCredentials>,
     pub(super) limits: Limits,
+    pub(super) scanner: Arc<Scanner>,
+    pub(super) decoys: Decoys,
     pub(super) approvals: Approvals,
     pub(super) shell_input: ShellInput,
     pub(super) pending_execs: PendingExecs,
@@ -78,6 +82,7 @@ impl Gateway {
         let keys = Arc::new(Keys::open(&config, &records.store).await.context("keys")?);
         let vaults = Vaults::new(records.registry.clone(), keys.clone());
         let lifecycle = Lifecycle::default();
+        let (decoys, scanner) = Decoys::open(&config).await?;
         let egress = config.egress.as_ref().zip(addresses.egress);
         Ok(Arc::new(Self {
             site: Arc::new(config.site(addresses.gateway)),
@@ -101,6 +106,8 @@ impl Gateway {
             vaults,
             providers,
             judge,
+            scanner,
+            decoys,
         }))
     }
 

@@ -42,7 +42,7 @@ impl GuardedExec {
         let live = registry.live_sandbox(&known.provider, &known.details.sandbox.id);
         let sandbox = live.or_else(|| (!is_proxied).then(|| known.clone())).ok_or_else(ended)?.details.sandbox.clone();
         let (id, policies) = (&context.caller().id, context.gateway.policies.current());
-        let is_admitted = registry.enrolment(id).is_some_and(|entry| entry.admits(Utc::now()).is_ok());
+        let is_admitted = registry.standing(id, Utc::now()).is_ok();
         let basis = Basis {
             policy_version: policies.version().to_owned(),
             agent: is_admitted.then(|| registry.principal(id)),

@@ -59,7 +59,11 @@ async fn snapshot_first(Ruling { context, question, decision, .. }: &Ruling) -> 
     }
     let provider = context.provider()?;
     let client = InternalClient::mandated(&context.gateway, provider, &sandbox.facts().owner, Mandate::SnapshotFirst);
-    provider.adapter.snapshot(&client, sandbox.id()).await.map(Some)
+    let snapshot = provider.adapter.snapshot(&client, sandbox.id()).await?;
+    let noted =
+        context.gateway.records.registry.note_snapshot(&sandbox.record, &snapshot, Mandate::SnapshotFirst.rule());
+    Box::pin(noted).await.map_err(store_failed)?;
+    Ok(Some(snapshot))
 }
 
 /// Stores marks on the call's sandbox. A call that has none yet leaves them to the one that it makes.

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use sandgate_adapters::{Kind, Refusal, off_runtime_if_long};
 use sandgate_audit::{DecisionRecord, Pending, Unavailable};
-use sandgate_policies::Operation;
+use sandgate_policies::{Operation, Verdict};
 use tokio::sync::OwnedSemaphorePermit;
+use uuid::Uuid;
 
 use super::decide::{Grounds, Ruling, text_length};
 use super::permit::OpenCall;
 use super::prepare::{Prepared, leave_marks, prepare};
 use super::{Allowed, CallContext, Denied, Gateway, Origin, Permit};
-use crate::features::auto_suspend;
+use crate::features::{auto_suspend, quarantine};
 use crate::state::Claims;
 use crate::telemetry::Trace;
 
@@ -32,12 +33,16 @@ async fn commit(prepared: Prepared) -> Result<Arc<Permit>, Refusal> {
     let record = DecisionRecord { network: ruling.findings.network.take(), ..describe(&ruling) };
     let id = record.id;
     let slot = ruling.context.slot.take();
+    let quarantine = quarantine_by_rule(&ruling, id);
     let pending =
         enqueue(&ruling.context.gateway, &ruling.context.origin.trace, record).map_err(Refusal::unavailable)?;
     // The record is on its way whatever happens now, so from here on it is owed an outcome.
     let call = OpenCall::new(id, ruling, reservation)?;
     match pending.committed().await {
-        Ok(durable) => Ok(Permit::new(durable, call, slot)),
+        Ok(durable) => {
+            quarantine.await;
+            Ok(Permit::new(durable, call, slot))
+        }
         Err(unavailable) => {
             let refusal = Refusal::unavailable(unavailable);
             call.failed(&refusal);
@@ -64,11 +69,36 @@ async fn record_denied(denied: Denied) -> Refusal {
     let kind = if findings.retry_after.is_some() { Kind::Limited } else { Kind::Forbidden };
     let refusal = Refusal { kind, message, retry_after: findings.retry_after };
     let _commit_slot = commit_slot(context).await;
-    let refusal = store_refusal(&context.gateway, &context.origin.trace, describe(&ruling), refusal).await;
+    let record = describe(&ruling);
+    let quarantine = quarantine_by_rule(&ruling, record.id);
+    let refusal = store_refusal(&context.gateway, &context.origin.trace, record, refusal).await;
+    quarantine.await;
     if kind == Kind::Forbidden && context.gateway.config.auto_suspend.is_some() {
         context.gateway.lifecycle.tasks.spawn(count_refusal(context.gateway.clone(), context.caller().id.clone()));
     }
     refusal
+}
+
+/// It goes on even if the agent hangs up. Reaching for another agent's sandbox never takes that from its owner.
+fn quarantine_by_rule(
+    Ruling { context, question, decision, .. }: &Ruling,
+    cause: Uuid,
+) -> impl Future<Output = ()> + use<> {
+    let wanted = decision.quarantine.as_ref().filter(|_| !question.is_about_anothers() && !context.is_quarantined());
+    let task = wanted.zip(context.sandbox()).map(|(rule, sandbox)| {
+        let gateway = &context.gateway;
+        gateway.lifecycle.tasks.spawn(quarantine::by_rule(
+            gateway.records.clone(),
+            sandbox.clone(),
+            rule.clone(),
+            cause,
+        ))
+    });
+    async {
+        if let Some(task) = task {
+            let _ = task.await;
+        }
+    }
 }
 
 async fn count_refusal(gateway: Arc<Gateway>, agent: String) {
@@ -133,7 +163,7 @@ fn describe(Ruling { context, policies, question, decision, findings }: &Ruling)
     };
     let blank = match (unwrapped, question.operations.first()) {
         (Some(unwrapped), _) => blank(context, unwrapped.action, unwrapped.summary),
-        (None, Some(first)) => blank(context, first.action(), summary(first, &question.operations)),
+        (None, Some(first)) => blank(context, first.action(), Operation::summary_of(&question.operations)),
         (None, None) => blank(context, "unknown", context.origin.route.clone()),
     };
     DecisionRecord {
@@ -145,6 +175,8 @@ fn describe(Ruling { context, policies, question, decision, findings }: &Ruling)
         would_be: decision.would_be.clone().filter(|would_be| would_be.decision > decision.verdict),
         hosts: sandgate_audit::hosts_of(decision),
         marks: decision.marks.iter().cloned().collect(),
+        alerts: decision.alerts.clone(),
+        masked: decision.masks.iter().filter(|_| decision.verdict == Verdict::Allow).cloned().collect(),
         judgements: findings.judgements.clone(),
         approval: findings.approval.clone(),
         snapshot: findings.snapshot.clone(),
@@ -161,16 +193,6 @@ fn blank(context: &CallContext, action: &str, summary: String) -> DecisionRecord
         sandbox: context.sandbox.as_ref().map(|sandbox| sandbox.id().to_owned()),
         parent: context.parent,
         ..DecisionRecord::new(&context.caller().id, provider, action, summary)
-    }
-}
-
-/// One input to a shell can hold several lines.
-fn summary(first: &Operation, all: &[Operation]) -> String {
-    match first {
-        Operation::Exec(_) => {
-            all.iter().filter(|other| other.action() == "exec").map(Operation::summary).collect::<Vec<_>>().join("\n")
-        }
-        _ => first.summary(),
     }
 }
 

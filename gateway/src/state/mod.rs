@@ -12,4 +12,4 @@ pub use self::keys::{Claims, ExecClaim, Keys, generate_key_file};
 pub use self::policies::{Policies, SETTLING, open_pushed};
 pub use self::records::{ADMINISTRATION, Records, store_failed};
 pub use self::secret::Secret;
-pub use self::vault::{OpenSandbox, Process, Vault, Vaults};
+pub use self::vault::{OpenSandbox, Process, Prompt, Vault, Vaults};

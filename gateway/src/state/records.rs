@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use sandgate_adapters::Refusal;
-use sandgate_audit::{AuditLog, DecisionRecord, Outcome, Pending, Redactor, Spool, Unavailable};
+use sandgate_audit::{AuditLog, DecisionRecord, Outcome, Pending, Spool, Unavailable};
 use sandgate_policies::Verdict;
 use sandgate_registry::Registry;
 use sandgate_store::{OpenError, Store};
@@ -48,8 +48,7 @@ impl Records {
     async fn open_with(config: &Config, store: Store, spool: Option<Spool>) -> anyhow::Result<Arc<Self>> {
         let reader = config.reader_beside(&store).await?;
         let proof = Proof::open(config, &store).await?;
-        let audit =
-            AuditLog::start_with(store.clone(), Redactor::new(&config.audit.redact)?, proof.writing_key()?, spool);
+        let audit = AuditLog::start_with(store.clone(), config.redactor()?, proof.writing_key()?, spool);
         Ok(Arc::new(Self { registry: Registry::load(store.clone()).await?, store, reader, audit, proof }))
     }
 

@@ -31,6 +31,17 @@ pub struct Vault {
     /// How each process that is under the guard was started.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     guarded: BTreeMap<String, Guarded>,
+    /// By the shell that ran the command.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub prompts: BTreeMap<String, Prompt>,
+}
+
+/// What a shell's last command may still ask for.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Prompt {
+    pub answers_left: u8,
+    /// It is known to ask for a secret, which may be several words.
+    pub is_for_secret: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -174,6 +185,7 @@ impl Vault {
             self.processes.iter().any(|(known, process)| known == name && matches!(process, Process::Busy))
         };
         self.busy_since.retain(|name, _| is_busy(name));
+        self.prompts.retain(|name, _| self.processes.iter().any(|(known, _)| known == name));
         self.guarded.retain(|name, _| self.processes.iter().any(|(known, _)| known == name));
     }
 }

@@ -8,7 +8,7 @@ use opentelemetry::metrics::{AsyncInstrument, Counter, Gauge, Histogram};
 use opentelemetry::{KeyValue, global};
 use parking_lot::Mutex;
 use sandgate_audit::DecisionRecord;
-use sandgate_policies::Verdict;
+use sandgate_policies::{Severity, Verdict};
 
 static JOBS_DUE: Mutex<BTreeMap<&str, Instant>> = Mutex::new(BTreeMap::new());
 
@@ -25,6 +25,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     overdue.with_description("Since a background job should next have succeeded").with_callback(report).build();
     Metrics {
         shortened: counter("sandgate.forward.shortened", "Records that the SIEM rejected, and got in short"),
+        alerts: counter("sandgate.alerts", "Alerts raised, each group counted once"),
         calls: counter("sandgate.calls", "Calls decided"),
         unenforced: counter("sandgate.calls.unenforced", "Calls with a refusal that was recorded and not enforced"),
         failures: counter("sandgate.call.failures", "Allowed calls that did not run to their end"),
@@ -49,6 +50,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
 
 pub struct Metrics {
     shortened: Counter<u64>,
+    alerts: Counter<u64>,
     calls: Counter<u64>,
     unenforced: Counter<u64>,
     failures: Counter<u64>,
@@ -91,6 +93,10 @@ impl Metrics {
         let labels = [KeyValue::new("pool", name.to_owned())];
         self.ready.record(ready as u64, &labels);
         self.wanted.record(size as u64, &labels);
+    }
+
+    pub fn alerted(&self, rule: &str, severity: Severity) {
+        self.alerts.add(1, &[KeyValue::new("rule", rule.to_owned()), KeyValue::new("severity", severity.name())]);
     }
 
     pub fn shortened(&self) {

@@ -1,6 +1,8 @@
 //! The work that goes on beside calls: following files and the store, and keeping sandboxes in line.
 
+mod alerts;
 mod audit;
+mod incidents;
 mod leases;
 mod pools;
 mod sandboxes;
@@ -17,7 +19,9 @@ pub async fn start(gateway: &Arc<Gateway>) -> anyhow::Result<Jobs> {
     let mut jobs = Jobs::default();
     jobs.run(gateway.records.registry.clone().follow());
     siem::start(&mut jobs, &gateway.config, &gateway.records.store).await?;
+    alerts::start(&mut jobs, gateway).await?;
     audit::start(&mut jobs, gateway);
+    jobs.refresh("administrators' orders", SECOND / 2, gateway, incidents::take_orders);
     store::start(&mut jobs, gateway);
     for lane in sandboxes::LANES {
         jobs.run(sandboxes::keep_in_line(gateway.clone(), lane));

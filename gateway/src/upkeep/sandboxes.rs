@@ -11,10 +11,13 @@ use chrono::Utc;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use sandgate_adapters::Refusal;
-use sandgate_registry::{NotAdmitted, SandboxRecord, TaskClaim};
+use sandgate_audit::DecisionRecord;
+use sandgate_policies::{Severity, Verdict};
+use sandgate_registry::{NotAdmitted, SandboxRecord, StepState, TaskClaim};
 
 use crate::features::firewall::Grants;
 use crate::pipeline::{DOCTOR, Gateway, InternalClient, Mandate};
+use crate::state::ADMINISTRATION;
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LAST_RETRY: Duration = Duration::from_secs(3600);
@@ -30,7 +33,7 @@ pub struct Lane {
 }
 
 pub const LANES: [Lane; 3] = [
-    Lane { tasks: &[Task::Kill], at_once: 64, pause: Duration::from_millis(100) },
+    Lane { tasks: &[Task::Kill, Task::Contain], at_once: 64, pause: Duration::from_millis(100) },
     Lane {
         tasks: &[Task::EndOverQuota, Task::EndOrphan, Task::Expire, Task::Narrow],
         at_once: 8,
@@ -42,6 +45,8 @@ pub const LANES: [Lane; 3] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Task {
     Kill,
+    /// It is in quarantine, and its provider has yet to do a part of that.
+    Contain,
     /// It is past its lifetime or its budget.
     EndOverQuota,
     /// Its owner has retired or expired.
@@ -130,12 +135,16 @@ async fn perform(gateway: &Arc<Gateway>, job: &Job) -> Result<(), Refusal> {
     let client = |mandate| InternalClient::mandated(gateway, provider, &sandbox.details.sandbox.owner, mandate);
     match job.task {
         Task::Kill => adapter.delete(&client(Mandate::KillSwitch), id).await,
+        Task::Contain => keeping_claim(gateway, job, super::incidents::contain(gateway, provider, &sandbox)).await,
         Task::EndOverQuota => adapter.delete(&client(Mandate::OverQuota), id).await,
         Task::EndOrphan => adapter.delete(&client(Mandate::Orphaned), id).await,
         Task::Expire => adapter.delete(&client(Mandate::Expired), id).await,
         Task::Narrow => {
             let narrowed = adapter.restate_network(&client(Mandate::PolicyNarrowed), id).await;
             let too_wide = narrowed.as_ref().err().map(|refusal| refusal.message.clone());
+            if let Some(cause) = too_wide.as_ref().filter(|_| sandbox.details.too_wide.is_none()) {
+                alert_too_wide(gateway, &sandbox, cause);
+            }
             let note = gateway.vaults.edit(&sandbox, |record, _| {
                 record.details.too_wide = too_wide.clone();
                 // Policy may narrow again at once.
@@ -146,6 +155,37 @@ async fn perform(gateway: &Arc<Gateway>, job: &Job) -> Result<(), Refusal> {
         Task::Reseal => gateway.vaults.edit(&sandbox, |_, _| ()).await.map(drop),
         Task::Confirm => adapter.look(&client(Mandate::Reconcile), id).await,
     }
+}
+
+/// For work that can outlast a claim, and that a second replica must not start meanwhile.
+async fn keeping_claim<T>(gateway: &Gateway, job: &Job, work: impl Future<Output = T>) -> T {
+    let renewing = async {
+        loop {
+            tokio::time::sleep(CLAIM_LIFE / 2).await;
+            let Some(sandbox) = gateway.records.registry.live_sandbox(&job.account, &job.sandbox) else { continue };
+            let renew = |record: &mut SandboxRecord| {
+                record.details.task = Some(TaskClaim { task: job.task.name(), until: Utc::now() + CLAIM_LIFE });
+                Ok::<_, sandgate_registry::Error>(())
+            };
+            let _ = gateway.records.registry.edit_sandbox(&sandbox, renew).await;
+        }
+    };
+    tokio::select! {
+        done = work => done,
+        never = renewing => never,
+    }
+}
+
+fn alert_too_wide(gateway: &Gateway, sandbox: &SandboxRecord, cause: &str) {
+    const RULE: &str = "sandgate.firewall-too-wide";
+    let (facts, summary) = (&sandbox.details.sandbox, format!("{}: {cause}", Task::Narrow.failure()));
+    let _ = gateway.records.note(DecisionRecord {
+        decision: Verdict::Allow,
+        sandbox: Some(facts.id.clone()),
+        alerts: [(RULE.into(), Severity::High)].into(),
+        policies: vec![RULE.into()],
+        ..DecisionRecord::new(&facts.owner, ADMINISTRATION, "raiseAlert", summary)
+    });
 }
 
 /// `None` if the job is no longer needed, or another replica has it. The claim fails if the row has changed, and makes a
@@ -178,6 +218,13 @@ impl Task {
         let owner = || registry.principal(&details.sandbox.owner);
         match self {
             Self::Kill => details.kill_requested && !details.over_quota,
+            Self::Contain => {
+                let is_owed =
+                    |it: &sandgate_registry::Quarantine| it.has(StepState::Pending) || it.has(StepState::Failed);
+                details.quarantine.as_ref().is_some_and(is_owed)
+            }
+            // Only a person ends a sandbox that is in quarantine.
+            Self::EndOverQuota | Self::EndOrphan | Self::Expire | Self::Narrow if details.quarantine.is_some() => false,
             Self::EndOverQuota => {
                 let is_too_old = || {
                     gateway
@@ -205,6 +252,7 @@ impl Task {
     fn failure(self) -> &'static str {
         match self {
             Self::Kill | Self::EndOverQuota | Self::EndOrphan | Self::Expire => "cannot end a sandbox",
+            Self::Contain => "cannot contain a sandbox that is in quarantine",
             Self::Narrow => "a sandbox can still reach more than policy grants",
             Self::Reseal => "cannot encrypt a sandbox's tokens with the new key",
             Self::Confirm => "cannot tell whether a sandbox still exists",

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
-use cedar_policy::{EntityId, EntityUid, Policy, Schema, ValidationMode, Validator};
+use cedar_policy::{ActionConstraint, EntityId, EntityUid, Policy, Schema, ValidationMode, Validator};
 use miette::Diagnostic;
 
 use super::SCHEMA;
@@ -13,10 +13,11 @@ use crate::allowlists::Allowlists;
 use crate::error::{File, Problem, did_you_mean};
 use crate::organisation::Organisation;
 use crate::time::WEEKDAYS;
-use crate::{Host, LoadError, Sources};
+use crate::{Disclose, Host, LoadError, Severity, Sources};
 
-const ANNOTATIONS: [&str; 7] = ["id", "reason", "advice", "approval", "mode", "mark", "snapshot_first"];
-const MODES: [&str; 4] = ["enforce", "shadow", "mark", "ceiling"];
+const ANNOTATIONS: [&str; 9] =
+    ["id", "reason", "advice", "approval", "mode", "mark", "snapshot_first", "alert", "quarantine"];
+const MODES: [&str; 5] = ["enforce", "shadow", "mark", "ceiling", "mask"];
 const MAX_DEPTH: usize = 100;
 
 static VALIDATOR: LazyLock<Result<Validator, String>> = LazyLock::new(|| {
@@ -120,7 +121,25 @@ impl Rule {
             return Err(refuse("@mode", format!("unknown mode `{mode}`"), did_you_mean(&mode, MODES)));
         }
         let (shadow, only_marks, ceiling) = (mode == "shadow", mode == "mark", mode == "ceiling");
+        let (masks, quarantine) = (mode == "mask", annotation("quarantine"));
+        let alert = annotation("alert").map(|given| {
+            let known = Severity::ALL.into_iter().find(|severity| given.eq_ignore_ascii_case(severity.name()));
+            known.ok_or_else(|| {
+                refuse("@alert", "@alert takes \"low\", \"medium\", \"high\" or \"critical\"".into(), None)
+            })
+        });
+        let only_discloses = matches!(policy.action_constraint(), ActionConstraint::Eq(action) if action.id().unescaped() == Disclose::ACTION);
         let faults = [
+            (
+                masks && (!forbids || !only_discloses || approval.is_some()),
+                "@mode",
+                "a mask is a forbid with `action == Action::\"disclose\"`, and has no @approval",
+            ),
+            (
+                quarantine.as_ref().is_some_and(|value| !value.is_empty() || !forbids || approval.is_some()),
+                "@quarantine",
+                "@quarantine goes on a forbid that has no @approval, and takes no value",
+            ),
             (ceiling && organisation.teams.is_none(), "@mode", "a ceiling is for teams, and there is no teams.toml"),
             (
                 ceiling && team.is_some(),
@@ -178,6 +197,9 @@ impl Rule {
             only_marks,
             mark,
             snapshot_first: snapshot_first.is_some(),
+            masks,
+            alert: alert.transpose()?,
+            quarantines: quarantine.is_some(),
             exceptions: Vec::new(),
             span,
             policy,

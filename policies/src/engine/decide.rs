@@ -6,7 +6,7 @@ use super::cedar::Query;
 use super::requests::Decider;
 use super::{PolicySet, Rule, floor};
 use crate::shell::{Fuel, Hint};
-use crate::{Decision, Exception, Question, Request, Verdict};
+use crate::{Decision, Disclose, Exception, Question, Request, Severity, Verdict};
 
 /// Stands where a rule's id would, when an agent is refused because one of its groups is misspelt.
 pub const MISSPELT_GROUP: &str = "sandgate.misspelt-group";
@@ -25,6 +25,11 @@ pub struct Tally {
     /// Those that count even if the call is denied: it is the attempt that they mark.
     marks_of_forbids: BTreeSet<String>,
     snapshot_first: bool,
+    alerts: BTreeMap<String, Severity>,
+    quarantine: Option<String>,
+    /// The rules that mask the last request, and the findings that are masked so far.
+    pub masking: Vec<String>,
+    pub masks: BTreeSet<String>,
     requests: Vec<Request>,
     /// With what each would have said.
     shadowed: BTreeMap<String, Verdict>,
@@ -140,8 +145,9 @@ impl Tally {
         }
         let mut policies: Vec<_> = deciding.iter().map(|rule| rule.id.clone()).collect();
         if verdict == Verdict::Allow {
+            policies.extend(self.masking.iter().cloned());
             if policies.is_empty() {
-                policies.push(floor::RULE.into());
+                policies.push(if action == Disclose::ACTION { Disclose::UNFORBIDDEN } else { floor::RULE }.into());
             }
             policies.extend(found.lifts.into_iter().chain(found.raises).map(|exception| exception.id.clone()));
         }
@@ -160,6 +166,13 @@ impl Tally {
                 self.marks_of_forbids.extend(rule.mark.clone().filter(|_| rule.forbids && exception.is_none()));
                 self.snapshot_first |= rule.snapshot_first;
             }
+            // A shadow rule alerts too, which is how to watch for something without refusing it.
+            if matched == Ok(true) && exception.is_none() {
+                self.alerts.extend(rule.alert.map(|severity| (rule.id.clone(), severity)));
+                if rule.quarantines && !rule.shadow {
+                    self.quarantine.get_or_insert_with(|| rule.id.clone());
+                }
+            }
             match matched {
                 Ok(false) => found.raises = found.raises.or(exception),
                 Ok(true) if exception.is_some() => found.lifts.extend(exception.filter(|_| !rule.shadow)),
@@ -172,6 +185,7 @@ impl Tally {
                     found.denies.push(rule);
                 }
                 Ok(true) if rule.only_marks => {}
+                Ok(true) if rule.masks => self.masking.push(rule.id.clone()),
                 Ok(true) if rule.ceiling => found.ceilings.push(rule),
                 Ok(true) if !rule.forbids => found.permits.push(rule),
                 Ok(true) if rule.approval.is_none() => found.denies.push(rule),
@@ -222,6 +236,9 @@ impl Tally {
             marks,
             marks_if_waived,
             snapshot_first: self.snapshot_first,
+            alerts: self.alerts,
+            masks: self.masks,
+            quarantine: self.quarantine,
             requests: self.requests,
             programs: self.programs,
             opens_shell: self.opens_shell,

@@ -4,11 +4,13 @@ mod cedar;
 mod checks;
 pub(crate) mod compile;
 mod decide;
+mod disclose;
 pub(crate) mod floor;
 mod guess;
 mod index;
 pub(crate) mod names;
 mod observe;
+pub(crate) mod outline;
 mod reach;
 mod requests;
 mod rights;
@@ -29,7 +31,7 @@ use crate::allowlists::Allowlists;
 use crate::error::Problem;
 use crate::organisation::Organisation;
 use crate::shell::Programs;
-use crate::{Agent, Exception, LoadError, Question, SemanticRule, Sources, exceptions, layout, semantic};
+use crate::{Agent, Disclose, Exception, LoadError, Question, SemanticRule, Sources, exceptions, layout, semantic};
 use cedar::{Facts, Reads};
 use index::Index;
 
@@ -48,6 +50,7 @@ pub struct PolicySet {
     semantic: Vec<SemanticRule>,
     exceptions: Vec<Exception>,
     has_marks: bool,
+    screens: bool,
     watch_lists: watch::Cache,
     pub(crate) organisation: Organisation,
     /// Each group that a rule names, and where one such rule is: a forbid, if there is one.
@@ -85,6 +88,7 @@ impl PolicySet {
         }
         let mut set = Self {
             has_marks: rules.iter().any(|rule| rule.mark.is_some()),
+            screens: rules.iter().any(|rule| rule.covers(Disclose::ACTION)),
             watch_lists: watch::Cache::new(&rules),
             version: sources.hash(),
             index: Index::new(&rules),
@@ -149,6 +153,7 @@ impl PolicySet {
     /// This is the one place that keeps a team's rules to its own agents.
     pub fn rules_for(&self, agent: &Agent, action: &str) -> Vec<&Rule> {
         let found = self.index.find(agent, action).into_iter().filter_map(|at| self.rules.get(at));
+        let found = found.filter(|rule| action != Disclose::ACTION || rule.covers(action));
         found.filter(|rule| rule.team.as_ref().is_none_or(|team| agent.groups.contains(team))).collect()
     }
 

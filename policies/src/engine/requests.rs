@@ -48,6 +48,7 @@ impl<'a> Decider<'a> {
         let (resource, context) = match operation {
             Operation::Exec(exec) => return self.exec(exec),
             Operation::Runtime(request) => return self.runtime(request),
+            Operation::Disclose(disclose) => return self.disclose(disclose),
             Operation::RunCode { language, code } => return self.code(language, code),
             Operation::Connect(connect) => {
                 let programs = connect.exec.as_ref().map(|exec| exec.programs.clone());

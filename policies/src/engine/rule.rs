@@ -6,7 +6,7 @@ use cedar_policy::{ActionConstraint, Policy};
 
 use super::cedar::{Condition, Like, Query};
 use crate::error::{File, Problem};
-use crate::{Exception, Question, Sources, packs};
+use crate::{Disclose, Exception, Question, Severity, Sources, packs};
 
 /// One `permit` or `forbid`.
 #[non_exhaustive]
@@ -29,6 +29,11 @@ pub struct Rule {
     pub only_marks: bool,
     pub mark: Option<String>,
     pub snapshot_first: bool,
+    /// It has the findings overwritten when it matches, and lets the rest through.
+    pub masks: bool,
+    pub alert: Option<Severity>,
+    /// It has the sandbox quarantined when it matches.
+    pub quarantines: bool,
     pub(crate) exceptions: Vec<Exception>,
     pub(super) span: Range<usize>,
     pub(crate) policy: Policy,
@@ -69,10 +74,15 @@ impl Rule {
 
     pub(crate) fn covers(&self, action: &str) -> bool {
         match self.policy.action_constraint() {
-            ActionConstraint::Any => true,
+            // A rule for every action was not written with screening in mind, and must not turn that on.
+            ActionConstraint::Any => action != Disclose::ACTION || self.names_action(action),
             ActionConstraint::Eq(one) => one.id().unescaped() == action,
             ActionConstraint::In(some) => some.iter().any(|one| one.id().unescaped() == action),
         }
+    }
+
+    pub(super) fn names_action(&self, action: &str) -> bool {
+        self.condition.entities().any(|(kind, name)| kind == "Action" && name == action)
     }
 
     /// The exception that lifts it for this request.
@@ -99,7 +109,7 @@ impl Rule {
 
     /// Whether all that it does when it matches is to permit.
     pub(super) fn only_permits(&self) -> bool {
-        !self.forbids && !self.shadow && self.mark.is_none() && !self.snapshot_first
+        !self.forbids && !self.shadow && self.mark.is_none() && !self.snapshot_first && self.alert.is_none()
     }
 }
 

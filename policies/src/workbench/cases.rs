@@ -56,6 +56,7 @@ struct Case {
     code: Many,
     create: Many,
     action: Many,
+    findings: Many,
 
     agent: Option<String>,
     person: Option<String>,
@@ -84,6 +85,8 @@ struct Case {
     method: Option<String>,
     path: Option<String>,
     programs: BTreeSet<String>,
+    channel: crate::Channel,
+    host: String,
     port: u16,
     verb: String,
     route: String,
@@ -213,11 +216,22 @@ impl Case {
                 ..CreateSandbox::default()
             }));
         }
+        for finding in self.findings.all() {
+            let (channel, host, path) = (self.channel, self.host.clone(), self.path.clone().unwrap_or_default());
+            operations.push(Operation::Disclose(crate::Disclose {
+                findings: [finding.clone()].into(),
+                channel,
+                host,
+                path,
+            }));
+        }
         for action in self.action.all() {
             operations.push(self.other_operation(action)?);
         }
         if operations.is_empty() {
-            return Err("a test needs one of exec, read, write, delete, list, connect, code, create or action".into());
+            return Err(
+                "a test needs one of exec, read, write, delete, list, connect, code, create, findings or action".into(),
+            );
         }
         if self.runtime {
             operations.into_iter().map(|operation| self.at_run_time(operation)).collect()

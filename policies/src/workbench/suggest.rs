@@ -73,6 +73,7 @@ impl Draft {
                     self.needs(action, &owner).path(&account.resolve(&account.directory(base.as_deref()), path));
                 }
                 Operation::Runtime(request) => self.runtime(request, &owner),
+                Operation::Disclose(_) => {}
                 Operation::Connect(connect) => self.connect(&connect.host, connect.port, false),
                 Operation::CreateSandbox(create) => {
                     self.needs(action, &None).value("", "resource.name", &create.template)

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::admin::Administrator;
 
-pub const ACTIONS: [&str; 12] = [
+pub const ACTIONS: [&str; 13] = [
     "readRegistry",
     "readAudit",
     "readPolicies",
@@ -24,6 +24,7 @@ pub const ACTIONS: [&str; 12] = [
     "approveForAnyGroup",
     "pushPolicies",
     "rollBackPolicies",
+    "acknowledgeAlerts",
 ];
 
 #[derive(Clone)]

@@ -29,7 +29,8 @@ permit (
 @id("team-lead-watches")
 permit (
   principal in Group::"team-lead",
-  action in [Action::"readRegistry", Action::"readAudit", Action::"suspendAgents", Action::"decideApprovals"],
+  action in [Action::"readRegistry", Action::"readAudit", Action::"suspendAgents", Action::"decideApprovals",
+             Action::"acknowledgeAlerts"],
   resource is Agent
 )
 when { principal.teams.containsAny(resource.teams) };

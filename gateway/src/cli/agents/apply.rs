@@ -64,7 +64,8 @@ pub async fn apply(api: &Api, json: bool, file: &Path, dry_run: bool, prune: boo
             api.send::<Value>(Method::PUT, &path(id, ""), profile).await?;
         }
         if let Some(status) = status {
-            let change = StatusChange { kill_sandboxes: false, reason: Some(format!("applied {}", file.display())) };
+            let change =
+                StatusChange { reason: Some(format!("applied {}", file.display())), ..StatusChange::default() };
             api.send::<Value>(Method::POST, &path(id, super::verb(*status)), &change).await?;
         }
     }

@@ -2,12 +2,13 @@
 
 pub mod apply;
 mod card;
+mod status;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use chrono::{DateTime, Utc};
 use http::Method;
 use rustls::pki_types::CertificateDer;
@@ -20,10 +21,6 @@ use super::api::Api;
 use super::{Common, print, time, write_private};
 use crate::admin::{CertificateRequest, StatusChange, TokenRequest};
 use crate::config::read_text;
-
-/// Every replica has read a change by then, even if it missed the notification.
-const SPREAD: Duration = Duration::from_millis(700);
-const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -55,7 +52,14 @@ pub enum Command {
     Show { id: String },
     /// Refuse an agent's calls and cut its open streams, on every replica
     Suspend {
-        id: String,
+        #[arg(required_unless_present = "group")]
+        id: Option<String>,
+        /// Every agent and fleet in this group, in place of one
+        #[arg(long, conflicts_with = "id")]
+        group: Option<String>,
+        /// Quarantine its sandboxes too
+        #[arg(long, conflicts_with = "kill_sandboxes")]
+        quarantine: bool,
         /// End its sandboxes too
         #[arg(long)]
         kill_sandboxes: bool,
@@ -131,7 +135,6 @@ pub struct ProfileFlags {
 
 pub async fn run(common: &Common, command: Command) -> anyhow::Result<ExitCode> {
     let (api, json) = (Api::open(common).await?, common.json);
-    let status = |status, kill_sandboxes, reason| (status, StatusChange { kill_sandboxes, reason });
     match command {
         Command::Register { id, profile } => print::object(json, &register(&api, &id, profile).await?),
         Command::Apply { file, dry_run, prune } => apply::apply(&api, json, &file, dry_run, prune).await?,
@@ -143,6 +146,7 @@ pub async fn run(common: &Common, command: Command) -> anyhow::Result<ExitCode> 
                 ("GROUPS", "/groups"),
                 ("RISK", "/risk"),
                 ("LAST SEEN", "/last_seen"),
+                ("SUSPENDED WITH", "/suspended_with"),
             ];
             print::list(
                 json,
@@ -151,11 +155,16 @@ pub async fn run(common: &Common, command: Command) -> anyhow::Result<ExitCode> 
             );
         }
         Command::Show { id } => show(&api, json, &id).await?,
-        Command::Suspend { id, kill_sandboxes, reason } => {
-            set_status(&api, json, &id, status(Status::Suspended, kill_sandboxes, reason)).await?
+        Command::Suspend { id, group, quarantine, kill_sandboxes, reason } => {
+            let ids = match group {
+                Some(group) => status::members(&api, group).await?,
+                None => Vec::from_iter(id),
+            };
+            status::set(&api, json, &ids, Status::Suspended, &StatusChange { kill_sandboxes, quarantine, reason })
+                .await?
         }
-        Command::Resume { id } => set_status(&api, json, &id, status(Status::Active, false, None)).await?,
-        Command::Retire { id } => set_status(&api, json, &id, status(Status::Retired, false, None)).await?,
+        Command::Resume { id } => status::set(&api, json, &[id], Status::Active, &StatusChange::default()).await?,
+        Command::Retire { id } => status::set(&api, json, &[id], Status::Retired, &StatusChange::default()).await?,
         Command::Token { id, ttl, person, bind_cert } => {
             let certificate_thumbprint = bind_cert.map(thumbprint).transpose()?;
             let request = TokenRequest { ttl_seconds: ttl.as_secs(), person, certificate_thumbprint };
@@ -241,30 +250,6 @@ async fn show(api: &Api, json: bool, id: &str) -> anyhow::Result<()> {
             ("NETWORK WIDER THAN POLICY", "/too_wide"),
         ];
         print::list(false, &sandboxes, &columns);
-    }
-    Ok(())
-}
-
-/// Returns once the change holds everywhere.
-async fn set_status(api: &Api, json: bool, id: &str, (status, change): (Status, StatusChange)) -> anyhow::Result<()> {
-    let (agent, began): (Value, _) = (api.send(Method::POST, &path(id, verb(status)), &change).await?, Instant::now());
-    if status != Status::Active {
-        tokio::time::sleep(SPREAD).await;
-    }
-    if json {
-        print::json(&agent)
-    } else {
-        print::line(format_args!("{} is {}.", text(&agent, "id"), status.name()))
-    }
-    while change.kill_sandboxes
-        && let left @ 1.. = sandboxes(api, id).await?.len()
-    {
-        if began.elapsed() > KILL_TIMEOUT {
-            bail!(
-                "{left} of its sandboxes have not ended yet. A running gateway keeps trying; its log says what is in the way"
-            );
-        }
-        tokio::time::sleep(Duration::from_millis(200)).await;
     }
     Ok(())
 }

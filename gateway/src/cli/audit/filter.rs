@@ -9,7 +9,7 @@ use crate::cli::time;
 pub struct Filter {
     /// The audit id from a refusal
     #[arg(long)]
-    id: Option<String>,
+    pub id: Option<String>,
     /// The call that they are part of, such as the exec behind what the guard saw
     #[arg(long, value_name = "ID")]
     pub parent: Option<uuid::Uuid>,

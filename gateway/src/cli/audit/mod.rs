@@ -36,9 +36,9 @@ pub enum Command {
         #[command(flatten)]
         filter: Filter,
     },
-    /// Write out every call that matches, or the whole log with its proof
+    /// Write out every call that matches, the whole log with its proof, or the output of the call that --id names
     Export {
-        #[arg(long, default_value = "jsonl", value_parser = ["jsonl", "csv", "ocsf", "proof"], ignore_case = true)]
+        #[arg(long, default_value = "jsonl", value_parser = ["jsonl", "csv", "ocsf", "proof", "asciicast"], ignore_case = true)]
         format: String,
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
@@ -66,7 +66,13 @@ pub async fn run(common: &Common, command: Command) -> anyhow::Result<ExitCode> 
             progress::showing("Reading the log", export::report(common, &name, format, out, &filter)).await?;
         }
         Command::Export { format, out, filter } => {
-            let path = format!("/v1/audit/exports/{}{}", format.to_lowercase(), filter.query());
+            let path = match (format.to_lowercase().as_str(), &filter.id) {
+                ("asciicast", Some(id)) => {
+                    format!("/v1/audit/calls/{}/cast", sandgate_adapters::wire::encode(id.trim()))
+                }
+                ("asciicast", None) => anyhow::bail!("an asciicast is of one command: name its record with --id"),
+                (format, _) => format!("/v1/audit/exports/{format}{}", filter.query()),
+            };
             progress::showing("Exporting", export::save(&Api::open(common).await?, &path, out)).await?;
         }
         Command::Key => {

@@ -64,7 +64,7 @@ pub fn check(common: &Common) -> anyhow::Result<ExitCode> {
     let policies = (!config.is_relay()).then(|| Policies::check(&config)).transpose()?;
     let unjudged = config.judge.is_none() && policies.iter().any(|set| !set.semantic_rules().is_empty());
     ensure!(!unjudged, "the policies have semantic rules, and the config has no [judge]");
-    for warning in policies.iter().flat_map(|set| set.warnings()) {
+    for warning in policies.iter().flat_map(|set| [set.warnings(), &config.rule_warnings(set)].concat()) {
         eprintln!("warning: {}", print::plain(&warning.to_string()));
     }
     for warning in policies.iter().flat_map(|set| config.account_warnings(set)).chain(config.guard_warning()) {

@@ -7,6 +7,7 @@ use sandgate_policies::workbench::run_tests;
 use serde_json::json;
 
 use super::{Common, answer, print, sarif, workspace};
+use crate::config::Config;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +24,13 @@ pub fn run(common: &Common, args: &Args) -> anyhow::Result<ExitCode> {
         anyhow::ensure!(path.is_dir(), "{} is not a directory", path.display());
     }
     // The tests are read too, though whether they pass is for `policy test` to say.
-    let loaded = args.workspace.load().and_then(|loaded| run_tests(&loaded.set, &loaded.agents).map(|_| loaded));
+    let mut loaded = args.workspace.load().and_then(|loaded| run_tests(&loaded.set, &loaded.agents).map(|_| loaded));
+    if let Ok(loaded) = &mut loaded {
+        // The config says which hosts are inspected. A directory can be checked where there is none that loads.
+        let config = Config::find(common.config.as_deref());
+        let config = if common.config.is_some() { config? } else { config.unwrap_or_default() };
+        loaded.warnings.extend(config.rule_warnings(&loaded.set));
+    }
     let (errors, warnings) = match &loaded {
         Ok(loaded) => (&[][..], &loaded.warnings[..]),
         Err(error) => (error.problems(), &[][..]),

@@ -79,6 +79,7 @@ impl Config {
         self.store.check()?;
         self.limits.check()?;
         self.approvals.check()?;
+        self.screening.check()?;
         for (account, prices) in &self.prices {
             ensure!(self.providers.contains_key(account), "[prices.{account}] names no [providers.{account}]");
             prices.check().with_context(|| format!("[prices.{account}]"))?;

@@ -57,7 +57,7 @@ impl Need {
             question: Some(question.clone()),
             ..DecisionRecord::new("", "", "", String::new())
         };
-        redactor.decision(&mut shown);
+        redactor.showing_lengths().decision(&mut shown);
         let operations = shown.question.map(|question| question.operations).unwrap_or_default();
         let request = ApprovalRequest {
             created: Utc::now(),

@@ -72,7 +72,7 @@ impl Judge {
         };
         let usual = || Map::from_iter([("temperature".into(), json!(0)), ("max_tokens".into(), json!(1000))]);
         Ok(Self {
-            redactor: Redactor::new(&config.audit.redact)?,
+            redactor: config.redactor()?,
             url: settings.url.as_ref().map(ToString::to_string).unwrap_or_default(),
             model: settings.model.clone(),
             key,

@@ -13,8 +13,8 @@ use sandgate_policies::{Decision, Operation, PolicySet, Question, Verdict};
 use self::policy::{deny, evaluate, waive_if_unenforced};
 pub(super) use self::policy::{may_inspect, question, text_length};
 use super::CallContext;
-use crate::features::judge;
 use crate::features::shell_input::InputLock;
+use crate::features::{decoys, judge, quarantine};
 
 /// A call that nothing has refused. It is not on record yet, and cannot reach a provider.
 pub struct Allowed(Box<Ruling>);
@@ -86,14 +86,20 @@ async fn deliberate(
     if policies.has_marks() {
         context.refresh().await?;
     }
-    let operations = read_input(context, intent, findings).await?;
+    let (operations, answers) = read_input(context, policies, intent, findings).await?;
     let cover = guard::cover(context, context.provider()?, intent, &operations);
     findings.guarded = cover.guarded;
     let mut question = question(context, context.sandbox.as_ref().map(|it| it.facts().clone()), operations)?;
+    question.answers = answers;
     question.guarded |= cover.guarded == Some(Guarded::Enforce);
     let turn = context.gateway.limits.memory.turn_to_read(text_length(&question)).await;
     let mut decision = evaluate(context, policies, &question);
     drop(turn);
+    decoys::alert(&question.operations, &mut decision);
+    if context.principal.mandate().is_none() && context.is_quarantined() {
+        deny(&mut decision, quarantine::RULE, quarantine::REASON.into());
+        return Ok(Some((question, decision)));
+    }
     if let Some(reason) = cover.objection {
         deny(&mut decision, crate::features::guard::RULE, reason);
         return Ok(Some((question, decision)));
@@ -108,16 +114,17 @@ async fn deliberate(
     Ok(Some((question, decision)))
 }
 
-/// The call's operations, after those that its input to a shell amounts to.
+/// The call's operations, after those that its input to a shell amounts to, and the lines of that which answer a prompt.
 async fn read_input(
     context: &mut CallContext,
+    policies: &PolicySet,
     intent: &Intent,
     findings: &mut Findings,
-) -> Result<Vec<Operation>, Refusal> {
-    let Some(input) = &intent.input else { return Ok(intent.operations.clone()) };
-    let reading = Box::pin(context.gateway.shell_input.read(context.sandbox.as_mut(), input)).await?;
+) -> Result<(Vec<Operation>, Vec<String>), Refusal> {
+    let Some(input) = &intent.input else { return Ok((intent.operations.clone(), Vec::new())) };
+    let reading = Box::pin(context.gateway.shell_input.read(context.sandbox.as_mut(), input, policies)).await?;
     findings.input_lock = reading.lock;
-    Ok(reading.operations.into_iter().chain(intent.operations.iter().cloned()).collect())
+    Ok((reading.operations.into_iter().chain(intent.operations.iter().cloned()).collect(), reading.answers))
 }
 
 async fn consult_judge(
@@ -127,7 +134,8 @@ async fn consult_judge(
     decision: &mut Decision,
     findings: &mut Findings,
 ) {
-    if policies.semantic_rules().is_empty() || context.principal.mandate().is_some() {
+    let is_finding = matches!(question.operations.as_slice(), [Operation::Disclose(_)]);
+    if policies.semantic_rules().is_empty() || is_finding || context.principal.mandate().is_some() {
         return;
     }
     let gateway = &context.gateway;
@@ -185,6 +193,7 @@ async fn still_stands(context: &CallContext, policies: &PolicySet, question: &Qu
     current.principal = context.principal.renewed(&context.gateway, &context.origin).await?;
     current.refresh().await?;
     Ok(*current.caller() == question.agent
+        && !current.is_quarantined()
         && context.gateway.policies.current().version() == policies.version()
         && current.sandbox.as_ref().map(|sandbox| sandbox.facts()) == question.sandbox.as_ref())
 }
@@ -193,6 +202,11 @@ impl Allowed {
     /// Refuses what policy allowed, by one of the gateway's own rules.
     pub fn overrule(self, rule: &str, reason: String) -> Denied {
         Denied::overruled(*self.0, rule, reason)
+    }
+
+    /// Whether this finding is to be overwritten.
+    pub(super) fn masks(&self, finding: &str) -> bool {
+        self.0.decision.masks.contains(finding)
     }
 
     pub(super) fn into_ruling(self) -> Ruling {

@@ -55,6 +55,8 @@ pub fn evaluate(context: &CallContext, policies: &PolicySet, question: &Question
             advice: None,
             marks: Default::default(),
             snapshot_first: false,
+            alerts: Default::default(),
+            quarantine: None,
             would_be: None,
             ..decision
         };

@@ -18,11 +18,13 @@ impl ExecHandle for OpenCall {
     }
 
     fn env(&self) -> BTreeMap<String, String> {
+        let mut env = self.context.gateway.decoys.variables.clone();
         let (Some(credentials), Ok(sandbox)) = (self.context.proxy_credentials(), self.sandbox()) else {
-            return BTreeMap::new();
+            return env;
         };
         let claims = self.claims(Some(sandbox.id()), String::new());
-        credentials.for_exec(claims, self.context.caller(), self.id, &self.programs)
+        env.extend(credentials.for_exec(claims, self.context.caller(), self.id, &self.programs));
+        env
     }
 
     fn guard(&self) -> Option<Guard> {
@@ -30,6 +32,9 @@ impl ExecHandle for OpenCall {
     }
 
     async fn started(&self, name: &str, terminal: bool) -> Result<(), Refusal> {
+        if terminal {
+            self.progress.lock().output.keep_timing();
+        }
         let process = match &self.takes_input {
             Some(TakesInput::Commands(exec)) if terminal => Process::Shell(Box::new(Terminal::new(exec))),
             Some(TakesInput::Commands(exec)) => Process::Shell(Box::new(Terminal::piped(exec))),
@@ -52,7 +57,7 @@ impl ExecHandle for OpenCall {
     }
 
     fn printed(&self, output: &mut dyn FnMut() -> Vec<u8>) {
-        self.progress.lock().output.add(output);
+        self.progress.lock().output.add(self.began.elapsed(), output);
     }
 
     fn exited(&self, code: i32) {

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sandgate_adapters::{Caller, Guard, Guest, Inside, Refusal, inert};
-use sandgate_audit::Guarded;
+use sandgate_audit::{Guarded, may_mask_value};
 use sandgate_guard_protocol::{Launch, Presence, WatchList};
 use sandgate_policies::Operation;
+use sandgate_scanner::is_secret_name;
 
 use super::{OpenCall, Permit};
 use crate::config::GuardMode;
@@ -149,7 +150,7 @@ impl OpenCall {
             return Err(Refusal::failed("the guard is not installed"));
         }
         let enforces = self.guarded == Some(Guarded::Enforce);
-        let redactor = gateway.records.audit.redactor();
+        let is_secret = |(name, value): &(&String, &String)| is_secret_name(name) && may_mask_value(value);
         let launch = Launch {
             gateway: credentials.address,
             token: credentials.guard_token(self.claims(Some(sandbox.id()), String::new()), self.id, enforces)?,
@@ -161,7 +162,7 @@ impl OpenCall {
             run_as: None,
             mechanism: None,
             env: Default::default(),
-            secret_variables: env.keys().filter(|name| redactor.is_secret_name(name)).cloned().collect(),
+            secret_variables: env.iter().filter(is_secret).map(|(name, _)| name.clone()).collect(),
         };
         self.progress.lock().guard = Some(Box::new(Guard { installed, launch, env }));
         Ok(())

@@ -2,11 +2,13 @@
 
 mod access;
 mod exec;
+mod files;
 mod google;
 mod guard;
 mod open_call;
 mod pending;
 mod sandboxes;
+mod screen;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +18,9 @@ use async_trait::async_trait;
 use http::StatusCode;
 use sandgate_adapters::wire::{Request, Response};
 use sandgate_adapters::{Account, ApiKey, Caller, ExecHandle, Intent, Link, Refusal, Sandboxes, Site};
+use sandgate_adapters::{Screen, Written};
 use sandgate_audit::Durable;
+use sandgate_policies::{Channel, Disclose};
 use uuid::Uuid;
 
 pub(super) use self::access::ProviderAccess;
@@ -24,6 +28,7 @@ pub(super) use self::open_call::OpenCall;
 pub(super) use self::pending::PendingExecs;
 use super::{CallContext, decide, record};
 use crate::features::limits::Slot;
+use crate::features::quarantine;
 use crate::upstream::Interrupts;
 
 pub struct Permit {
@@ -114,13 +119,19 @@ impl Link for Permit {
         if self.call.makes_something {
             interrupts.suspended = Default::default();
         }
-        self.call.provider.access.transport().exchange(request, interrupts, self.call.moved.clone()).await
+        self.call
+            .provider
+            .access
+            .transport()
+            .exchange(self.watch_files(request), interrupts, self.call.moved.clone())
+            .await
     }
 
     async fn admit(&self, intent: Intent) -> Result<Arc<dyn Link>, Refusal> {
         let mut part = self.part();
         part.principal = part.principal.renewed(&part.gateway, &part.origin).await?;
         let part = record(decide(part, intent).await).await?;
+        part.plant_decoys().await;
         part.satisfy_guard().await.inspect_err(|refusal| part.failed(refusal))?;
         Ok(part)
     }
@@ -130,7 +141,15 @@ impl Link for Permit {
     }
 
     async fn cut(&self) -> Refusal {
-        self.interrupts().any().await
+        let CallContext { principal, gateway, .. } = &self.call.context;
+        let interrupts = self.interrupts();
+        let Some(sandbox) = self.call.context.sandbox().filter(|_| principal.mandate().is_none()) else {
+            return interrupts.any().await;
+        };
+        tokio::select! {
+            refusal = interrupts.any() => refusal,
+            refusal = quarantine::begins(&gateway.records.registry, sandbox) => refusal,
+        }
     }
 
     fn issue_token(&self, sandbox: Option<&str>, purpose: &str, ttl: Duration) -> Result<String, Refusal> {
@@ -141,6 +160,15 @@ impl Link for Permit {
     fn moved(&self, sent: u64, received: u64) {
         self.call.moved.sent.fetch_add(sent, Relaxed);
         self.call.moved.received.fetch_add(received, Relaxed);
+    }
+
+    fn screen(&self, channel: Channel) -> Option<Box<dyn Screen>> {
+        let path = self.call.files.read.clone().filter(|_| channel == Channel::File).unwrap_or_default();
+        self.screen_at(Disclose { channel, path, ..Disclose::default() })
+    }
+
+    fn wrote(&self, file: Written) {
+        self.call.wrote(file);
     }
 
     fn failed(&self, cause: &Refusal) {

@@ -14,6 +14,7 @@ use sandgate_registry::SandboxRecord;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use uuid::Uuid;
 
+use super::files::FileUse;
 use super::guard::{Launching, Needs};
 use super::pending::ExecName;
 use crate::features::quotas::Reservation;
@@ -32,6 +33,7 @@ pub struct OpenCall {
     pub(super) programs: BTreeSet<String>,
     pub(super) takes_input: Option<TakesInput>,
     pub(super) guarded: Option<Guarded>,
+    pub(super) files: FileUse,
     pub(super) moved: Arc<ByteCounts>,
     pub(super) progress: Mutex<Progress>,
     _counted: TaskTrackerToken,
@@ -79,6 +81,7 @@ impl OpenCall {
         };
         let makes = |operation: &Operation| matches!(operation, Operation::CreateSandbox(_) | Operation::Snapshot);
         let makes_something = question.operations.iter().any(makes);
+        let files = FileUse::of(&question);
         let takes_input = question.operations.into_iter().find_map(|operation| match operation {
             Operation::Exec(exec) if exec.interactive && decision.opens_shell => Some(TakesInput::Commands(exec)),
             Operation::Exec(exec) if exec.interactive => Some(TakesInput::Data),
@@ -92,6 +95,7 @@ impl OpenCall {
             programs: decision.programs,
             takes_input,
             guarded: findings.guarded,
+            files,
             moved: Arc::default(),
             progress: Mutex::new(progress),
             _counted: context.gateway.calls.token(),
@@ -160,7 +164,7 @@ impl Drop for OpenCall {
         outcome.duration_ms = self.began.elapsed().as_millis() as u64;
         outcome.bytes_sent = self.moved.sent.load(Relaxed);
         outcome.bytes_received = self.moved.received.load(Relaxed);
-        outcome.output = output.finish(audit);
+        (outcome.output, outcome.frames) = output.finish(audit.redactor());
         self.context.origin.trace.ended(&self.provider.account.name, &outcome);
         audit.outcome(self.id, outcome);
     }

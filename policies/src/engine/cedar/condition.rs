@@ -52,6 +52,19 @@ impl Condition {
         self.whole.subexpressions().any(|expr| attribute(expr) == Some(name))
     }
 
+    /// The strings that it looks for in one of the context's sets.
+    pub fn members_of(&self, name: &str) -> Vec<String> {
+        let tests = self.whole.subexpressions().filter(|expr| match expr.expr_kind() {
+            ExprKind::BinaryApp { arg1, arg2, .. } => [arg1, arg2].iter().any(|arg| attribute(arg) == Some(name)),
+            _ => false,
+        });
+        let strings = tests.flat_map(Expr::subexpressions).filter_map(|expr| match expr.expr_kind() {
+            ExprKind::Lit(Literal::String(text)) => Some(text.to_string()),
+            _ => None,
+        });
+        strings.collect()
+    }
+
     pub fn reads_marks(&self) -> bool {
         self.whole.subexpressions().any(is_marks)
     }

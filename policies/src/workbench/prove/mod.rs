@@ -94,7 +94,15 @@ async fn compare(before: Side<'_>, after: Side<'_>) -> Result<Vec<Counterexample
     let mut found = Vec::new();
     for environment in environments {
         let action = environment.action().id().unescaped().to_owned();
-        let (old_rules, mut new_rules) = (before.policies(&action)?, after.policies(&action)?);
+        let (mut old_rules, mut new_rules) = (before.policies(&action)?, after.policies(&action)?);
+        // It needs no permit. A mask counts as a forbid, so dropping one is found too.
+        for rules in [&mut old_rules, &mut new_rules].into_iter().filter(|_| action == crate::Disclose::ACTION) {
+            let permit = Policy::parse(
+                Some(PolicyId::new(crate::Disclose::UNFORBIDDEN)),
+                "permit (principal, action, resource);",
+            );
+            rules.add(permit.map_err(compile)?).map_err(compile)?;
+        }
         new_rules.add(real_requests_only(old, new, &action)?).map_err(compile)?;
         let [old_rules, new_rules] = [old_rules, new_rules]
             .map(|rules| CompiledPolicySet::compile(&rules, &environment, &compiled_schema).map_err(compile));

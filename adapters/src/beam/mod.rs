@@ -9,6 +9,7 @@ mod objects;
 mod processes;
 mod proto;
 mod sandboxes;
+mod screened;
 
 use async_trait::async_trait;
 use http::request::Parts;
@@ -101,7 +102,10 @@ impl Adapter for Beam {
             (GATEWAY, "GetOrCreateStub") => create::stub(rpc),
             (POD, "CreatePod") => create::pod(rpc, caller).await,
             (GATEWAY, "ListContainers") => Ok(sandboxes::list(rpc)),
-            (GATEWAY, "StopContainer") | (POD, _) => sandboxes::decode(rpc, method, caller).await,
+            (GATEWAY, "StopContainer") | (POD, _) => {
+                let request = rpc.message.clone();
+                Ok(screened::call(sandboxes::decode(rpc, method, caller).await?, method, &request))
+            }
             _ => Err(rpc.unknown_route()),
         }
     }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rmpv::Value as Packed;
-use sandgate_policies::{Access, Command, Exec, Operation};
+use sandgate_policies::{Access, Channel, Command, Exec, Operation};
 use serde_json::Value;
 
 use super::HOME;
 use crate::drivers::exec::Execution;
 use crate::drivers::paths;
+use crate::drivers::screen::{Piece, text_of};
 use crate::wire::json::{Object, text};
 use crate::wire::socket::{Message, Script, Verdict, Watcher};
-use crate::{Input, Intent, Link, Refusal, manage};
+use crate::{Input, Intent, Link, Refusal, Written, manage};
 
 /// The most requests and commands that one connection may have under way.
 const OPEN_LIMIT: usize = 4096;
@@ -53,6 +54,13 @@ impl Script for Pitcher {
         };
         match admitted.await {
             Ok(part) => {
+                if let Some((part, packed)) = part.as_ref().filter(|_| method == "fs/writeFile").zip(unpack(message)) {
+                    part.wrote(Written::of(
+                        None,
+                        0,
+                        at(&packed, &["params", "content"]).as_slice().unwrap_or_default(),
+                    ));
+                }
                 self.0.lock().asked.insert(id, part.clone().filter(|_| method == "shell/create"));
                 Verdict::Send(part, message.clone())
             }
@@ -131,6 +139,33 @@ impl Watcher for Pitcher {
         Ok(vec![pack(&Packed::Map(fields))])
     }
 
+    fn piece(&self, message: &Message) -> Piece<Message> {
+        let Some(packed) = unpack(message) else { return Piece::Other };
+        let shell = at(&packed, &["params", "shellId"]).as_str().unwrap_or_default().to_owned();
+        let (result, method) =
+            (at(&packed, &["result"]).clone(), at(&packed, &["method"]).as_str().unwrap_or_default().to_owned());
+        let out = at(&packed, &["params", "out"]).as_slice().unwrap_or_default().to_vec();
+        let with = move |outer: &str, inner: &str, value| {
+            pack(&replaced(&packed, outer, replaced(at(&packed, &[outer]), inner, value)))
+        };
+        match (method.as_str(), at(&result, &["content"]).as_slice(), at(&result, &["buffer"]).as_array()) {
+            ("shell/out", ..) => Piece::output(shell, out, move |out| with("params", "out", text_of(out).into())),
+            ("shell/exit" | "shell/terminate", ..) => Piece::End(shell),
+            (_, Some(content), _) => {
+                let wrap = Box::new(move |content: Vec<u8>| with("result", "content", content.into()));
+                Piece::Whole { channel: Channel::File, bytes: content.into(), wrap }
+            }
+            // What a shell has printed so far.
+            (_, _, Some(buffer)) => {
+                let parts = buffer.iter().map(|part| part.as_slice().unwrap_or_default().into()).collect();
+                Piece::joined(Channel::Output, parts, move |parts| {
+                    with("result", "buffer", parts.into_iter().map(text_of).collect())
+                })
+            }
+            _ => Piece::Other,
+        }
+    }
+
     async fn see(&mut self, _: &Arc<dyn Link>, message: &Message) -> Result<Option<Message>, Refusal> {
         let said = unpack(message).and_then(|packed| to_json(&packed)).unwrap_or_default();
         let starting = said.get("id").and_then(Value::as_u64).and_then(|id| self.0.lock().asked.remove(&id));
@@ -161,6 +196,19 @@ impl Watcher for Pitcher {
         }
         Ok(None)
     }
+}
+
+/// A map with another value in one field.
+fn replaced(map: &Packed, name: &str, value: Packed) -> Packed {
+    let others = map.as_map().into_iter().flatten().filter(|(key, _)| key.as_str() != Some(name)).cloned();
+    Packed::Map(others.chain([(name.into(), value)]).collect())
+}
+
+/// The value at these names, or nil.
+fn at<'a>(value: &'a Packed, names: &[&str]) -> &'a Packed {
+    let field =
+        |map: &'a Packed, name: &&str| Some(&map.as_map()?.iter().find(|(key, _)| key.as_str() == Some(name))?.1);
+    names.iter().try_fold(value, field).unwrap_or(&Packed::Nil)
 }
 
 /// Exactly one value.

@@ -8,7 +8,7 @@ use sandgate_policies::{Access, Operation};
 use serde_json::json;
 
 use super::definition::{Action, Sandboxes, Upload};
-use super::output::Output;
+use super::output::{self, Output};
 use super::reading::Reading;
 use super::{Declared, create};
 use crate::drivers::exec::{self, AsIs, Launch};
@@ -80,16 +80,17 @@ impl Forward {
             tombstone::set(&*link).await?;
         }
         let output = Output::of(&route, &*link);
-        match output {
-            None if route.hide.is_empty() => Ok(relay(reply, &[])),
-            Some(output) if route.hide.is_empty() && lines::is_stream(&reply) => Ok(output.follow(relay(reply, &[]))),
-            _ => Ok(Reply::open(reply, &[]).await?.edited(|value| {
+        let reply = match output {
+            None if route.hide.is_empty() => relay(reply, &[]),
+            Some(output) if route.hide.is_empty() && lines::is_stream(&reply) => output.follow(relay(reply, &[])),
+            _ => Reply::open(reply, &[]).await?.edited(|value| {
                 if let (Some(output), Some(fields)) = (output, value.as_object_mut()) {
                     output.read_whole(fields);
                 }
                 json::hide(value, &route.hide);
-            })),
-        }
+            }),
+        };
+        output::screened(route, &*link, reply).await
     }
 
     pub async fn exchange(&mut self, link: &dyn Link) -> Result<Response, Refusal> {

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use sandgate_policies::Channel;
 use serde_json::Value;
 
-use super::definition::Route;
+use super::definition::{Action, Route};
 use super::place::{Place, Side};
-use crate::Link;
 use crate::drivers::exec::Execution;
+use crate::drivers::screen::{self, Field};
 use crate::wire::json::Object;
 use crate::wire::{Response, lines};
+use crate::{Link, Refusal};
 
 pub struct Output {
     route: Arc<Route>,
@@ -89,4 +91,24 @@ impl Output {
             .filter_map(|name| self.route.fields.get(name))
             .filter(move |place| place.side == side)
     }
+}
+
+/// Any route but a file's may show output: a process's log is often only a look at it. The gateway screens files itself.
+pub async fn screened(route: Arc<Route>, link: &dyn Link, reply: Response) -> Result<Response, Refusal> {
+    if route.action == Action::ReadFile {
+        return Ok(reply);
+    }
+    if !lines::is_stream(&reply) {
+        return screen::reply(link, Channel::Output, reply).await;
+    }
+    Ok(screen::events(link, reply, move |name, event| {
+        ["stdout", "stderr"].into_iter().find_map(|stream| match route.fields.get(stream)? {
+            Place { side: Side::Event, name: own } => {
+                (own == name).then(|| Field { is_base64: true, ..Field::text(stream, "") })
+            }
+            place => place
+                .find(event.as_object()?)
+                .map(|_| Field::text(stream, &format!("/{}", place.name.replace('.', "/")))),
+        })
+    }))
 }

@@ -44,7 +44,8 @@ pub async fn decode(
         ("GET", ["json"]) => return Ok(inspect(request.with_query(&["size"])?)),
         ("DELETE", []) => return Ok(delete(request.with_query(&["v", "force", "link"])?)),
         ("GET", ["logs"]) => {
-            (&["follow", "stdout", "stderr", "since", "until", "timestamps", "tail", "details"], Operation::Inspect)
+            let query = ["follow", "stdout", "stderr", "since", "until", "timestamps", "tail", "details"];
+            return Ok(super::screened::body(request.with_query(&query)?.relayed(Operation::Inspect)));
         }
         ("GET", ["stats"]) => (&["stream", "one-shot"], Operation::Inspect),
         // `ps_args` would be run on the engine's host.

@@ -9,6 +9,7 @@ mod guest;
 mod host;
 mod internal_calls;
 mod network;
+mod screened;
 mod stream;
 
 use async_trait::async_trait;

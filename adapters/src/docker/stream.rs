@@ -15,7 +15,9 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, ReadHal
 use tokio::sync::Mutex;
 
 use super::execs::ExecId;
+use super::screened;
 use crate::drivers::exec::Execution;
+use crate::drivers::screen::{Piece, Screening};
 use crate::wire::rest::JsonRequest;
 use crate::wire::socket::{Unsent, broke_off};
 use crate::wire::{CONTROL_LIMIT, Response, chunks, empty, header, raw_upgrade, relay, streamed};
@@ -58,12 +60,13 @@ pub fn attach(request: JsonRequest) -> Result<Call, Refusal> {
         ));
     }
     let hijack = Hijack::of(&request.head)?;
-    Ok(Call::new(Operation::Inspect, async move |link| open(link, request, hijack, Process::default()).await))
+    let call = Call::new(Operation::Inspect, async move |link| open(link, request, hijack, Process::default()).await);
+    Ok(screened::body(call))
 }
 
 pub fn start(request: JsonRequest, id: ExecId) -> Result<Call, Refusal> {
     let (hijack, is_framed) = (Hijack::of(&request.head)?, !request.get_or_default::<bool>("Tty")?);
-    Ok(Call::new(Operation::Inspect, async move |link| {
+    Ok(screened::body(Call::new(Operation::Inspect, async move |link| {
         let exec = id.look(&*link).await?;
         let is = |pointer| exec.pointer(pointer) == Some(&Value::Bool(true));
         let process = Process {
@@ -73,7 +76,7 @@ pub fn start(request: JsonRequest, id: ExecId) -> Result<Call, Refusal> {
             is_framed,
         };
         open(link, request, hijack, process).await
-    }))
+    })))
 }
 
 impl Hijack {
@@ -195,6 +198,7 @@ impl Joined {
 
     async fn outward(&self, mut from_engine: BufReader<ReadHalf<Io>>) -> Result<(), Refusal> {
         let exec = self.process.exec.as_ref().and_then(|id| Execution::pending(&*self.link, &id.exec));
+        let mut screening = Screening::of(&*self.link);
         loop {
             let output = self.next(&mut from_engine).await.map_err(|_| broke_off())?;
             if let Some(exec) = &exec {
@@ -202,11 +206,27 @@ impl Joined {
                 exec.output(|| output.get(start..).unwrap_or_default().to_vec());
                 self.say(&exec.notices().unwrap_or_default()).await?;
             }
+            self.link.moved(0, output.len() as u64);
+            match &mut screening {
+                Some(screening) => self.tell_screened(screening, output.clone()).await?,
+                None if output.is_empty() => {}
+                None => self.tell(&output).await?,
+            }
             if output.is_empty() {
                 return Ok(());
             }
-            self.link.moved(0, output.len() as u64);
-            self.tell(&output).await?;
+        }
+    }
+
+    async fn tell_screened(&self, screening: &mut Screening<Bytes>, output: Bytes) -> Result<(), Refusal> {
+        let piece = if output.is_empty() {
+            Piece::End(String::new())
+        } else {
+            screened::piece(&output, self.process.is_framed)
+        };
+        match screening.relay(output, piece).await {
+            Ok(parts) => self.tell(&parts.concat()).await,
+            Err(refusal) => self.say(&format!("\n{}\n", refusal.for_agent())).await.and(Err(refusal)),
         }
     }
 

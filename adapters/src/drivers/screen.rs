@@ -4,6 +4,7 @@
 //! of its own, made like the last one of its stream. With no rule on `disclose` there is no screen, and nothing is parsed.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Bytes, BytesMut};
@@ -14,7 +15,7 @@ use serde_json::Value;
 
 use crate::wire::frames::{Frame, Frames};
 use crate::wire::{Body, BoxError, Response, chunks, full, streamed};
-use crate::{Link, Refusal, Screen};
+use crate::{Call, Link, Refusal, Screen};
 
 /// This much of a body is screened before any of it is sent, so that most refusals can be an answer of their own.
 const READ_AHEAD: usize = 1 << 20;
@@ -33,6 +34,11 @@ pub enum Piece<T> {
     /// All of some output or file.
     Whole {
         channel: Channel,
+        bytes: Vec<u8>,
+        wrap: Wrap<T>,
+    },
+    /// A message that ends every stream, and that may quote output itself, as a result or an error can.
+    Closing {
         bytes: Vec<u8>,
         wrap: Wrap<T>,
     },
@@ -55,7 +61,22 @@ pub struct Field {
     pub is_base64: bool,
 }
 
+impl Field {
+    pub fn text(stream: &str, pointer: &str) -> Self {
+        Self { stream: stream.to_owned(), pointer: pointer.to_owned(), is_base64: false }
+    }
+}
+
 impl<T> Piece<T> {
+    /// One whole that a message has in several parts.
+    pub fn joined(
+        channel: Channel,
+        parts: Vec<Vec<u8>>,
+        wrap: impl Fn(Vec<Vec<u8>>) -> T + Send + Sync + 'static,
+    ) -> Self {
+        Self::Whole { channel, bytes: parts.concat(), wrap: Box::new(move |whole| wrap(cut_like(whole, &parts))) }
+    }
+
     pub fn output(
         stream: impl ToString,
         bytes: impl Into<Vec<u8>>,
@@ -90,6 +111,10 @@ impl<T> Screening<T> {
         Ok(match piece {
             Piece::Other => vec![message],
             Piece::End(streams) => self.rest(&streams).await?.into_iter().chain([message]).collect(),
+            Piece::Closing { bytes, wrap } => {
+                let rest = self.rest("").await?;
+                rest.into_iter().chain([wrap(self.pass(Channel::Output, WHOLE, bytes, true).await?)]).collect()
+            }
             Piece::Whole { channel, bytes, wrap } => vec![wrap(self.pass(channel, WHOLE, bytes, true).await?)],
             Piece::Part { channel, stream, bytes, wrap } => {
                 self.open.insert(stream.clone(), (channel, wrap));
@@ -137,11 +162,21 @@ pub fn text_of(bytes: Vec<u8>) -> String {
     String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
-pub async fn whole(link: &dyn Link, channel: Channel, bytes: impl Into<Vec<u8>>) -> Result<Vec<u8>, Refusal> {
-    let bytes = bytes.into();
-    match link.screen(channel) {
-        Some(mut screen) => screen.pass(WHOLE, &bytes, true).await,
-        None => Ok(bytes),
+/// The screened form of these parts, which were joined.
+pub fn cut_like(whole: Vec<u8>, parts: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    let mut bytes = whole.into_iter();
+    parts.iter().map(|part| bytes.by_ref().take(part.len()).collect()).collect()
+}
+
+impl Call {
+    /// Has `step` make over the call's reply.
+    pub(crate) fn then<F>(mut self, step: impl FnOnce(Arc<dyn Link>, Response) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<Response, Refusal>> + Send + 'static,
+    {
+        let forward = self.forward;
+        self.forward = Box::new(|link| Box::pin(async move { step(link.clone(), forward(link).await?).await }));
+        self
     }
 }
 
@@ -196,7 +231,7 @@ pub fn messages(
     screening: Screening<Bytes>,
     mut reply: Response,
     cut: impl FnMut(&mut BytesMut) -> Option<Bytes> + Send + 'static,
-    piece: impl FnMut(&Bytes) -> Vec<Piece<Bytes>> + Send + 'static,
+    piece: impl FnMut(&Bytes) -> Piece<Bytes> + Send + 'static,
 ) -> Response {
     reply.headers_mut().remove("content-length");
     reply.map(|body| {
@@ -221,14 +256,8 @@ pub fn messages(
                         None => break held.split().freeze(),
                     }
                 };
-                // Only the last piece stands for the message. One before it ends streams.
-                let (mut pieces, mut out) = (piece(&message), Vec::new());
-                let last = pieces.pop().unwrap_or(Piece::Other);
-                for earlier in pieces {
-                    out.extend(screening.relay(Bytes::new(), earlier).await?);
-                }
-                out.extend(screening.relay(message, last).await?);
-                Ok(out)
+                let piece = piece(&message);
+                screening.relay(message, piece).await
             };
             Some(match next.await {
                 Ok(out) => {
@@ -250,8 +279,7 @@ pub fn messages(
     })
 }
 
-/// Lines of JSON, or server-sent events. `locate` is given an event's name, and its data as JSON or else as a text. An
-/// event that is not output ends the streams, and is screened whole: a result or an error can quote anything.
+/// Lines of JSON, or server-sent events. `locate` is given an event's name, and its data as JSON or else as a text.
 pub fn events(
     link: &dyn Link,
     reply: Response,
@@ -274,7 +302,7 @@ pub fn events(
         let text = String::from_utf8_lossy(message).into_owned();
         let field = |name| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
         let Some(data) = if is_sse { field("data:") } else { Some(text.trim()) }.filter(|data| !data.is_empty()) else {
-            return Vec::new();
+            return Piece::Other;
         };
         let event = serde_json::from_str(data).ok().filter(Value::is_object).unwrap_or_else(|| data.into());
         let around =
@@ -283,14 +311,9 @@ pub fn events(
             let data = event.as_str().map_or_else(|| event.to_string(), String::from);
             Bytes::from([around.0.as_str(), &data, &around.1].concat())
         };
-        match locate(field("event:").unwrap_or_default(), &event).and_then(|place| Piece::in_json(event, place, wrap)) {
-            Some(output) => vec![output],
-            None => {
-                let whole =
-                    Piece::Whole { channel: Channel::Output, bytes: message.to_vec(), wrap: Box::new(Bytes::from) };
-                vec![Piece::End(String::new()), whole]
-            }
-        }
+        let output =
+            locate(field("event:").unwrap_or_default(), &event).and_then(|place| Piece::in_json(event, place, wrap));
+        output.unwrap_or_else(|| Piece::Closing { bytes: message.to_vec(), wrap: Box::new(Bytes::from) })
     })
 }
 

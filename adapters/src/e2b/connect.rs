@@ -108,11 +108,15 @@ pub async fn stream(
         };
         let (bytes, last) = next.await.unwrap_or_else(|refusal| {
             link.failed(&refusal);
-            (frame(END, &json!({"error": error(&refusal)})), true)
+            (last_frame(&refusal), true)
         });
         Some((Ok(bytes), (!last).then_some((link, frames, observer))))
     });
     Ok(Response::from_parts(head, streamed(frames)))
+}
+
+pub fn last_frame(refusal: &Refusal) -> Bytes {
+    frame(END, &json!({"error": error(refusal)}))
 }
 
 fn closed(link: &dyn Link, frame: &Frame) {

@@ -14,6 +14,7 @@ mod paused;
 mod pooled;
 mod port;
 mod process;
+mod screened;
 mod snapshots;
 
 use async_trait::async_trait;
@@ -91,11 +92,13 @@ impl Adapter for E2b {
         let Some(port) = Port::of(&head, caller.site())? else { return control::decode(head, body, caller).await };
         let (sandbox, id) = (caller.select(&port.sandbox).await?, port.sandbox.clone());
         let call = match (port.number, head.uri.path()) {
-            (ENVD, path) if path.starts_with("/process.Process/") => process::decode(port, sandbox, head, body).await?,
+            (ENVD, path) if path.starts_with("/process.Process/") => {
+                screened::process(process::decode(port, sandbox, head, body).await?)
+            }
             (ENVD, _) => files::decode(port, sandbox, head, body).await?,
             (INTERPRETER, _) => {
                 interpreter::check_template(&sandbox.template, &*caller.account()?)?;
-                interpreter::decode(port, head, body, caller).await?
+                screened::interpreter(interpreter::decode(port, head, body, caller).await?)
             }
             _ => port.expose(Request::from_parts(head, body)),
         };

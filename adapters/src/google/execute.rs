@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use http::Method;
-use sandgate_policies::{Access, Exec, Operation};
+use sandgate_policies::{Access, Channel, Exec, Operation};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use crate::drivers::exec::Execution;
 use crate::drivers::paths;
 use crate::wire::json::{self, Reply, text};
 use crate::wire::rest::{JsonRequest, api_request};
-use crate::{Call, Caller, Refusal};
+use crate::{Call, Caller, Link, Refusal, Written};
 
 /// Where a code sandbox's language is kept.
 pub const LANGUAGE: &str = "language";
@@ -66,9 +66,13 @@ pub async fn decode(request: JsonRequest, path: String, caller: &mut dyn Caller)
     };
     Ok(Call::new(operations, async move |link| {
         let execute = api_request(&*link, Method::POST, &format!("{path}:execute"), Some(json!({"inputs": inputs})))?;
-        let reply = Reply::open(link.send(execute).await?, &[]).await?;
-        if let Some(reply) = &reply.value {
+        for file in inputs.iter().filter_map(upload) {
+            link.wrote(file);
+        }
+        let mut reply = Reply::open(link.send(execute).await?, &[]).await?;
+        if let Some(reply) = &mut reply.value {
             observe(&Execution::of(&*link), reply);
+            screened(&*link, reply).await?;
         }
         Ok(reply.close())
     }))
@@ -134,6 +138,22 @@ fn observe(exec: &Execution, reply: &Value) {
     if let Some(code) = ["exit_status_int", "returncode"].into_iter().find_map(|name| result.get(name)?.as_i64()) {
         exec.exited(code);
     }
+}
+
+fn upload(input: &Value) -> Option<Written> {
+    let path = String::from_utf8(bytes(text(input, "/metadata/attributes/file_name")?).ok()?).ok();
+    Some(Written::of(path, 0, &bytes(text(input, "/data")?).ok()?))
+}
+
+async fn screened(link: &dyn Link, reply: &mut Value) -> Result<(), Refusal> {
+    for output in reply.get_mut("outputs").and_then(Value::as_array_mut).into_iter().flatten() {
+        let is_file = output.pointer("/metadata/attributes/file_name").is_some();
+        let screen = link.screen(if is_file { Channel::File } else { Channel::Output });
+        if let Some((mut screen, Value::String(data))) = screen.zip(output.get_mut("data")) {
+            *data = BASE64_STANDARD.encode(screen.pass("", &bytes(data)?, true).await?);
+        }
+    }
+    Ok(())
 }
 
 fn chunk(kind: &str, data: impl AsRef<[u8]>) -> Value {

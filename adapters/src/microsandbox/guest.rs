@@ -6,17 +6,18 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use cbor4ii::core::Value as Cbor;
 use parking_lot::Mutex;
-use sandgate_policies::{Access, Exec, Operation};
+use sandgate_policies::{Access, Channel, Exec, Operation};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::frame::{self, FIRST, Frame, LAST};
 use crate::drivers::exec::{self, Execution, Launch};
 use crate::drivers::paths;
+use crate::drivers::screen::Piece;
 use crate::wire::json::{convert, text};
 use crate::wire::socket::{Message, Script, Verdict, Watcher};
 use crate::wire::variables;
-use crate::{Input, Link, Refusal, manage};
+use crate::{Input, Link, Refusal, Written, manage};
 
 /// The most requests and open files that one connection may have at once.
 const OPEN_LIMIT: usize = 4096;
@@ -32,6 +33,8 @@ struct State {
     requests: HashMap<u32, Open>,
     /// The path of each file that this connection has opened, by its handle.
     files: HashMap<u64, String>,
+    /// What has been sent of each file that is being written, by its request.
+    uploads: HashMap<u32, Written>,
 }
 
 #[derive(Clone)]
@@ -80,6 +83,10 @@ impl Guest {
             let state = self.0.lock();
             (state.requests.get(&number).cloned(), state.requests.len() + state.files.len())
         };
+        if let ("fs.data", Some(Open::File { .. })) = (frame.kind.as_str(), &open) {
+            let data = frame.data().unwrap_or_default();
+            self.0.lock().uploads.entry(number).or_insert_with(|| Written::new(None)).add(&data);
+        }
         let words = |refusal: Refusal| Cbor::Text(refusal.for_agent());
         let answer = |kind, fields: Vec<_>, flags| Verdict::Answer(Frame::new(number, kind, fields).write(flags));
         Ok(match (frame.kind.as_str(), open) {
@@ -227,10 +234,27 @@ impl Watcher for Guest {
         Ok(frames)
     }
 
+    fn piece(&self, message: &Message) -> Piece<Message> {
+        let Ok(frame) = Frame::read(message) else { return Piece::Other };
+        let channel = match frame.kind.as_str() {
+            "exec.stdout" | "exec.stderr" => Channel::Output,
+            "fs.data" => Channel::File,
+            _ => return Piece::End(format!("{} ", frame.number)),
+        };
+        let (stream, bytes) = (format!("{} {}", frame.number, frame.kind), frame.data().unwrap_or_default().into());
+        let wrap = Box::new(move |bytes| {
+            let mut next = frame.followed_by(frame.number, &frame.kind, &serde_json::json!({}));
+            next.set("data", Cbor::Bytes(bytes));
+            next.write(0)
+        });
+        Piece::Part { channel, stream, bytes, wrap }
+    }
+
     async fn see(&mut self, _: &Arc<dyn Link>, message: &Message) -> Result<Option<Message>, Refusal> {
         let Ok(frame) = Frame::read(message) else { return Ok(None) };
         let mut state = self.0.lock();
         let is_last = matches!(frame.kind.as_str(), "exec.exited" | "exec.failed" | "fs.response" | "error");
+        let upload = if is_last { state.uploads.remove(&frame.number) } else { None };
         let open =
             if is_last { state.requests.remove(&frame.number) } else { state.requests.get(&frame.number).cloned() };
         let payload = frame.json().unwrap_or_default();
@@ -249,6 +273,9 @@ impl Watcher for Guest {
                 return Ok(notices.map(|notices| stderr(frame.number, notices)));
             }
             Some(Open::File { link, path }) => {
+                if let Some((link, upload)) = link.as_ref().zip(upload) {
+                    link.wrote(upload);
+                }
                 state.files.extend(payload.pointer("/data/Handle").and_then(Value::as_u64).zip(path));
                 if let Some((link, cause)) = link.zip(failure) {
                     link.failed(&Refusal::failed(format!("{cause:.500}")));

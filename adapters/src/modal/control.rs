@@ -121,8 +121,8 @@ pub async fn decode(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
 /// The methods that take an [`AnySandboxRequest`].
 async fn about_sandbox(mut rpc: ModalRequest, method: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let decode: fn(ModalRequest) -> Result<Call, Refusal> = match method {
+        "SandboxGetLogs" => |rpc| Ok(super::screened::logs(rpc.relayed(Operation::Inspect))),
         "SandboxGetStatus"
-        | "SandboxGetLogs"
         | "SandboxGetEvents"
         | "SandboxGetStats"
         | "SandboxGetResourceUsage"

@@ -18,7 +18,7 @@ use crate::wire::frames::{Frame, Frames};
 use crate::wire::grpc::{self, Answer};
 use crate::wire::proto::Message;
 use crate::wire::{Body, CONTROL_LIMIT, json, streamed};
-use crate::{Call, Caller, Input, Intent, Link, Refusal};
+use crate::{Call, Caller, Input, Intent, Link, Refusal, Written};
 
 pub const ENTRYPOINT: &str = "entrypoint";
 pub const STREAM: &str = "TaskExecStdinWriteStream";
@@ -44,7 +44,14 @@ pub async fn write(rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
         return Ok(discard(Frames::new(Body::default(), 0)));
     }
     let intent = match file(&process, caller).await? {
-        Some(write) => write.into(),
+        Some(write) => {
+            return Ok(piece(rpc, write.into(), process, start..end).then(async move |link, reply| {
+                if !data.is_empty() || start == 0 {
+                    link.wrote(Written::of(None, start, &data));
+                }
+                Ok(reply)
+            }));
+        }
         None => Input { process: process.clone(), data, eof }.into(),
     };
     Ok(piece(rpc, intent, process, start..end))
@@ -102,8 +109,9 @@ pub async fn stream(mut rpc: ModalRequest, body: Body, caller: &mut dyn Caller) 
         if !is_file && offset < position(&*link, &process) {
             return Err(overlap());
         }
+        let file = is_file.then(|| Written::of(None, offset, &[]));
         let first = stream::iter([Ok(framed(&Message::of(TaskExecStdinWriteStreamRequest::START, start)))]);
-        let rest = stream::try_unfold(Pieces { link: link.clone(), frames, process, offset, is_file }, Pieces::next);
+        let rest = stream::try_unfold(Pieces { link: link.clone(), frames, process, offset, file }, Pieces::next);
         let refused = Arc::new(Mutex::new(None));
         let slot = refused.clone();
         let rest = rest.inspect(move |next| *slot.lock() = next.as_ref().err().cloned());
@@ -126,18 +134,29 @@ struct Pieces {
     frames: Frames,
     process: String,
     offset: u64,
-    is_file: bool,
+    /// What has been sent so far, if the input is a file's contents.
+    file: Option<Written>,
 }
 
 impl Pieces {
     async fn next(mut self) -> Result<Option<(Bytes, Self)>, Refusal> {
-        let Some(message) = next(&mut self.frames).await? else { return Ok(None) };
+        let Some(message) = next(&mut self.frames).await? else {
+            self.file.into_iter().for_each(|file| self.link.wrote(file));
+            return Ok(None);
+        };
         let (data, eof) = match message.tags().collect::<Vec<_>>().as_slice() {
             [TaskExecStdinWriteStreamRequest::DATA] => (message.bytes(TaskExecStdinWriteStreamRequest::DATA)?, false),
             [TaskExecStdinWriteStreamRequest::END] => (Bytes::new(), true),
             _ => return Err(Refusal::invalid("after its start, each message of the stream must be data or its end")),
         };
-        if !self.is_file {
+        if let Some(file) = &mut self.file {
+            file.add(&data);
+            // Modal may answer, and the stream be dropped, before the agent has closed its side.
+            if eof {
+                self.link.wrote(std::mem::replace(file, Written::new(None)));
+                return Ok(Some((framed(&message), Self { file: None, ..self })));
+            }
+        } else {
             let end = self.offset.saturating_add(data.len() as u64);
             let part = self.link.admit(Input { process: self.process.clone(), data, eof }.into()).await?;
             if self.offset < position(&*part, &self.process) {

@@ -14,6 +14,7 @@ mod outbound;
 mod pooled;
 mod proto;
 mod router;
+mod screened;
 mod secrets;
 
 use std::sync::Arc;

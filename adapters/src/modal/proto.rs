@@ -94,7 +94,10 @@ fields! {
     TaskExecStdinWriteStreamRequest { START = 1, DATA = 2, END = 3 }
     TaskExecStdinWriteStreamStart { TASK_ID = 1, EXEC_ID = 2, OFFSET = 3 }
     TaskExecStdioReadRequest { FILE_DESCRIPTOR = 4 }
+    /// `SandboxStdioReadV2Response` has the same.
     TaskExecStdioReadResponse { DATA = 1 }
+    TaskLogs { DATA = 1 }
+    TaskLogsBatch { ITEMS = 2 }
     TaskExecWaitResponse { CODE = 1, SIGNAL = 2 }
     /// The requests to snapshot and to unmount a directory have the same `PATH`.
     TaskMountDirectoryRequest { PATH = 2, IMAGE_ID = 3 }

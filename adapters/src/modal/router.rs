@@ -12,7 +12,7 @@ use super::proto::{
     TaskExecWaitResponse, TaskMountDirectoryRequest,
 };
 use super::secrets::Variables;
-use super::{create, files, images, input};
+use super::{create, files, images, input, screened};
 use crate::drivers::exec::{self, Execution, Launch};
 use crate::drivers::paths;
 use crate::wire::frames::Frame;
@@ -42,12 +42,14 @@ pub async fn decode(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
     Ok(match method.as_str() {
         "TaskExecStart" => start(in_task(rpc)?, caller).await?,
         "TaskExecPoll" | "TaskExecWait" => wait(in_task(rpc)?)?,
-        "TaskExecStdioRead" => read(in_task(rpc)?)?,
+        "TaskExecStdioRead" => {
+            let process = input::process(&rpc.message.text(AnyTaskRequest::EXEC_ID)?);
+            screened::output(read(in_task(rpc)?)?, process)
+        }
+        "SandboxStdioReadV2" => screened::output(in_task(rpc)?.relayed(Operation::Inspect), String::new()),
         "TaskExecStdinWrite" => input::write(in_task(rpc)?, caller).await?,
         "SandboxStdinWriteV2" => input::entrypoint_v2(in_task(rpc)?)?,
-        "TaskExecStdinStatus" | "SandboxStdioReadV2" | "SandboxWaitUntilReady" => {
-            in_task(rpc)?.relayed(Operation::Inspect)
-        }
+        "TaskExecStdinStatus" | "SandboxWaitUntilReady" => in_task(rpc)?.relayed(Operation::Inspect),
         "TaskSetNetworkAccess" => network::update(in_task(rpc)?, caller).await?,
         "TaskSetOutboundPolicy" => {
             return Err(Refusal::forbidden(
@@ -102,6 +104,7 @@ async fn start(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
     exec::argv(arguments.clone())?;
     paths::stays_below(cwd.as_deref().unwrap_or_default())?;
     let file = files::operation(&arguments, &cwd)?;
+    let tool_call = file.clone();
     let written = file.clone().filter(|call| matches!(call, Operation::File { access: Access::Write, .. }));
     // Variables could make the file tool do something else.
     let is_exec = file.is_none() || !variables.env.is_empty() || !variables.names.is_empty();
@@ -140,6 +143,7 @@ async fn start(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
             if Execution::pending(&*link, &process).is_none() {
                 files::forget_refusal(&*link, &process).await?;
                 input::expect(&*link, &process, written).await?;
+                screened::note_read(&*link, &process, tool_call.as_ref()).await?;
                 exec.detached(&process, has_terminal).await?;
             }
             Ok(reply)

@@ -9,6 +9,7 @@ use sandgate_policies::{Exec, Operation};
 use serde_json::{Value, json};
 
 use crate::drivers::exec::{self, Execution, Launch};
+use crate::drivers::screen::Piece;
 use crate::wire::json::{self, field, text_at};
 use crate::wire::rest::JsonRequest;
 use crate::wire::socket::{Handshake, Message, Script, Verdict, Watcher};
@@ -187,6 +188,20 @@ async fn control(link: &dyn Link, text: &str) -> Result<Verdict, Refusal> {
 }
 
 impl Watcher for Session {
+    fn piece(&self, message: &Message) -> Piece<Message> {
+        match message.clone().into_data().as_ref() {
+            text if message.is_text() => match text_at(&serde_json::from_slice(text).unwrap_or_default(), "/type") {
+                "exit" => Piece::End(String::new()),
+                _ => Piece::Other,
+            },
+            output if self.has_terminal => Piece::output("", output, Message::binary),
+            &[stream @ (STDOUT | STDERR), ref output @ ..] => {
+                Piece::output(stream, output, move |bytes| Message::binary([&[stream], &bytes[..]].concat()))
+            }
+            _ => Piece::End(String::new()),
+        }
+    }
+
     async fn see(&mut self, link: &Arc<dyn Link>, message: &Message) -> Result<Option<Message>, Refusal> {
         let exec = Execution::of(&**link);
         let data = message.clone().into_data();

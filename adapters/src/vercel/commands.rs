@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::confine;
 use crate::drivers::exec::{self, Env, Execution, Launch};
+use crate::drivers::screen::{self, Field};
 use crate::wire::json::{Reply, answer, text};
 use crate::wire::rest::JsonRequest;
 use crate::wire::{Response, lines};
@@ -20,8 +21,10 @@ pub fn decode(mut request: JsonRequest, rest: &[&str], home: String, caller: &dy
         ("POST", [_, "kill"]) => {
             confine(&mut request, caller, &[], &["signal"]).map(|()| request.relayed(manage("signal")))
         }
-        ("GET", [] | [_, "logs"]) => {
-            confine(&mut request, caller, &[], &[]).map(|()| request.relayed(Operation::Inspect))
+        ("GET", []) => confine(&mut request, caller, &[], &[]).map(|()| request.relayed(Operation::Inspect)),
+        ("GET", [_, "logs"]) => {
+            confine(&mut request, caller, &[], &[])?;
+            Ok(request.relayed(Operation::Inspect).then(async |link, reply| Ok(screen::events(&*link, reply, output))))
         }
         ("GET", [command]) => {
             confine(&mut request, caller, &["wait"], &[])?;
@@ -63,7 +66,7 @@ fn run(mut request: JsonRequest, home: String, caller: &dyn Caller) -> Result<Ca
         request.set("env", json!(env));
         let reply = request.send(&*link).await?;
         if lines::is_stream(&reply) {
-            return Ok(follow(exec, reply));
+            return Ok(screen::events(&*link, follow(exec, reply), output));
         }
         let reply = Reply::open(reply, &[]).await?;
         if let Some(command) = reply.value.as_ref().and_then(|started| text(started, "/command/id")) {
@@ -116,6 +119,10 @@ fn input(mut request: JsonRequest, command: &str, caller: &dyn Caller) -> Result
         }
         request.send(&*link).await
     }))
+}
+
+fn output(_: &str, event: &Value) -> Option<Field> {
+    Some(Field::text(text(event, "/stream")?, "/data"))
 }
 
 fn exit_code(event: &Value) -> Option<i64> {

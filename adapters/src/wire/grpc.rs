@@ -45,6 +45,11 @@ pub fn reply(message: Message) -> Response {
     Answer { message: Some(message), status: status(0, "") }.into_response()
 }
 
+/// Ends a stream that has begun.
+pub fn last_frame(refusal: &Refusal) -> http_body::Frame<bytes::Bytes> {
+    http_body::Frame::trailers(refusal_status(refusal))
+}
+
 pub fn no_messages() -> Response {
     ended(status(0, ""))
 }

@@ -16,6 +16,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 
 use super::{CONTROL_LIMIT, Request, Response, empty, header, secret_header};
+use crate::drivers::screen::{Field, Piece, Screening, text_of};
 use crate::{Link, Refusal};
 
 pub use tokio_tungstenite::tungstenite::Message;
@@ -41,6 +42,21 @@ pub trait Watcher: Send + 'static {
     /// The messages that the agent gets in this one's place.
     fn split(&mut self, message: Message) -> Result<Vec<Message>, Refusal> {
         Ok(vec![message])
+    }
+
+    /// What output the message holds. Unless a protocol says otherwise, a message is output, or an event in JSON.
+    fn piece(&self, message: &Message) -> Piece<Message> {
+        let Message::Text(text) = message else {
+            return Piece::output("", message.clone().into_data(), Message::binary);
+        };
+        let as_text = |bytes| Message::text(text_of(bytes));
+        let Ok(event @ serde_json::Value::Object(_)) = serde_json::from_str(text) else {
+            return Piece::output("", text.as_bytes(), as_text);
+        };
+        let stream = super::json::text(&event, "/type").filter(|kind| ["stdout", "stderr"].contains(kind));
+        let field = stream.map(|stream| Field::text(stream, "/text"));
+        let output = field.and_then(|field| Piece::in_json(event, field, |event| Message::text(event.to_string())));
+        output.unwrap_or_else(|| Piece::Closing { bytes: text.as_bytes().into(), wrap: Box::new(as_text) })
     }
 
     /// Gives anything to tell the agent before this message.
@@ -197,10 +213,24 @@ async fn join(
         Ok(None)
     };
     let outward = async {
+        let mut screening = Screening::of(&*link);
+        let is_screened = screening.is_some();
+        // `None` is the socket's end.
+        let mut screened = async |next: Option<(Message, Piece<Message>)>| {
+            let Some(screening) = &mut screening else { return Ok(()) };
+            let relayed = match next {
+                Some((message, piece)) => screening.relay(message, piece).await,
+                None => screening.rest("").await,
+            };
+            for message in relayed.clone().unwrap_or_else(|refusal| Vec::from_iter(screening.last_words(&refusal))) {
+                tell(message).await?;
+            }
+            relayed.map(drop)
+        };
         loop {
             let message = match from_provider.next().await.and_then(Result::ok).ok_or_else(broke_off)? {
                 message @ (Message::Text(_) | Message::Binary(_)) => message,
-                Message::Close(frame) => return Ok(frame),
+                Message::Close(frame) => return screened(None).await.map(|()| frame),
                 _ => continue,
             };
             link.moved(0, message.len() as u64);
@@ -208,7 +238,10 @@ async fn join(
                 if let Some(first) = watcher.see(&link, &message).await? {
                     tell(first).await?;
                 }
-                tell(message).await?;
+                match is_screened.then(|| watcher.piece(&message)) {
+                    Some(piece) => screened(Some((message, piece))).await?,
+                    None => tell(message).await?,
+                }
             }
         }
     };

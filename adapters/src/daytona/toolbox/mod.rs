@@ -5,6 +5,7 @@ mod files;
 mod git;
 mod output;
 mod processes;
+mod screened;
 mod sessions;
 mod shell;
 mod socket;
@@ -49,11 +50,16 @@ pub async fn decode(
     match (generation, request.head.method.as_str(), path.as_slice()) {
         (_, _, ["files", rest @ ..]) => files::decode(request, sandbox, rest),
         (_, _, ["lsp", _]) => files::language_server(request),
-        (_, _, ["git", rest @ ..]) => git::decode(request, rest, caller).await,
+        (_, _, ["git", rest @ ..]) => {
+            git::decode(request, rest, caller).await.map(|call| screened::output(call, false))
+        }
         (Generation::V0, _, ["process", "pty", rest @ ..]) => terminals::decode(request, rest, caller).await,
-        (Generation::V0, _, ["process", rest @ ..]) => commands::decode(request, rest, caller).await,
+        (Generation::V0, _, ["process", rest @ ..]) => {
+            commands::decode(request, rest, caller).await.map(|call| screened::output(call, false))
+        }
         (Generation::V2, _, ["processes" | "processes:kill" | "sessions", ..]) => {
-            processes::decode(request, &path, caller).await
+            let is_base64 = request.query.get("encoding") == Some("base64");
+            processes::decode(request, &path, caller).await.map(|call| screened::output(call, is_base64))
         }
         (_, "POST", ["env"]) => change_env(request, caller).await,
         (

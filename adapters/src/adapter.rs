@@ -9,7 +9,7 @@ use http::request::Parts;
 use sandgate_policies::Operation;
 
 use crate::wire::{Request, Response};
-use crate::{Account, Caller, Guest, InternalCalls, Link, Network, Refusal, Site};
+use crate::{Account, Caller, Guest, InternalCalls, Link, Network, Refusal, RefusedRun, Site};
 
 #[async_trait]
 pub trait Adapter: InternalCalls + Send + Sync {
@@ -84,6 +84,8 @@ pub enum Credential {
 pub struct Call {
     pub intent: Intent,
     pub forward: Forward,
+    /// For a command or a piece of code: its refusal as a run that failed.
+    pub refused_run: Option<RefusedRun>,
 }
 
 pub type Forward = Box<dyn FnOnce(Arc<dyn Link>) -> BoxFuture<'static, Result<Response, Refusal>> + Send>;
@@ -114,7 +116,7 @@ impl Call {
     where
         F: Future<Output = Result<Response, Refusal>> + Send + 'static,
     {
-        Self { intent: intent.into(), forward: Box::new(|link| Box::pin(forward(link))) }
+        Self { intent: intent.into(), forward: Box::new(|link| Box::pin(forward(link))), refused_run: None }
     }
 
     /// Runs `step` first, once the call is allowed. If that gives a response, the call ends with it.
@@ -122,10 +124,11 @@ impl Call {
     where
         F: Future<Output = Result<Option<Response>, Refusal>> + Send + 'static,
     {
-        Self::new(self.intent, async move |link| match step(link.clone()).await? {
+        let call = Self::new(self.intent, async move |link| match step(link.clone()).await? {
             Some(response) => Ok(response),
             None => (self.forward)(link).await,
-        })
+        });
+        Self { refused_run: self.refused_run, ..call }
     }
 
     /// For a call that launches its command in a form which the guard can be put in front of.

@@ -71,6 +71,9 @@ pub trait Link: Send + Sync {
     /// Records a part of the call that is refused without being decided, and adds the record's id to the refusal.
     async fn refuse(&self, what: &str, refusal: Refusal) -> Refusal;
 
+    /// Whether the agent takes a refused command as one that failed, and not as an error.
+    fn wants_results(&self) -> bool;
+
     /// Ends when the agent is suspended or the gateway stops, for connections that have left HTTP behind.
     async fn cut(&self) -> Refusal;
 

@@ -36,6 +36,7 @@ use adapter::{account_wide, manage, publish};
 pub use blocking::{LONG_TEXT, off_runtime_if_long};
 pub use declared::{Declared, Definition, Trial};
 pub use drivers::guard::{Guard, Guest, Inside, Job, Lookup, acts_early, inert};
+pub use drivers::refused::RefusedRun;
 pub use gateway::{Caller, ExecHandle, Heartbeat, Link, NameClaim, NewSandbox, Sandboxes};
 pub use internal_calls::{Client, InternalCalls, Ran};
 pub use network::{Network, NetworkRequest, Proxy};

@@ -19,7 +19,7 @@ pub use agents::{Admitted, AgentRecord, NotAdmitted, Status};
 pub use approvals::{Answer, Approval, ApprovalRequest, ApprovalStatus};
 pub use incidents::{Order, OrderResult, OrderedTask, Quarantine, Snapshot, Step, StepState};
 pub use names::NameClaim;
-pub use profile::{McpServer, Profile};
+pub use profile::{McpServer, Profile, RefusalStyle};
 pub use sandboxes::{Ready, SandboxDetails, SandboxRecord, TaskClaim};
 pub use usage::{Bucket, Exceeded, Lease};
 

@@ -23,6 +23,19 @@ pub struct Profile {
     pub templates: BTreeSet<String>,
     pub tools: BTreeSet<String>,
     pub mcp_servers: Vec<McpServer>,
+    /// In place of the config's.
+    pub refusals: Option<RefusalStyle>,
+}
+
+/// How an agent is told that a command or a piece of code is refused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RefusalStyle {
+    /// The SDK raises its usual exception.
+    #[default]
+    Error,
+    /// The command exits 126 with the reason on stderr, which a framework hands to the model.
+    Result,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,8 +51,10 @@ impl Profile {
         let known = serde_json::to_value(Self::default()).unwrap_or_default();
         let fields = given.as_object_mut().ok_or("a profile is a set of named fields")?;
         fields.retain(|_, value| !value.is_null());
-        if let Some(Value::String(risk)) = fields.get_mut("risk") {
-            *risk = risk.trim().to_lowercase();
+        for name in ["risk", "refusals"] {
+            if let Some(Value::String(word)) = fields.get_mut(name) {
+                *word = word.trim().to_lowercase();
+            }
         }
         for (name, value) in fields.iter() {
             if known.get(name).is_none() {

@@ -9,7 +9,7 @@ use super::proto::{
     StatusResponse, StderrResponse, StdoutResponse,
 };
 use crate::drivers::exec::{self, AsIs, Execution, Launch};
-use crate::drivers::paths;
+use crate::drivers::{paths, refused};
 use crate::wire::grpc;
 use crate::wire::proto::Message;
 use crate::{Call, Link, Refusal, account_wide};
@@ -25,12 +25,17 @@ pub fn exec(mut rpc: BeamRequest) -> Result<Call, Refusal> {
     if rpc.message.is_set(ExecRequest::SECRETS) {
         operations.push(account_wide("exec with secrets"));
     }
-    Ok(Call::new(operations, async move |link| {
+    let call = Call::new(operations, async move |link| {
         let Launch { mut env, exec, .. } = exec::launch(&*link, AsIs, env);
         // This keeps it out of a careless `env`, and no more: the sandbox's first process still has it.
         env.insert("BETA9_TOKEN".into(), String::new());
         rpc.message = rpc.message.with_map(ExecRequest::ENV, env);
         rpc.rewrite(&*link, async |reply| started(&*link, &exec, reply)).await
+    });
+    Ok(call.or_result(|stderr| {
+        let ended = Message::of(ExecResponse::OK, true).with(ExecResponse::PID, u64::from(refused::PID));
+        let ended = ended.with(ExecResponse::DONE, true).with(ExecResponse::EXIT_CODE, u64::from(refused::EXIT_CODE));
+        grpc::reply(ended.with(ExecResponse::STDERR, stderr))
     }))
 }
 
@@ -52,6 +57,12 @@ fn started(link: &dyn Link, exec: &Execution, reply: Message) -> Result<Message,
 /// `SandboxStatus`, `SandboxStdout` and `SandboxStderr`.
 pub fn follow(rpc: BeamRequest) -> Result<Call, Refusal> {
     let pid = rpc.message.small(AnySandboxRequest::PID)?.to_string();
+    // Its output came with its start.
+    if pid == refused::PID.to_string() {
+        let code = (rpc.method == "SandboxStatus").then_some(u64::from(refused::EXIT_CODE));
+        let reply = Message::of(AnySandboxResponse::OK, true).with_all(StatusResponse::EXIT_CODE, code);
+        return Ok(Call::answered(grpc::reply(reply)));
+    }
     Ok(Call::new(Operation::Inspect, async move |link| {
         let answer = rpc.call(&*link).await?;
         let Some(mut reply) = answer.message.clone().filter(|reply| reply.is_set(AnySandboxResponse::OK)) else {

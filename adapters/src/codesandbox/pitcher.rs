@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::HOME;
 use crate::drivers::exec::Execution;
-use crate::drivers::paths;
 use crate::drivers::screen::{Piece, text_of};
+use crate::drivers::{paths, refused};
 use crate::wire::json::{Object, text};
 use crate::wire::socket::{Message, Script, Verdict, Watcher};
 use crate::{Input, Intent, Link, Refusal, Written, manage};
@@ -29,6 +29,8 @@ struct State {
     asked: HashMap<u64, Option<Arc<dyn Link>>>,
     /// Commands that run, by their shell's id.
     shells: HashMap<String, Execution>,
+    /// The output of each refused command that the SDK has yet to listen to.
+    refused: HashMap<String, String>,
 }
 
 impl Script for Pitcher {
@@ -44,6 +46,16 @@ impl Script for Pitcher {
         // A reply is matched to its command by this id.
         if !self.0.lock().is_free(id) {
             return Verdict::Close(Vec::new(), Refusal::invalid("a request's id is in use, or too many are under way"));
+        }
+        let reply = |result| pack(&map([("id", id.into()), ("method", method.into()), ("result", result)]));
+        let shell = text(&request, "/params/shellId").unwrap_or_default();
+        // The SDK names or opens a command's shell once it listens to it.
+        if let Some(output) = self.0.lock().refused.remove(shell) {
+            let tell = |method: &str, field| {
+                pack(&map([("method", method.into()), ("params", map([("shellId", shell.into()), field]))]))
+            };
+            let exit = tell("shell/exit", ("exitCode", refused::EXIT_CODE.into()));
+            return Verdict::AnswerAll(vec![reply(running(shell)), tell("shell/out", ("out", output.into())), exit]);
         }
         let admitted = async {
             match intent(method, request.get("params").unwrap_or(&Value::Null)) {
@@ -65,6 +77,11 @@ impl Script for Pitcher {
                 Verdict::Send(part, message.clone())
             }
             Err(refusal) => {
+                if let Some(output) = refused::as_result(link, &refusal).filter(|_| method == "shell/create") {
+                    let shell = refused::new_id();
+                    self.0.lock().refused.insert(shell.clone(), output);
+                    return Verdict::Answer(reply(running(&shell)));
+                }
                 let error = map([("code", 0.into()), ("message", refusal.for_agent().into())]);
                 Verdict::Answer(pack(&map([("id", id.into()), ("method", method.into()), ("error", error)])))
             }
@@ -74,8 +91,12 @@ impl Script for Pitcher {
 
 impl State {
     fn is_free(&self, id: u64) -> bool {
-        !self.asked.contains_key(&id) && self.asked.len() + self.shells.len() < OPEN_LIMIT
+        !self.asked.contains_key(&id) && self.asked.len() + self.shells.len() + self.refused.len() < OPEN_LIMIT
     }
+}
+
+fn running(shell: &str) -> Packed {
+    map([("shellId", shell.into()), ("status", "RUNNING".into()), ("buffer", Packed::Array(Vec::new()))])
 }
 
 /// `None` for what is part of holding the connection, which has been decided.

@@ -84,6 +84,8 @@ pub struct Route {
     pub path: Option<String>,
     pub verb: Option<String>,
     pub upload: Option<Upload>,
+    /// The reply for a refusal that is to be a result: JSON, or if it is text, server-sent events.
+    pub refused: Option<Value>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -195,6 +197,10 @@ impl Route {
             need(!self.places().any(holds), &format!("{place} overlaps another place"))?;
         }
         need(self.upload.is_none() || self.action == Action::WriteFile, "only writeFile takes an upload")?;
+        if let Some(reply) = self.refused.as_ref().map(Value::to_string) {
+            need(matches!(self.action, Action::Exec | Action::RunCode), "only exec and runCode take refused")?;
+            need(reply.contains("{message}") || reply.contains("{base64}"), "refused needs {message} or {base64}")?;
+        }
         let has_one_file = matches!(self.action, Action::ReadFile | Action::WriteFile | Action::DeleteFile);
         need(
             self.path.is_none() || (has_one_file && !self.has_many_files()),

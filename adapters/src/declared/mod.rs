@@ -12,14 +12,15 @@ mod reading;
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::request::Parts;
-use http::{Method, Uri};
+use http::{Method, StatusCode, Uri};
 use serde_json::Value;
 
 use self::call::Forward;
 use self::definition::{Route, Sample};
 use self::reading::Reading;
-use crate::wire::{Request, Response, header, json, read, rest, with_reason};
+use crate::wire::{Request, Response, header, json, read, rest, typed, with_reason};
 use crate::{Account, Adapter, Call, Caller, Credential, Description, Network, Recognised, Refusal, Site};
 
 pub use self::definition::Definition;
@@ -77,7 +78,7 @@ impl Declared {
     /// With the status line too, since some clients show nothing else.
     fn refuse(&self, refusal: &Refusal) -> Response {
         let mut body = self.0.error.clone();
-        fill(&mut body, refusal);
+        fill(&mut body, &refusal.for_agent(), refusal.status());
         with_reason(json::response(refusal.status(), &body), &refusal.for_agent())
     }
 }
@@ -110,16 +111,27 @@ impl Adapter for Declared {
             Some(_) => Some(body),
             None => reading.take_body(json::object(&read(&head.headers, body).await?)?).map(|()| None)?,
         };
-        Forward { adapter: self.clone(), reading, head, upload, archive: None }.into_call(caller).await
+        let refused = reading.route.refused.clone();
+        let call = Forward { adapter: self.clone(), reading, head, upload, archive: None }.into_call(caller).await?;
+        let Some(mut reply) = refused else { return Ok(call) };
+        Ok(call.or_result(|stderr| {
+            fill(&mut reply, stderr, StatusCode::OK);
+            match reply {
+                Value::String(events) => typed("text/event-stream", events),
+                reply => json::response(StatusCode::OK, &reply),
+            }
+        }))
     }
 }
 
-fn fill(shape: &mut Value, refusal: &Refusal) {
+fn fill(shape: &mut Value, message: &str, status: StatusCode) {
     match shape {
-        Value::String(text) if text == "{status}" => *shape = refusal.status().as_u16().into(),
-        Value::String(text) => *text = text.replace("{message}", &refusal.for_agent()),
-        Value::Object(object) => object.values_mut().for_each(|inner| fill(inner, refusal)),
-        Value::Array(list) => list.iter_mut().for_each(|inner| fill(inner, refusal)),
+        Value::String(text) if text == "{status}" => *shape = status.as_u16().into(),
+        Value::String(text) => {
+            *text = text.replace("{base64}", &BASE64_STANDARD.encode(message)).replace("{message}", message);
+        }
+        Value::Object(object) => object.values_mut().for_each(|inner| fill(inner, message, status)),
+        Value::Array(list) => list.iter_mut().for_each(|inner| fill(inner, message, status)),
         _ => {}
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use http::Method;
+use http::{Method, StatusCode};
 use sandgate_policies::{Command, Exec, Operation, Sandbox};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{aim, guest, stream};
 use crate::drivers::exec::{self, Execution, Launch};
-use crate::drivers::guard;
-use crate::wire::json::{Object, field, text_at};
+use crate::drivers::{guard, refused};
+use crate::wire::json::{self, Object, field, text_at};
 use crate::wire::rest::JsonRequest;
 use crate::wire::{Body, variables};
 use crate::{Call, Caller, Kind, Link, Refusal, manage};
@@ -65,6 +65,8 @@ pub async fn create(
         [Operation::Exec(exec)].into_iter().chain(request.get_or_default::<bool>("Privileged")?.then_some(privileged));
     let terminal = request.get_or_default("Tty")?;
     let user = request.text("User")?;
+    let refused_id = refused::new_id();
+    let made = json!({"Id": format!("{}.{refused_id}", sandbox.id)});
     let call = Call::new(operations.collect::<Vec<_>>(), async move |link| {
         let run_as = |_: &_| guest::run_as(&*link, user).inspect(|_| request.set("User", "0"));
         let Launch { command, env, exec } = exec::launch_as(&*link, argv, env, run_as);
@@ -78,7 +80,7 @@ pub async fn create(
         }
         Ok(reply.close())
     });
-    Ok(call.taking_guard())
+    Ok(call.taking_guard().or_process(refused_id, move |_| json::response(StatusCode::CREATED, &made)))
 }
 
 pub async fn decode(
@@ -90,6 +92,13 @@ pub async fn decode(
 ) -> Result<Call, Refusal> {
     let (container, exec) = name.split_once('.').ok_or_else(unknown)?;
     let id = ExecId { container: caller.select(container).await?.id.clone(), exec: exec.to_owned() };
+    if let Some(stderr) = refused::find(caller, exec).await? {
+        request.read(body).await?;
+        return match verb {
+            "start" => stream::replay(&request, stderr),
+            _ => Ok(Call::answered(json::response(StatusCode::OK, &id.refused()))),
+        };
+    }
     aim(&mut request, exec, 1);
     match (request.head.method.clone().as_str(), verb) {
         ("POST", "start") => {
@@ -106,13 +115,20 @@ pub async fn decode(
             }))
         }
         ("GET", "json") => Ok(Call::new(Operation::Inspect, async move |link| {
-            Ok(crate::wire::json::response(http::StatusCode::OK, &id.look(&*link).await?))
+            Ok(json::response(StatusCode::OK, &id.look(&*link).await?))
         })),
         _ => Err(request.unknown_route()),
     }
 }
 
 impl ExecId {
+    fn refused(&self) -> Value {
+        json!({
+            "ID": format!("{}.{}", self.container, self.exec), "ContainerID": self.container, "Running": false,
+            "ExitCode": refused::EXIT_CODE, "Pid": 0, "ProcessConfig": {"entrypoint": "", "arguments": []},
+        })
+    }
+
     /// The engine's account of it. Refuses one of another container, and records the end of one that is over.
     pub async fn look(&self, link: &dyn Link) -> Result<Value, Refusal> {
         let reply = JsonRequest::internal(Method::GET, &["exec", &self.exec, "json"]).open(link).await?;

@@ -20,7 +20,7 @@ use crate::drivers::exec::Execution;
 use crate::drivers::screen::{Piece, Screening};
 use crate::wire::rest::JsonRequest;
 use crate::wire::socket::{Unsent, broke_off};
-use crate::wire::{CONTROL_LIMIT, Response, chunks, empty, header, raw_upgrade, relay, streamed};
+use crate::wire::{CONTROL_LIMIT, Response, chunks, empty, header, raw_upgrade, relay, streamed, typed};
 use crate::{Call, Input, Link, Refusal};
 
 const HEADER: usize = 8;
@@ -77,6 +77,35 @@ pub fn start(request: JsonRequest, id: ExecId) -> Result<Call, Refusal> {
         };
         open(link, request, hijack, process).await
     })))
+}
+
+/// The output of an exec that was refused.
+pub fn replay(request: &JsonRequest, stderr: String) -> Result<Call, Refusal> {
+    let is_framed = !request.get_or_default::<bool>("Tty")?;
+    let output = if request.get_or_default("Detach")? { Vec::new() } else { as_stderr(&stderr, is_framed) };
+    let kind = if is_framed { "application/vnd.docker.multiplexed-stream" } else { "application/vnd.docker.raw-stream" };
+    let Some(hijack) = Hijack::of(&request.head)? else { return Ok(Call::answered(typed(kind, output))) };
+    Ok(Call::new(Operation::Inspect, async move |_| {
+        tokio::spawn(tokio::time::timeout(LINGER, async move {
+            let mut agent = TokioIo::new(hijack.upgrade.await.map_err(std::io::Error::other)?);
+            tokio::time::sleep(hijack.pause).await;
+            agent.write_all(&output).await?;
+            agent.shutdown().await?;
+            tokio::io::copy(&mut agent, &mut tokio::io::sink()).await
+        }));
+        let mut response = typed(kind, "");
+        *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+        response.headers_mut().extend(raw_upgrade());
+        Ok(response)
+    }))
+}
+
+/// Text for a process's stderr, or its screen.
+fn as_stderr(text: &str, is_framed: bool) -> Vec<u8> {
+    match is_framed {
+        true => [&[STDERR, 0, 0, 0], &(text.len() as u32).to_be_bytes(), text.as_bytes()].concat(),
+        false => text.replace('\n', "\r\n").into(),
+    }
 }
 
 impl Hijack {
@@ -245,13 +274,8 @@ impl Joined {
         Ok(output.into())
     }
 
-    /// On the process's stderr, or its screen.
     async fn say(&self, text: &str) -> Result<(), Refusal> {
-        match (text.len() as u32, self.process.is_framed) {
-            (0, _) => Ok(()),
-            (length, true) => self.tell(&[&[STDERR, 0, 0, 0], &length.to_be_bytes(), text.as_bytes()].concat()).await,
-            (_, false) => self.tell(text.replace('\n', "\r\n").as_bytes()).await,
-        }
+        if text.is_empty() { Ok(()) } else { self.tell(&as_stderr(text, self.process.is_framed)).await }
     }
 
     async fn tell(&self, bytes: &[u8]) -> Result<(), Refusal> {

@@ -8,3 +8,4 @@ pub mod paths;
 pub mod provision;
 pub mod screen;
 pub mod written;
+pub mod refused;

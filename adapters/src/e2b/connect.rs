@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream;
+use http::Method;
 use http::request::Parts;
-use http::{HeaderValue, Method};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::port::Port;
 use crate::wire::frames::{Frame, Frames};
-use crate::wire::{Body, Response, full, header, json, read, relay, streamed};
+use crate::wire::{Body, Response, full, header, json, read, relay, streamed, typed};
 use crate::{Heartbeat, Kind as Cause, Link, Refusal};
 
 pub const STREAM: &str = "application/connect+json";
@@ -131,9 +131,7 @@ pub fn refuse_unary(refusal: &Refusal) -> Response {
 }
 
 pub fn refuse_stream(refusal: &Refusal) -> Response {
-    let mut response = Response::new(full(frame(END, &json!({"error": error(refusal)}))));
-    response.headers_mut().insert("content-type", HeaderValue::from_static(STREAM));
-    response
+    typed(STREAM, frame(END, &json!({"error": error(refusal)})))
 }
 
 fn error(refusal: &Refusal) -> Value {

@@ -6,13 +6,15 @@ use http::request::Parts;
 use http::{Method, StatusCode};
 use sandgate_policies::{Exec, Operation};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::connect::unary;
 use super::kernels::Kernels;
 use super::port::{Port, TOKEN_GAP};
 use crate::drivers::exec::Execution;
+use crate::drivers::refused;
 use crate::wire::json::{self, Object, Reply};
-use crate::wire::{Body, empty, read, relay, segments};
+use crate::wire::{Body, empty, read, relay, segments, typed};
 use crate::{Account, Call, Caller, Intent, Refusal, manage};
 
 /// The option that lists the templates in which E2B's interpreter holds its port.
@@ -139,5 +141,8 @@ async fn execute(port: Port, head: Parts, mut run: Execute, caller: &mut dyn Cal
         };
         Ok(relay(reply, &[]))
     });
-    Ok(call.taking_guard())
+    Ok(call.taking_guard().or_result(|stderr| {
+        let error = json!({"type": "error", "name": refused::ERROR_NAME, "value": stderr.trim_end(), "traceback": ""});
+        typed("application/json", format!("{error}\n{}\n", json!({"type": "end_of_execution"})))
+    }))
 }

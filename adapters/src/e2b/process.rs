@@ -16,11 +16,11 @@ use super::connect::{self, Observer, frame, stream_message, unary, unary_message
 use super::guest;
 use super::port::{Port, set_user, user};
 use crate::drivers::exec::{self, Execution, Launch};
-use crate::drivers::guard;
 use crate::drivers::paths::Locator;
+use crate::drivers::{guard, refused};
 use crate::wire::frames::{Frame, Frames};
 use crate::wire::json::{self, Object, Reply};
-use crate::wire::{Body, CONTROL_LIMIT, relay, streamed};
+use crate::wire::{Body, CONTROL_LIMIT, Response, relay, streamed, typed};
 use crate::{Call, Input, Refusal};
 
 pub async fn decode(port: Port, sandbox: Arc<Sandbox>, head: Parts, body: Body) -> Result<Call, Refusal> {
@@ -45,6 +45,9 @@ pub async fn decode(port: Port, sandbox: Arc<Sandbox>, head: Parts, body: Body) 
         method @ ("SendInput" | "CloseStdin") => {
             let eof = method == "CloseStdin";
             let message: SendInput = unary_message(&head, body).await?;
+            if message.process.pid == refused::PID {
+                return Ok(Call::answered(json::response(http::StatusCode::OK, &json!({}))));
+            }
             let input = Input { process: message.process.pid.to_string(), data: data(message.input.as_ref())?, eof };
             Ok(Call::new(input, async move |link| unary(&*link, &port, &head, json::body(&message)).await))
         }
@@ -100,7 +103,7 @@ fn start(port: Port, sandbox: Arc<Sandbox>, mut start: Start, mut head: Parts) -
         env: envs.clone(),
         interactive,
     };
-    let user = exec.user.clone();
+    let (user, has_terminal) = (exec.user.clone(), start.pty.is_some());
     // Policy only guesses at the home of any user but root.
     let is_guessed = user.as_deref().is_some_and(|user| user != "root");
     let directory = exec.cwd.clone().or_else(|| is_guessed.then(|| "~".into()));
@@ -121,10 +124,22 @@ fn start(port: Port, sandbox: Arc<Sandbox>, mut start: Start, mut head: Parts) -
         }
         let mut argv = argv.into_iter();
         start.process = Process { cmd: argv.next().unwrap_or_default(), args: argv.collect(), envs, cwd };
-        let events = Events { exec, terminal: Some(start.pty.is_some()) };
+        let events = Events { exec, terminal: Some(has_terminal) };
         connect::stream(link, &port, &head, frame(0, &start), events).await
     });
-    Ok(call.taking_guard())
+    Ok(call.taking_guard().or_result(move |stderr| refused_process(stderr, has_terminal)))
+}
+
+fn refused_process(stderr: &str, has_terminal: bool) -> Response {
+    let (stream, text) = if has_terminal { ("pty", stderr.replace('\n', "\r\n")) } else { ("stderr", stderr.into()) };
+    let status = format!("exit status {}", refused::EXIT_CODE);
+    let events = [
+        json!({"start": {"pid": refused::PID}}),
+        json!({"data": {stream: BASE64_STANDARD.encode(text)}}),
+        json!({"end": {"exitCode": refused::EXIT_CODE, "exited": true, "status": status, "error": status}}),
+    ];
+    let frames = events.map(|event| frame(0, &json!({"event": event})));
+    typed(connect::STREAM, [frames.concat(), frame(connect::END, &json!({})).into()].concat())
 }
 
 /// Watches a process's events for its id and its exit.
@@ -163,7 +178,7 @@ pub fn output(message: &Value) -> Option<(&str, Vec<u8>)> {
 }
 
 /// Each exec has its own credentials, which others must not learn from the list.
-fn as_the_agent_sent_them(mut reply: Reply) -> crate::wire::Response {
+fn as_the_agent_sent_them(mut reply: Reply) -> Response {
     let processes =
         reply.value.as_mut().and_then(|list| list.get_mut("processes")?.as_array_mut()).into_iter().flatten();
     for config in processes.filter_map(|process| process.get_mut("config")?.as_object_mut()) {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::drivers::exec::Execution;
-use crate::drivers::paths;
+use crate::drivers::{paths, refused};
 use crate::wire::json::{self, Reply, text};
 use crate::wire::rest::{JsonRequest, api_request};
 use crate::{Call, Caller, Link, Refusal, Written};
@@ -60,11 +60,12 @@ struct Bash {
 pub async fn decode(request: JsonRequest, path: String, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     request.only_or_accepted(&*caller.account()?, &[], &["inputs"])?;
     let chunks: Vec<Chunk> = request.required("inputs")?;
-    let (operations, inputs) = match caller.secret(LANGUAGE).await?.filter(|language| !language.is_empty()) {
-        Some(language) => code(chunks, &language)?,
-        None => bash(&chunks)?,
+    let language = caller.secret(LANGUAGE).await?.filter(|language| !language.is_empty());
+    let ((operations, inputs), [exit_code, stdout, stderr]) = match language {
+        Some(language) => (code(chunks, &language)?, ["exit_status_int", "msg_out", "msg_err"]),
+        None => (bash(&chunks)?, ["returncode", "stdout", "stderr"]),
     };
-    Ok(Call::new(operations, async move |link| {
+    let call = Call::new(operations, async move |link| {
         let execute = api_request(&*link, Method::POST, &format!("{path}:execute"), Some(json!({"inputs": inputs})))?;
         for file in inputs.iter().filter_map(upload) {
             link.wrote(file);
@@ -75,6 +76,10 @@ pub async fn decode(request: JsonRequest, path: String, caller: &mut dyn Caller)
             screened(&*link, reply).await?;
         }
         Ok(reply.close())
+    });
+    Ok(call.or_result(move |reason| {
+        let result = json!({exit_code: refused::EXIT_CODE, stdout: "", stderr: reason});
+        json::response(http::StatusCode::OK, &json!({"outputs": [chunk(JSON, result.to_string())]}))
     }))
 }
 

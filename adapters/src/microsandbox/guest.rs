@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::frame::{self, FIRST, Frame, LAST};
 use crate::drivers::exec::{self, Execution, Launch};
-use crate::drivers::paths;
 use crate::drivers::screen::Piece;
+use crate::drivers::{paths, refused};
 use crate::wire::json::{convert, text};
 use crate::wire::socket::{Message, Script, Verdict, Watcher};
 use crate::wire::variables;
@@ -94,6 +94,11 @@ impl Guest {
                 return Err(Refusal::invalid(format!("a connection can have {OPEN_LIMIT} requests and files open")));
             }
             ("exec.request", None) => self.exec(link, &mut frame, payload).await.unwrap_or_else(|refusal| {
+                if let Some(reason) = refused::as_result(link, &refusal) {
+                    let started = Frame::new(number, "exec.started", [("pid", Cbor::Integer(refused::PID.into()))]);
+                    let exited = Frame::new(number, "exec.exited", [("code", Cbor::Integer(refused::EXIT_CODE.into()))]);
+                    return Verdict::AnswerAll(vec![started.write(0), stderr(number, reason), exited.write(LAST)]);
+                }
                 let fields = vec![("kind", Cbor::Text("permission_denied".into())), ("message", words(refusal))];
                 answer("exec.failed", fields, LAST)
             }),

@@ -6,8 +6,8 @@
 use sandgate_policies::{Access, Operation};
 use serde_json::{Value, json};
 
-use crate::wire::{json, scoped};
-use crate::{Caller, Link, Refusal};
+use crate::Refusal;
+use crate::wire::json;
 
 /// Takes one argument of JSON, such as `{"ReadFile":{"path":"/a"}}`.
 pub const PROGRAM: &str = "/__modal/.bin/modal-sandbox-fs-tools";
@@ -36,28 +36,7 @@ pub fn operation(arguments: &[String], cwd: &Option<String>) -> Result<Option<Op
     Ok(Some(Operation::File { access, path, user: None, base: cwd.clone(), bytes: None }))
 }
 
-pub async fn store_refusal(link: &dyn Link, process: &str, refusal: &Refusal) -> Result<(), Refusal> {
-    let stderr = json!({"error_kind": "PermissionDenied", "message": refusal.for_agent()});
-    link.sandboxes().store_secrets([(slot(process), format!("{}{stderr}", scoped("", process)))].into()).await
-}
-
-/// The tool's stderr, if this process is a refused call.
-pub fn refusal(link: &dyn Link, process: &str) -> Option<String> {
-    link.sandboxes().secret(&slot(process))?.strip_prefix(&scoped("", process)).map(String::from)
-}
-
-pub async fn is_refused(process: &str, caller: &mut dyn Caller) -> Result<bool, Refusal> {
-    Ok(caller.secret(&slot(process)).await?.is_some_and(|kept| kept.starts_with(&scoped("", process))))
-}
-
-/// For an id that has been used again.
-pub async fn forget_refusal(link: &dyn Link, process: &str) -> Result<(), Refusal> {
-    link.sandboxes()
-        .store_secrets(refusal(link, process).map(|_| (slot(process), String::new())).into_iter().collect())
-        .await
-}
-
-/// Nothing says when a refusal has been read, so each sandbox has 256 places for them, and new ones replace old.
-fn slot(process: &str) -> String {
-    format!("refused:{:.2}", scoped("", process))
+/// What the tool would print for this refusal.
+pub fn error(stderr: &str) -> String {
+    json!({"error_kind": "PermissionDenied", "message": stderr.trim_end()}).to_string()
 }

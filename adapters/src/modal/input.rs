@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use sandgate_policies::Operation;
 
 use super::api::ModalRequest;
-use super::files;
 use super::proto::{
     AnyTaskRequest, SandboxStdinWriteRequest, SandboxStdinWriteV2Request, TaskExecStdinWriteRequest,
     TaskExecStdinWriteStreamRequest, TaskExecStdinWriteStreamStart,
 };
+use crate::drivers::refused;
 use crate::wire::frames::{Frame, Frames};
 use crate::wire::grpc::{self, Answer};
 use crate::wire::proto::Message;
@@ -40,7 +40,7 @@ pub async fn write(rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
     let data = rpc.message.bytes(TaskExecStdinWriteRequest::DATA)?;
     let eof = rpc.message.is_set(TaskExecStdinWriteRequest::EOF);
     let end = start.saturating_add(data.len() as u64);
-    if files::is_refused(&process, caller).await? {
+    if refused::find_named(caller, &process).await?.is_some() {
         return Ok(discard(Frames::new(Body::default(), 0)));
     }
     let intent = match file(&process, caller).await? {
@@ -100,7 +100,7 @@ pub async fn stream(mut rpc: ModalRequest, body: Body, caller: &mut dyn Caller) 
     rpc.select_task(&start.text(TaskExecStdinWriteStreamStart::TASK_ID)?, caller).await?;
     let process = process(&start.text(TaskExecStdinWriteStreamStart::EXEC_ID)?);
     let offset = start.number(TaskExecStdinWriteStreamStart::OFFSET)?.unwrap_or(0);
-    if files::is_refused(&process, caller).await? {
+    if refused::find_named(caller, &process).await?.is_some() {
         return Ok(discard(frames));
     }
     let write = file(&process, caller).await?;
@@ -121,7 +121,7 @@ pub async fn stream(mut rpc: ModalRequest, body: Body, caller: &mut dyn Caller) 
     }))
 }
 
-/// The contents of a file whose writing was refused. The SDK reads why only once it has sent them.
+/// The input of a command, or the contents of a file, that was refused. The SDK reads why only once it has sent them.
 fn discard(mut frames: Frames) -> Call {
     Call::new(Operation::Inspect, async move |_| {
         while frames.next().await?.is_some() {}

@@ -113,5 +113,5 @@ fields! {
     GenericStatus { UNSPECIFIED = 0, SUCCESS = 1 }
     NetworkAccessType { UNSPECIFIED = 0, OPEN = 1, BLOCKED = 2, ALLOWLIST = 3 }
     ObjectCreationType { UNSPECIFIED = 0, CREATE_IF_MISSING = 1, ANONYMOUS_OWNED_BY_APP = 4, EPHEMERAL = 5 }
-    StdioConfig { PIPE = 1 }
+    StdioConfig { PIPE = 1, STDOUT = 2 }
 }

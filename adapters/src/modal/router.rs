@@ -8,20 +8,23 @@ use super::api::ModalRequest;
 use super::control::not_governed;
 use super::network::{self, only_known};
 use super::proto::{
-    AnyTaskRequest, FileDescriptor, TaskExecStartRequest, TaskExecStdioReadRequest, TaskExecStdioReadResponse,
+    AnyTaskRequest, FileDescriptor, StdioConfig, TaskExecStartRequest, TaskExecStdioReadRequest, TaskExecStdioReadResponse,
     TaskExecWaitResponse, TaskMountDirectoryRequest,
 };
 use super::secrets::Variables;
 use super::{create, files, images, input, screened};
 use crate::drivers::exec::{self, Execution, Launch};
-use crate::drivers::paths;
+use crate::drivers::{paths, refused};
 use crate::wire::frames::Frame;
 use crate::wire::grpc::{self, Observer};
 use crate::wire::proto::Message;
-use crate::{Call, Caller, Kind, Link, Refusal, manage};
+use crate::{Call, Caller, Link, Refusal, manage};
 
 /// What the file tool exits with when it fails.
 const FAILED: u64 = 1;
+/// What is noted of a refused exec: that it is a file call, or that its stderr was to go to its stdout.
+const OF_FILE_TOOL: &str = "file ";
+const ON_STDOUT: &str = "merged ";
 
 pub async fn decode(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let method = rpc.method.clone();
@@ -49,7 +52,8 @@ pub async fn decode(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
         "SandboxStdioReadV2" => screened::output(in_task(rpc)?.relayed(Operation::Inspect), String::new()),
         "TaskExecStdinWrite" => input::write(in_task(rpc)?, caller).await?,
         "SandboxStdinWriteV2" => input::entrypoint_v2(in_task(rpc)?)?,
-        "TaskExecStdinStatus" | "SandboxWaitUntilReady" => in_task(rpc)?.relayed(Operation::Inspect),
+        "TaskExecStdinStatus" => input_status(in_task(rpc)?)?,
+        "SandboxWaitUntilReady" => in_task(rpc)?.relayed(Operation::Inspect),
         "TaskSetNetworkAccess" => network::update(in_task(rpc)?, caller).await?,
         "TaskSetOutboundPolicy" => {
             return Err(Refusal::forbidden(
@@ -118,17 +122,10 @@ async fn start(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
         })
     });
     let operations: Vec<_> = file.into_iter().chain(exec).chain(variables.operations()).collect();
-    let (first, then) = if is_exec { (operations, None) } else { (vec![Operation::Inspect], Some(operations)) };
-    let call = Call::new(first, async move |mut link| {
-        let exec = if let Some(file) = then {
-            link = match link.admit(file.into()).await {
-                Err(refusal) if refusal.kind == Kind::Forbidden && Execution::pending(&*link, &process).is_none() => {
-                    return files::store_refusal(&*link, &process, &refusal)
-                        .await
-                        .map(|()| grpc::reply(Message::default()));
-                }
-                admitted => admitted?,
-            };
+    let merges = request.small(TaskExecStartRequest::STDERR_CONFIG)? == StdioConfig::STDOUT;
+    let refused_name = process.clone();
+    let call = Call::new(operations, async move |link| {
+        let exec = if !is_exec {
             Execution::of(&*link)
         } else {
             let Launch { command, env, exec } = exec::launch(&*link, arguments, own_env);
@@ -141,7 +138,7 @@ async fn start(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
         rpc.rewrite(&*link, async |reply| {
             // The agent chooses the id. If it is a running exec's, Modal has started nothing, and that exec is as it was.
             if Execution::pending(&*link, &process).is_none() {
-                files::forget_refusal(&*link, &process).await?;
+                refused::forget(&*link, &process).await?;
                 input::expect(&*link, &process, written).await?;
                 screened::note_read(&*link, &process, tool_call.as_ref()).await?;
                 exec.detached(&process, has_terminal).await?;
@@ -150,15 +147,45 @@ async fn start(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
         })
         .await
     });
-    Ok(if is_exec { call.taking_guard() } else { call })
+    let call = call.or_process(refused_name, |_| grpc::reply(Message::default()));
+    Ok(match is_exec {
+        true => call.taking_guard().noting(if merges { ON_STDOUT } else { "" }),
+        false => call.in_any_style().noting(OF_FILE_TOOL),
+    })
+}
+
+/// How a refused exec is played.
+struct Refused {
+    code: u64,
+    output: String,
+    is_on_stderr: bool,
+}
+
+/// The agent chooses the id, and an exec that is running keeps it.
+fn refusal(link: &dyn Link, process: &str) -> Option<Refused> {
+    let kept = refused::recall(link, process).filter(|_| Execution::pending(link, process).is_none())?;
+    if let Some(reason) = kept.strip_prefix(OF_FILE_TOOL) {
+        return Some(Refused { code: FAILED, output: files::error(reason), is_on_stderr: true });
+    }
+    let merged = kept.strip_prefix(ON_STDOUT);
+    let (code, is_on_stderr) = (refused::EXIT_CODE.into(), merged.is_none());
+    Some(Refused { code, output: merged.unwrap_or(&kept).to_owned(), is_on_stderr })
+}
+
+fn input_status(rpc: ModalRequest) -> Result<Call, Refusal> {
+    let process = input::process(&rpc.message.text(AnyTaskRequest::EXEC_ID)?);
+    Ok(Call::new(Operation::Inspect, async move |link| match refusal(&*link, &process) {
+        Some(_) => Ok(grpc::reply(Message::default())),
+        None => Ok(rpc.call(&*link).await?.into_response()),
+    }))
 }
 
 /// The reply has the exec's code or signal once it has ended.
 fn wait(rpc: ModalRequest) -> Result<Call, Refusal> {
     let process = input::process(&rpc.message.text(AnyTaskRequest::EXEC_ID)?);
     Ok(Call::new(Operation::Inspect, async move |link| {
-        if files::refusal(&*link, &process).is_some() {
-            return Ok(grpc::reply(Message::of(TaskExecWaitResponse::CODE, FAILED)));
+        if let Some(Refused { code, .. }) = refusal(&*link, &process) {
+            return Ok(grpc::reply(Message::of(TaskExecWaitResponse::CODE, code)));
         }
         rpc.rewrite(&*link, async |reply| {
             let signal = reply.number(TaskExecWaitResponse::SIGNAL)?.map(|signal| signal.wrapping_add(128));
@@ -178,9 +205,9 @@ fn read(rpc: ModalRequest) -> Result<Call, Refusal> {
         rpc.message.small(TaskExecStdioReadRequest::FILE_DESCRIPTOR)? == FileDescriptor::STDERR,
     );
     Ok(Call::new(Operation::Inspect, async move |link| {
-        if let Some(stderr) = files::refusal(&*link, &process) {
-            return Ok(if is_stderr {
-                grpc::reply(Message::of(TaskExecStdioReadResponse::DATA, &stderr))
+        if let Some(Refused { output, is_on_stderr, .. }) = refusal(&*link, &process) {
+            return Ok(if is_stderr == is_on_stderr {
+                grpc::reply(Message::of(TaskExecStdioReadResponse::DATA, &output))
             } else {
                 grpc::no_messages()
             });

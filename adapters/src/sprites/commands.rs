@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::drivers::exec::{self, Execution, Launch};
 use crate::drivers::screen::Piece;
+use crate::drivers::refused;
 use crate::wire::json::{self, field, text_at};
 use crate::wire::rest::JsonRequest;
 use crate::wire::socket::{Handshake, Message, Script, Verdict, Watcher};
@@ -21,8 +22,6 @@ pub const STDOUT: u8 = 1;
 pub const STDERR: u8 = 2;
 pub const EXIT: u8 = 3;
 pub const STDIN_EOF: u8 = 4;
-/// A shell's code for a command that cannot be run.
-const REFUSED: u8 = 126;
 const OPTIONS: [&str; 8] = ["cols", "detachable", "dir", "max_run_after_disconnect", "path", "rows", "stdin", "tty"];
 
 #[derive(Clone)]
@@ -134,7 +133,7 @@ pub fn shows_terminal(uri: &Uri) -> bool {
 
 /// The SDK shows nothing of a failed handshake, so a refusal comes as the command's own failure.
 pub fn last_words(refusal: &Refusal, has_terminal: bool) -> Vec<Message> {
-    let exit = (!has_terminal).then(|| Message::binary(vec![EXIT, REFUSED]));
+    let exit = (!has_terminal).then(|| Message::binary(vec![EXIT, refused::EXIT_CODE]));
     [said(&format!("{}\n", refusal.for_agent()), has_terminal)].into_iter().chain(exit).collect()
 }
 

@@ -3,18 +3,35 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use http::StatusCode;
 use sandgate_policies::{Exec, Operation};
 use serde_json::{Value, json};
 
 use super::confine;
 use crate::drivers::exec::{self, Env, Execution, Launch};
 use crate::drivers::screen::{self, Field};
-use crate::wire::json::{Reply, answer, text};
+use crate::drivers::refused;
+use crate::wire::json::{self, Reply, answer, text};
 use crate::wire::rest::JsonRequest;
-use crate::wire::{Response, lines};
+use crate::wire::{Response, lines, typed};
 use crate::{Call, Caller, Input, Refusal, manage};
 
-pub fn decode(mut request: JsonRequest, rest: &[&str], home: String, caller: &dyn Caller) -> Result<Call, Refusal> {
+const LINES: &str = "application/x-ndjson";
+
+pub async fn decode(
+    mut request: JsonRequest,
+    rest: &[&str],
+    home: String,
+    caller: &mut dyn Caller,
+) -> Result<Call, Refusal> {
+    if let [command, later @ ..] = rest
+        && let Some(stderr) = refused::find(caller, command).await?
+    {
+        return Ok(Call::answered(match later {
+            ["logs"] => typed(LINES, stderr_line(&stderr)),
+            _ => json::response(StatusCode::OK, &refused_command(&request, command, true)),
+        }));
+    }
     match (request.head.method.clone().as_str(), rest) {
         ("POST", []) => run(request, home, caller),
         ("POST", [command, "stdin"]) => input(request, command, caller),
@@ -56,7 +73,11 @@ fn run(mut request: JsonRequest, home: String, caller: &dyn Caller) -> Result<Ca
         env: env.clone(),
         interactive: request.get("attachStdin")? == Some(true),
     };
-    Ok(Call::new(Operation::Exec(exec), async move |link| {
+    let id = refused::new_id();
+    let [started, ended] = [false, true].map(|has_ended| refused_command(&request, &id, has_ended));
+    let asks = |name| request.body.get(name) == Some(&true.into()) || request.query.get(name) == Some("true");
+    let (waits, wants_logs) = (asks("wait"), asks("logs"));
+    let call = Call::new(Operation::Exec(exec), async move |link| {
         let Launch { command: argv, env, exec } = exec::launch(&*link, argv, env);
         let mut argv = argv.into_iter();
         request.set("command", argv.next());
@@ -73,7 +94,24 @@ fn run(mut request: JsonRequest, home: String, caller: &dyn Caller) -> Result<Ca
             exec.detached(command, false).await?;
         }
         Ok(reply.close())
+    });
+    Ok(call.or_process(id, move |stderr| match (waits, wants_logs) {
+        (true, true) => typed(LINES, format!("{started}\n{}{ended}\n", stderr_line(stderr))),
+        (true, false) => typed(LINES, format!("{started}\n{ended}\n")),
+        (false, _) => json::response(StatusCode::OK, &started),
     }))
+}
+
+fn refused_command(request: &JsonRequest, id: &str, has_ended: bool) -> Value {
+    let command = json!({
+        "id": id, "name": "", "args": [], "cwd": "/", "sessionId": request.path.get(3),
+        "startedAt": chrono::Utc::now().timestamp_millis(), "exitCode": has_ended.then_some(refused::EXIT_CODE),
+    });
+    json!({"command": command, "bytesWritten": 0})
+}
+
+fn stderr_line(text: &str) -> String {
+    format!("{}\n", json!({"stream": "stderr", "data": text}))
 }
 
 fn follow(exec: Execution, reply: Response) -> Response {
@@ -82,10 +120,7 @@ fn follow(exec: Execution, reply: Response) -> Response {
         async move {
             let event: Value = serde_json::from_slice(&line).unwrap_or_default();
             if let Some(code) = exit_code(&event) {
-                let notices = exec
-                    .finish(code)
-                    .map(|data| format!("{}\n", json!({"stream": "stderr", "data": data})))
-                    .unwrap_or_default();
+                let notices = exec.finish(code).map(|text| stderr_line(&text)).unwrap_or_default();
                 return Ok(Bytes::from([notices.as_bytes(), &line].concat()));
             }
             if let Some(command) = text(&event, "/command/id") {

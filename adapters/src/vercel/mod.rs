@@ -103,7 +103,7 @@ async fn in_session(
     }
     request.read(body).await?;
     let (operation, fields): (_, &[&str]) = match (method.as_str(), rest) {
-        (_, ["cmd", rest @ ..]) => return commands::decode(request, rest, sandbox.home.clone(), caller),
+        (_, ["cmd", rest @ ..]) => return commands::decode(request, rest, sandbox.home.clone(), caller).await,
         ("POST", ["network-policy"]) => return network::update_session(request, sandbox.id.clone(), caller),
         ("POST", ["fs", verb @ ("read" | "mkdir")]) => {
             confine(&mut request, caller, &[], &["path", "cwd", "recursive"])?;

@@ -23,6 +23,13 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(Into::into).boxed_unsync()
 }
 
+/// A successful reply of the gateway's own.
+pub fn typed(content_type: &'static str, bytes: impl Into<Bytes>) -> super::Response {
+    let mut response = http::Response::new(full(bytes));
+    response.headers_mut().insert("content-type", http::HeaderValue::from_static(content_type));
+    response
+}
+
 pub fn empty() -> Body {
     Body::default()
 }

@@ -17,7 +17,7 @@ pub(crate) mod socket;
 mod tunnel;
 pub(crate) mod variables;
 
-pub use body::{Body, BoxError, CONTROL_LIMIT, chunks, empty, full, read, read_reply, refusal_in, streamed};
+pub use body::{Body, BoxError, CONTROL_LIMIT, chunks, empty, full, read, read_reply, refusal_in, streamed, typed};
 pub use head::{
     Query, bearer, copy_headers, encode, header, outbound, relay, scoped, secret_header, segments, with_reason,
 };

@@ -76,8 +76,11 @@ pub enum Verdict {
     Ignore,
     /// Tells the agent this in its place.
     Answer(Message),
+    AnswerAll(Vec<Message>),
     /// Tells the agent these, and ends the socket.
     Close(Vec<Message>, Refusal),
+    /// Tells the agent this, and closes the socket as the provider would after its last word.
+    Finish(Message),
 }
 
 /// A socket that only carries output.
@@ -140,7 +143,16 @@ impl Handshake {
 
     /// For a client that shows nothing of a failed handshake: opens the socket only to say why it is refused.
     pub fn refuse(self, messages: Vec<Message>, refusal: &Refusal) -> Response {
-        let messages = messages.into_iter().chain([Message::Close(Some(close_frame(refusal)))]);
+        self.say_and_close(messages, close_frame(refusal))
+    }
+
+    /// For a socket whose whole output the gateway has.
+    pub fn replay(self, messages: Vec<Message>) -> Response {
+        self.say_and_close(messages, normal_close())
+    }
+
+    fn say_and_close(self, messages: Vec<Message>, close: CloseFrame) -> Response {
+        let messages = messages.into_iter().chain([Message::Close(Some(close))]);
         self.accept(async move |mut agent: Socket| {
             let telling = async {
                 let _ = agent.send_all(&mut futures_util::stream::iter(messages.map(Ok))).await;
@@ -198,6 +210,13 @@ async fn join(
                         tell(answer).await?;
                         continue;
                     }
+                    Verdict::AnswerAll(answers) => {
+                        for answer in answers {
+                            tell(answer).await?;
+                        }
+                        continue;
+                    }
+                    Verdict::Finish(last) => return tell(last).await.map(|()| Some(normal_close())),
                     Verdict::Close(last, refusal) => {
                         for message in last {
                             tell(message).await?;
@@ -275,6 +294,10 @@ impl Drop for Unsent {
 
 pub fn broke_off() -> Refusal {
     Refusal::failed("the connection broke off")
+}
+
+fn normal_close() -> CloseFrame {
+    CloseFrame { code: CloseCode::Normal, reason: "".into() }
 }
 
 fn close_frame(refusal: &Refusal) -> CloseFrame {

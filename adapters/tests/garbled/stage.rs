@@ -182,6 +182,10 @@ impl Link for Stage {
         refusal
     }
 
+    fn wants_results(&self) -> bool {
+        false
+    }
+
     async fn cut(&self) -> Refusal {
         std::future::pending().await
     }

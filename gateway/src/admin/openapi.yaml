@@ -477,6 +477,7 @@ components:
         templates: *texts
         tools: *texts
         mcp_servers: { type: array, items: { type: object, required: [name, url], properties: { name: *text, url: *text } } }
+        refusals: { enum: [error, result, null] }
     Agent:
       allOf: [{ $ref: "#/components/schemas/Profile" }]
       required: [id, status]

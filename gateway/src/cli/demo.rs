@@ -32,6 +32,7 @@ pub async fn run(Args { no_isolation }: Args) -> anyhow::Result<ExitCode> {
         database: None,
         no_isolation,
         guard: GuardMode::Enforce,
+        refusals: "error".into(),
     };
     let dev = Dev::start(args).await?;
     let shown = narrate(&dev).await;

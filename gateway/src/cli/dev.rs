@@ -44,6 +44,9 @@ pub struct Args {
     /// Whether commands run under the guard, which holds scripts and builds to policy too
     #[arg(long, value_name = "MODE", default_value = "enforce")]
     pub guard: GuardMode,
+    /// A refused command makes the SDK raise an error, or is a result: it exits 126 with the reason on stderr
+    #[arg(long, value_name = "STYLE", default_value = "error", value_parser = ["error", "result"], ignore_case = true)]
+    pub refusals: String,
 }
 
 pub struct Dev {
@@ -186,6 +189,7 @@ fn settings(
         public_url = (format!("http://{reached}"))
         allow_plaintext = true
         database = database
+        refusals = (args.refusals.to_lowercase())
         keys = { file = "sandgate.keys" }
         identity = { ca = { trust_domain = "sandgate.dev", dir = "ca" } }
         policies = { dir = policies }

@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use sandgate_adapters::Site;
+use sandgate_registry::RefusalStyle;
 use serde::Deserialize;
 use url::Url;
 
@@ -56,6 +57,7 @@ pub struct Config {
     pub tls: Option<Tls>,
     pub identity: Identity,
     pub policies: Policies,
+    pub refusals: RefusalStyle,
     pub providers: BTreeMap<String, Provider>,
     pub limits: Limits,
     pub judge: Option<Judge>,
@@ -156,6 +158,7 @@ impl Default for Config {
             tls: None,
             identity: Identity::default(),
             policies: Policies::default(),
+            refusals: RefusalStyle::default(),
             providers: BTreeMap::new(),
             limits: Limits::default(),
             judge: None,

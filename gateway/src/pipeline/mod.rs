@@ -17,6 +17,7 @@ mod permit;
 mod prepare;
 mod providers;
 mod record;
+mod refused_run;
 
 use std::sync::Arc;
 
@@ -67,8 +68,15 @@ async fn govern(
     let within_limits = limit(gateway, identity, origin, Charge::Call).await?;
     let mut context = admit(within_limits).await?;
     let (call, _memory) = context.decode(request).await?;
+    let fallback = refused_run::Fallback::new(&context, call.refused_run);
     // Boxed, so that the memory of a step is freed while the later ones wait.
     let decided = Box::pin(decide(context, call.intent)).await;
-    let permit = Box::pin(record(decided)).await?;
-    forward::forward(permit, call.forward).await
+    let answer = match Box::pin(record(decided)).await {
+        Ok(permit) => forward::forward(permit, call.forward).await,
+        Err(refusal) => Err(refusal),
+    };
+    match (answer, fallback) {
+        (Err(refusal), Some(fallback)) => Box::pin(fallback.answer(refusal)).await,
+        (answer, _) => answer,
+    }
 }

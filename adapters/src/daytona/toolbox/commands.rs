@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::sessions::{self, SessionCommand};
 use super::shell::ShellCall;
-use super::{inheriting, socket, wrapper};
+use super::{inheriting, refused, socket, wrapper};
 use crate::daytona::api::{DaytonaRequest, Generation, text_in};
 use crate::drivers::exec::{AsIs, Env, Execution, Launch};
+use crate::drivers::refused::{ERROR_NAME, as_result};
 use crate::wire::socket::{Message, Script, Verdict};
 use crate::wire::{json, scoped};
 use crate::{Call, Caller, Input, Link, Refusal, manage};
@@ -78,7 +79,7 @@ async fn execute(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Result
         request.set("command", in_bash(&command.line.unwrap_or_default()));
         Ok(request.open(&*link).await?.edited(|reply| finish(&exec, reply, &["result"])))
     });
-    Ok(call.taking_guard())
+    Ok(call.taking_guard().or_result(refused::result))
 }
 
 /// Policy reads a line as bash, and the daemon prefers zsh where the image has it. The daemon gives its shell a line as
@@ -104,7 +105,7 @@ fn run_code(mut request: DaytonaRequest) -> Result<Call, Refusal> {
         let exec = request.launch_shell(&*link, false)?;
         Ok(request.open(&*link).await?.edited(|reply| finish(&exec, reply, &["result"])))
     });
-    Ok(call.taking_guard())
+    Ok(call.taking_guard().or_result(refused::result))
 }
 
 pub fn language(name: &str) -> Result<String, Refusal> {
@@ -150,7 +151,7 @@ async fn execute_in_session(
             })
             .await
     });
-    Ok(call.taking_guard())
+    Ok(refused::in_session(call.taking_guard(), is_async))
 }
 
 /// Reports a command's output and end, and adds the egress proxy's refusals to these outputs.
@@ -200,8 +201,11 @@ impl Script for Interpreter {
             Ok(message) => Verdict::Replace(message),
             Err(refusal) => {
                 let error =
-                    json!({"type": "error", "name": "PermissionError", "value": refusal.for_agent(), "traceback": ""});
-                Verdict::Close(vec![Message::text(error.to_string())], refusal)
+                    json!({"type": "error", "name": ERROR_NAME, "value": refusal.for_agent(), "traceback": ""});
+                match as_result(link, &refusal) {
+                    Some(_) => Verdict::Finish(Message::text(error.to_string())),
+                    None => Verdict::Close(vec![Message::text(error.to_string())], refusal),
+                }
             }
         }
     }

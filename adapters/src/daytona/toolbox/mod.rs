@@ -6,6 +6,7 @@ mod git;
 mod output;
 mod processes;
 mod screened;
+mod refused;
 mod sessions;
 mod shell;
 mod socket;
@@ -47,6 +48,9 @@ pub async fn decode(
         return files::upload(request, sandbox, body).await;
     }
     request.read(body).await?;
+    if let Some(call) = refused::later_call(&request, &path, caller).await? {
+        return Ok(call);
+    }
     match (generation, request.head.method.as_str(), path.as_slice()) {
         (_, _, ["files", rest @ ..]) => files::decode(request, sandbox, rest),
         (_, _, ["lsp", _]) => files::language_server(request),

@@ -9,7 +9,7 @@ use super::output::{self, observe};
 use super::sessions::{self, SessionCommand};
 use super::shell::ShellCall;
 use super::socket::Terminal;
-use super::{inheriting, lend_env};
+use super::{inheriting, lend_env, refused};
 use crate::daytona::api::{DaytonaRequest, text_in};
 use crate::daytona::guest::withhold_early_variables;
 use crate::drivers::exec::{self, Env, Execution, Launch};
@@ -38,7 +38,12 @@ const FIELDS: [&str; 17] = [
 
 pub async fn decode(request: DaytonaRequest, path: &[&str], caller: &mut dyn Caller) -> Result<Call, Refusal> {
     match (request.head.method.as_str(), path) {
-        ("POST", ["processes"]) => start(request, caller).await,
+        // A session is no command, and nothing would read its output.
+        ("POST", ["processes"]) if request.text("kind")?.as_deref() == Some("session") => start(request, caller).await,
+        ("POST", ["processes"]) => {
+            let or_refused = refused::process(&request);
+            start(request, caller).await.map(or_refused)
+        }
         ("GET", ["processes"]) => Ok(output::inspect(request, None)),
         ("GET", ["processes", id] | ["processes", id, "wait" | "logs"]) => {
             Ok(output::inspect(request, Some((*id).to_owned())))

@@ -38,6 +38,7 @@ struct Entry {
     templates: Option<Vec<String>>,
     tools: Option<Vec<String>>,
     mcp_servers: Option<Vec<McpServer>>,
+    refusals: Option<String>,
 }
 
 struct Step {
@@ -110,6 +111,7 @@ pub fn read(file: &Path) -> anyhow::Result<BTreeMap<String, (Profile, Option<Sta
         let profile = Profile::read(json!({
             "owner": entry.owner, "purpose": entry.purpose, "version": entry.version, "groups": entry.groups, "risk": entry.risk,
             "tags": entry.tags, "expires": expires, "templates": entry.templates, "tools": entry.tools, "mcp_servers": entry.mcp_servers,
+            "refusals": entry.refusals,
         }));
         let profile = profile.map_err(anyhow::Error::msg).with_context(place)?;
         ensure!(entry.status != Some(Status::Pending), "{}: an agent cannot be made pending", place());

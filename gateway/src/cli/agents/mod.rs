@@ -128,6 +128,9 @@ pub struct ProfileFlags {
     /// An MCP server that it declares
     #[arg(long = "mcp-server", value_name = "NAME=URL")]
     mcp_servers: Option<Vec<String>>,
+    /// How it is told of a refused command [default: as the config says]
+    #[arg(long, value_name = "STYLE", value_parser = ["error", "result"], ignore_case = true)]
+    refusals: Option<String>,
     /// Take its purpose, version and tools from an A2A agent card
     #[arg(long, value_name = "JSON_FILE")]
     card: Option<PathBuf>,
@@ -208,6 +211,7 @@ async fn register(api: &Api, id: &str, flags: ProfileFlags) -> anyhow::Result<Va
         templates,
         tools,
         mcp_servers,
+        refusals,
         card,
     } = flags;
     if let Some(file) = &card {
@@ -224,7 +228,7 @@ async fn register(api: &Api, id: &str, flags: ProfileFlags) -> anyhow::Result<Va
         mcp_servers.as_ref().map(|servers| servers.iter().map(server).collect::<Result<Vec<_>, _>>()).transpose()?;
     let given = json!({
         "owner": owner, "purpose": purpose, "version": agent_version, "groups": groups, "risk": risk, "tags": tags,
-        "expires": expires, "templates": templates, "tools": tools, "mcp_servers": mcp_servers,
+        "expires": expires, "templates": templates, "tools": tools, "mcp_servers": mcp_servers, "refusals": refusals,
     });
     let mut profile: serde_json::Map<String, Value> = serde_json::from_value(json!(known))?;
     profile.extend(given.as_object().cloned().into_iter().flatten().filter(|(_, value)| !value.is_null()));

@@ -140,6 +140,10 @@ impl Link for Permit {
         self.part().refuse(format!("{what:.200}"), refusal).await
     }
 
+    fn wants_results(&self) -> bool {
+        self.call.context.wants_results()
+    }
+
     async fn cut(&self) -> Refusal {
         let CallContext { principal, gateway, .. } = &self.call.context;
         let interrupts = self.interrupts();

@@ -79,6 +79,10 @@ pub enum Credential {
     Identity(String),
     /// What the gateway handed out in place of a provider's token, with [`Link::issue_token`].
     Issued { token: String, purpose: &'static str },
+    /// The label of a [`Link::issue_link`].
+    Link(String),
+    /// A URL that was signed with a [`Link::issue_signing_token`]. It may not say which sandbox's.
+    Signed { sandbox: Option<String>, purpose: &'static str, is_signed_with: Box<dyn Fn(&str) -> bool + Send + Sync> },
 }
 
 pub struct Call {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sandgate_policies::Sandbox;
+use sandgate_policies::{Operation, Sandbox};
 
 use crate::wire::{Request, Response};
 use crate::{Account, ApiKey, Guard, Intent, Network, NetworkRequest, Refusal, Site};
@@ -39,6 +39,12 @@ pub trait Caller: Send + Sync {
     /// What [`Sandboxes::claim_name`] stored, whoever stored it. Reads the database.
     async fn lookup_name(&self, name: &str) -> Result<Option<NameClaim>, Refusal>;
 
+    /// Whether policy would deny these outright. It chooses between two ways to serve a call, and decides neither.
+    fn would_deny(&self, operations: Vec<Operation>) -> bool;
+
+    /// What [`Link::seal`] sealed for this agent and purpose.
+    fn unseal(&self, purpose: &str, sealed: &str) -> Result<String, Refusal>;
+
     /// The rules for a new sandbox. Refuses a request for more than policy grants. With none, those of the selected
     /// sandbox carry over.
     fn new_network(&self, request: Option<NetworkRequest>) -> Result<Network, Refusal>;
@@ -68,6 +74,9 @@ pub trait Link: Send + Sync {
     /// link once that part is sent, or report on it that sending `failed`.
     async fn admit(&self, intent: Intent) -> Result<Arc<dyn Link>, Refusal>;
 
+    /// Gives a command that was decided with this call a record of its own, to hold its exit code.
+    async fn record_part(&self, exec: Operation) -> Result<Arc<dyn Link>, Refusal>;
+
     /// Records a part of the call that is refused without being decided, and adds the record's id to the refusal.
     async fn refuse(&self, what: &str, refusal: Refusal) -> Refusal;
 
@@ -79,6 +88,16 @@ pub trait Link: Send + Sync {
 
     /// A JWT that lets this agent alone reach this sandbox, if one is named, where `purpose` is expected.
     fn issue_token(&self, sandbox: Option<&str>, purpose: &str, ttl: Duration) -> Result<String, Refusal>;
+
+    /// The same for a token that an SDK signs URLs with. One caller always gets the same, once the adapter has stored it
+    /// as the secret whose name comes with it.
+    fn issue_signing_token(&self, sandbox: &str, purpose: &str, ttl: Duration) -> Result<(String, String), Refusal>;
+
+    /// A URL that needs no other credential, and stands for this agent in the call's sandbox. Its label starts with `prefix`.
+    async fn issue_link(&self, prefix: &str, ttl: Duration) -> Result<IssuedLink, Refusal>;
+
+    /// Text that the agent can hand back, and can neither read nor change. It is safe in a URL.
+    fn seal(&self, purpose: &str, text: &str) -> Result<String, Refusal>;
 
     /// Counts bytes that did not pass through [`Link::send`].
     fn moved(&self, sent: u64, received: u64);
@@ -121,6 +140,9 @@ pub trait Sandboxes: Send + Sync {
 
     /// Stores values with the call's sandbox, encrypted: its real tokens, above all. An empty value removes one.
     async fn store_secrets(&self, secrets: BTreeMap<String, String>) -> Result<(), Refusal>;
+
+    /// Removes those whose names start with this.
+    async fn forget_secrets(&self, prefix: &str) -> Result<(), Refusal>;
 
     fn secret(&self, name: &str) -> Option<String>;
 
@@ -186,6 +208,12 @@ pub struct NewSandbox {
     pub ends_after: Option<Duration>,
     /// Why it cannot have the guard, though its provider can.
     pub unguardable: Option<String>,
+}
+
+pub struct IssuedLink {
+    pub label: String,
+    /// With no trailing slash.
+    pub url: String,
 }
 
 pub struct NameClaim {

@@ -38,6 +38,9 @@ pub struct Proxy {
 }
 
 impl Proxy {
+    /// The hosts that are the sandbox itself.
+    pub const BYPASS: &str = "localhost,127.0.0.1,::1,0.0.0.0";
+
     /// The proxy as an HTTP client names it, with the sandbox's credential.
     pub(crate) fn url(&self) -> String {
         format!("http://{}:{}@{}", encode(&self.username), encode(&self.password), self.address)
@@ -47,7 +50,7 @@ impl Proxy {
     pub(crate) fn env(&self) -> BTreeMap<String, String> {
         let proxy =
             ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"].map(|name| (name.to_owned(), self.url()));
-        let local = ["NO_PROXY", "no_proxy"].map(|name| (name.to_owned(), "localhost,127.0.0.1,::1".to_owned()));
+        let local = ["NO_PROXY", "no_proxy"].map(|name| (name.to_owned(), Self::BYPASS.to_owned()));
         proxy.into_iter().chain(local).collect()
     }
 }

@@ -23,6 +23,7 @@ use crate::gateway::Gateway;
 use crate::inspect::Inspector;
 use crate::notices::Notices;
 use crate::settings::Settings;
+use crate::tools::{self, Relay};
 use crate::{paths, ptrace, seccomp, sys};
 
 /// Once the supervisor has a call, only a fatal signal interrupts it, so that none is carried out twice (Linux 5.19).
@@ -34,7 +35,8 @@ pub fn run(settings: Settings, program: &OsString, arguments: &[OsString]) -> io
     command.args(arguments).env_remove(LAUNCH_VARIABLE);
     let account = settings.launch.run_as.as_ref().map(|run_as| configure(&mut command, run_as)).transpose()?;
     command.envs(&settings.launch.env);
-    confine(settings, account, true)?;
+    let relay = tools::configure(&mut command, &settings.launch);
+    confine(settings, account, relay, true)?;
     Ok(command.exec())
 }
 
@@ -62,7 +64,7 @@ pub fn probe() -> io::Result<Probe> {
         env: Default::default(),
         secret_variables: Vec::new(),
     };
-    let mechanism = confine(Settings { launch, file: None }, None, false)?;
+    let mechanism = confine(Settings { launch, file: None }, None, None, false)?;
     std::fs::File::open("/proc/self/status")?;
     Ok(Probe { mechanism, keeps_setuid: !thread::no_new_privs()? })
 }
@@ -79,7 +81,12 @@ fn configure(command: &mut Command, run_as: &RunAs) -> io::Result<Account> {
 }
 
 /// When this returns, the process is under the guard for good.
-fn confine(settings: Settings, mut account: Option<Account>, has_gateway: bool) -> io::Result<Mechanism> {
+fn confine(
+    settings: Settings,
+    mut account: Option<Account>,
+    relay: Option<Relay>,
+    has_gateway: bool,
+) -> io::Result<Mechanism> {
     // Without this, root cannot look into another user's processes, and the supervisor has to be that user too.
     let can_trace_all = account::has(CapabilitySet::SYS_PTRACE);
     if let Some(account) = account.take_if(|_| !can_trace_all) {
@@ -94,7 +101,7 @@ fn confine(settings: Settings, mut account: Option<Account>, has_gateway: bool) 
         keeps_dumpable: !can_trace_all,
     };
     let may_fall_back = launch.mechanism.is_none();
-    let mut supervisor = start_supervisor(settings, has_gateway)?;
+    let mut supervisor = start_supervisor(settings, relay, has_gateway)?;
 
     account::withhold_capabilities()?;
     if let Some(account) = account {
@@ -146,7 +153,7 @@ fn hand_over(supervisor: &mut UnixStream, listener: Option<OwnedFd>) -> io::Resu
 
 /// The supervisor is a grandchild that is left to the system, so that a command which waits for all of its children does
 /// not wait for it.
-fn start_supervisor(settings: Settings, has_gateway: bool) -> io::Result<UnixStream> {
+fn start_supervisor(settings: Settings, relay: Option<Relay>, has_gateway: bool) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     let command = process::getpid();
     if let Some(child) = Pid::from_raw(sys::fork()?) {
@@ -156,21 +163,28 @@ fn start_supervisor(settings: Settings, has_gateway: bool) -> io::Result<UnixStr
     }
     drop(ours);
     if sys::fork() == Ok(0)
-        && let Err(error) = supervise(settings, command, theirs, has_gateway)
+        && let Err(error) = supervise(settings, command, theirs, relay, has_gateway)
     {
         eprintln!("Sandgate: the guard's supervisor failed: {error}");
     }
     std::process::exit(0)
 }
 
-fn supervise(settings: Settings, command: Pid, mut socket: UnixStream, has_gateway: bool) -> io::Result<()> {
+fn supervise(
+    settings: Settings,
+    command: Pid,
+    mut socket: UnixStream,
+    relay: Option<Relay>,
+    has_gateway: bool,
+) -> io::Result<()> {
     process::setsid()?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     paths::enter_own_entry()?;
     process::umask(rustix::fs::Mode::empty());
     sys::allow_waking();
     let Settings { launch, file } = settings;
-    close_inherited(&[Some(socket.as_raw_fd()), file.as_ref().map(|file| file.descriptor().as_raw_fd())])?;
+    let settings = file.as_ref().map(|file| file.descriptor().as_raw_fd());
+    close_inherited(&[Some(socket.as_raw_fd()), settings, relay.as_ref().map(Relay::descriptor)])?;
     let maximum = process::getrlimit(process::Resource::Nofile).maximum;
     let _ = process::setrlimit(process::Resource::Nofile, process::Rlimit { current: maximum, maximum });
 
@@ -198,6 +212,9 @@ fn supervise(settings: Settings, command: Pid, mut socket: UnixStream, has_gatew
 
     if has_gateway {
         std::thread::Builder::new().spawn(|| inspector.gateway.keep_reporting())?;
+    }
+    if let Some(relay) = relay {
+        std::thread::Builder::new().spawn(move || relay.serve())?;
     }
     match listener.zip(command_ended) {
         Some((listener, command_ended)) => seccomp::supervise(inspector, listener, command_ended)?,

@@ -22,6 +22,7 @@ mod seccomp;
 mod settings;
 mod sys;
 mod task;
+mod tools;
 
 use std::ffi::OsString;
 use std::io;

@@ -1,5 +1,7 @@
 """One set of policy files and scenarios, through the real client of each provider in further/."""
 
+import contextlib
+
 import pytest
 from further import drivers
 from further.base import CONTENT, EXIT_CODE, HIDDEN, OUTPUT, world
@@ -73,6 +75,34 @@ def test_a_forbidden_command_never_arrives(it, driver):
     record = refused(it, it.owner, driver.action, it.owner.run, it.box, "true && blocked")
     assert record["policies"] == ["no-blocked" if driver.action == "exec" else "no-blocked-code"]
     assert not any("blocked" in str(seen) for seen in it.provider.seen)
+
+
+@for_those_with("run")
+def test_a_refusal_can_be_a_command_that_failed(it, driver):
+    if driver.kind == "sprites":
+        # It is one in either style, which this driver raises for.
+        assert "126" in str(pytest.raises(driver.refusal, it.owner.run, it.box, "blocked").value)
+        return
+    client = it.client(it.gateway.agent("--refusals=result"))
+    box = client.create() if it.box else None
+    if driver.is_shared:
+        client = it.owner
+        it.gateway.cli("agents", "register", client.agent.id, "--refusals=result")
+    try:
+        code, said = eventually(lambda: failed_run(client, box))
+    finally:
+        if driver.is_shared:
+            it.gateway.cli("agents", "register", client.agent.id, "--refusals=error")
+    record = it.gateway.calls(client.agent, decision="deny")[-1]
+    assert code == 126 and "it is blocked here" in said and record["id"] in said
+    assert not any("blocked" in str(seen) for seen in it.provider.seen)
+    assert client.run(box, LINE) == (EXIT_CODE, OUTPUT)
+
+
+def failed_run(client, box):
+    """None until the gateway has heard of the agent's style."""
+    with contextlib.suppress(client.refusal):
+        return client.run(box, "true && blocked")
 
 
 @for_those_with("write")

@@ -218,11 +218,8 @@ def test_ways_around_the_gateway_are_decided_or_refused(gateway, become, new, ol
         (lambda: old.get_preview_link(9000), "no-9000"),
         (lambda: old.create_signed_preview_url(2280), "daemon"),
         (old.create_ssh_access, "ssh-access"),
-        (lambda: old.create_signed_preview_url(8000), "direct-link"),
-        (lambda: new.ports.signed_preview_link(8000), "direct-link"),
         (lambda: new.ports.expose(8000, public=True), "direct-link"),
         (new.mcp.endpoint, "MCP"),
-        (lambda: new.fs.presigned_download_url("/tmp/a"), "directly"),
     ]:
         with pytest.raises((v0.DaytonaError, v2.ForbiddenError), match=cause):
             attempt()

@@ -273,3 +273,12 @@ def test_start_up_faults_are_explained(local, tmp_path):
 def test_javascript_sdk(local):
     env = {"E2B_API_KEY": KEY, "E2B_API_URL": local.urls["e2b"], "E2B_SANDBOX_URL": local.urls["e2b"]}
     assert run_js("local-e2b.js", env) == {"stdout": "text", "exitCode": 3, "created": "new", "code": "42"}
+
+
+def test_what_a_first_trial_expects_of_an_image_is_there(local):
+    with Sandbox.create(api_key=KEY, api_url=local.urls["e2b"], sandbox_url=local.urls["e2b"]) as box:
+        line = "python -c 'print(1)'; su root -s /bin/bash -c 'echo 2'; sudo -E -u root A=3 printenv A"
+        assert box.commands.run(line).stdout == "1\n2\n3\n"
+        cell = 'text = """\n!kept"""\nif True:\n    !echo 4\nprint(text)'
+        assert "".join(box.run_code(cell).logs.stdout) == "4\n\n!kept\n"
+        assert box.run_code("%%bash\necho 5").logs.stdout == ["5\n"]

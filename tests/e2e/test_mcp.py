@@ -13,7 +13,8 @@ from local_provider import run_js
 )
 def test_the_official_client_gets_a_governed_sandbox(gateway, agent, transport, kind):
     seen = run_js("mcp.js", {"TRANSPORT": transport, "PROVIDER": kind})
-    assert seen["tools"] == ["create_sandbox", "exec", "read_file", "write_file", "delete_sandbox"]
+    assert seen["tools"][:5] == ["create_sandbox", "exec", "read_file", "write_file", "delete_sandbox"]
+    assert (seen["tried"]["decision"], seen["rights"]["agent"]) == ("deny", agent.id)
     assert (seen["write"], seen["read"], seen["deleted"]) == ("Written.", "é\n", "Deleted.")
     assert seen["exec"] == {"exit_code": 3, "stdout": "é\n", "stderr": "oh\n"}
     assert seen["long"] == "a\n[10 more bytes are left out]" and "unknown field `cmd`" in seen["mistyped"]["error"]

@@ -99,7 +99,6 @@ def test_all_that_a_create_runs_or_opens_is_decided(upstream, agent, monkeypatch
         (["true"], {"env": {"DEBUG": "1"}}, "no-debug"),
         ([], {"readiness_probe": modal.Probe.with_exec("blocked")}, "no-blocked"),
         ([], {"encrypted_ports": [9000]}, "no-9000"),
-        ([], {"encrypted_ports": [8000]}, "direct-link"),
         ([], {"include_oidc_identity_token": True}, "create with include_oidc_identity_token"),
         ([], {"secrets": [modal.Secret.from_name("production")]}, "SecretGetOrCreate"),
     ]:

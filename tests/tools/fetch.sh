@@ -34,6 +34,10 @@ fetch_test_tools() {
     need "system_has make" make ""
     need "system_has python3" python3 ""
     need "system_has zsh" zsh ""
+    need "system_has wget" wget ""
+    need "system_has ssh" openssh-client ""
+    need "system_has javac" default-jdk-headless ""
+    need "system_has mvn" maven ""
     # Only root can start a Docker Engine or gVisor.
     if ((EUID == 0)); then
         need "system_has dockerd" docker.io ""

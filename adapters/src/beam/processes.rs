@@ -12,7 +12,10 @@ use crate::drivers::exec::{self, AsIs, Execution, Launch};
 use crate::drivers::{paths, refused};
 use crate::wire::grpc;
 use crate::wire::proto::Message;
-use crate::{Call, Link, Refusal, account_wide};
+use crate::{Call, Caller, Link, Refusal, account_wide};
+
+/// Linux has none this high.
+const REFUSED_PIDS: std::ops::RangeInclusive<u32> = 1 << 30..=refused::PID;
 
 pub fn exec(mut rpc: BeamRequest) -> Result<Call, Refusal> {
     let argv = words(&rpc.message.text(ExecRequest::COMMAND)?)?;
@@ -32,8 +35,9 @@ pub fn exec(mut rpc: BeamRequest) -> Result<Call, Refusal> {
         rpc.message = rpc.message.with_map(ExecRequest::ENV, env);
         rpc.rewrite(&*link, async |reply| started(&*link, &exec, reply)).await
     });
-    Ok(call.or_result(|stderr| {
-        let ended = Message::of(ExecResponse::OK, true).with(ExecResponse::PID, u64::from(refused::PID));
+    let pid = REFUSED_PIDS.start() | (uuid::Uuid::new_v4().as_fields().0 >> 2);
+    Ok(call.or_process(pid.to_string(), move |stderr| {
+        let ended = Message::of(ExecResponse::OK, true).with(ExecResponse::PID, u64::from(pid));
         let ended = ended.with(ExecResponse::DONE, true).with(ExecResponse::EXIT_CODE, u64::from(refused::EXIT_CODE));
         grpc::reply(ended.with(ExecResponse::STDERR, stderr))
     }))
@@ -55,14 +59,12 @@ fn started(link: &dyn Link, exec: &Execution, reply: Message) -> Result<Message,
 }
 
 /// `SandboxStatus`, `SandboxStdout` and `SandboxStderr`.
-pub fn follow(rpc: BeamRequest) -> Result<Call, Refusal> {
-    let pid = rpc.message.small(AnySandboxRequest::PID)?.to_string();
-    // Its output came with its start.
-    if pid == refused::PID.to_string() {
-        let code = (rpc.method == "SandboxStatus").then_some(u64::from(refused::EXIT_CODE));
-        let reply = Message::of(AnySandboxResponse::OK, true).with_all(StatusResponse::EXIT_CODE, code);
-        return Ok(Call::answered(grpc::reply(reply)));
+pub async fn follow(rpc: BeamRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let pid = rpc.message.small(AnySandboxRequest::PID)?;
+    if REFUSED_PIDS.contains(&pid) {
+        return follow_refused(rpc, pid.to_string(), caller).await;
     }
+    let pid = pid.to_string();
     Ok(Call::new(Operation::Inspect, async move |link| {
         let answer = rpc.call(&*link).await?;
         let Some(mut reply) = answer.message.clone().filter(|reply| reply.is_set(AnySandboxResponse::OK)) else {
@@ -85,6 +87,20 @@ pub fn follow(rpc: BeamRequest) -> Result<Call, Refusal> {
             reply = reply.with(StderrResponse::STDERR, &(text + &exec::take_notices(&*link, &pid).await?));
         }
         Ok(grpc::reply(reply))
+    }))
+}
+
+async fn follow_refused(rpc: BeamRequest, pid: String, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let ok = Message::of(AnySandboxResponse::OK, true);
+    if rpc.method != "SandboxStderr" {
+        let code = (rpc.method == "SandboxStatus").then_some(u64::from(refused::EXIT_CODE));
+        return Ok(Call::answered(grpc::reply(ok.with_all(StatusResponse::EXIT_CODE, code))));
+    }
+    let stderr = refused::find_named(caller, &pid).await?.unwrap_or_default();
+    Ok(Call::new(Operation::Inspect, async move |link| {
+        // The SDK reads until it gets nothing.
+        refused::forget(&*link, &pid).await?;
+        Ok(grpc::reply(ok.with(StderrResponse::STDERR, &stderr)))
     }))
 }
 

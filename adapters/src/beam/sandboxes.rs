@@ -38,7 +38,7 @@ pub async fn decode(mut rpc: BeamRequest, method: &str, caller: &mut dyn Caller)
     let (last_field, operations) = match method {
         "SandboxExec" => return processes::exec(rpc.up_to(ExecRequest::SECRETS)?),
         "SandboxStatus" | "SandboxStdout" | "SandboxStderr" => {
-            return processes::follow(rpc.up_to(AnySandboxRequest::PID)?);
+            return processes::follow(rpc.up_to(AnySandboxRequest::PID)?, caller).await;
         }
         "SandboxListProcesses" => return Ok(processes::list(rpc.up_to(CONTAINER_ID)?)),
         "SandboxUpdateNetworkPermissions" => {

@@ -8,6 +8,7 @@ mod control;
 mod guest;
 mod internal_calls;
 mod preview;
+mod signed;
 mod toolbox;
 
 use async_trait::async_trait;
@@ -16,6 +17,7 @@ use serde_json::json;
 
 use self::api::{Endpoint, Generation};
 use crate::drivers::firewall::Firewall;
+use crate::drivers::links::{self, Visit};
 use crate::wire::{Request, Response, header, json, with_reason};
 use crate::{Account, Adapter, Call, Caller, Credential, Description, Guest, Network, Recognised, Refusal, Site};
 
@@ -65,6 +67,9 @@ impl Adapter for Daytona {
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
+        if let Some(visit) = Visit::of(&head.uri, &head.headers, site, signed::TAG) {
+            return Some(visit.recognised());
+        }
         let (_, rest) = Generation::of(head.uri.path())?;
         if site.names_a_port(&head.uri, &head.headers) {
             return None;
@@ -78,7 +83,9 @@ impl Adapter for Daytona {
         let credential = match rest.split('/').next() {
             // `Authorization` belongs to the sandbox's own server there.
             Some(PREVIEW) => text(preview::TOKEN_HEADER).and_then(|token| issued(token, PREVIEW)),
-            Some(TOOLBOX) => bearer.and_then(|token| issued(token, TOOLBOX)).or_else(identity),
+            Some(TOOLBOX) => {
+                signed::credential(head, rest).or(bearer.and_then(|token| issued(token, TOOLBOX))).or_else(identity)
+            }
             _ => identity(),
         };
         let render = if rest.ends_with("/files/bulk-download") { refuse_in_status_line } else { refuse };
@@ -86,12 +93,23 @@ impl Adapter for Daytona {
     }
 
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+        if let Some(visit) = Visit::of(request.uri(), request.headers(), caller.site(), signed::TAG) {
+            return signed::visit(visit, request, caller).await;
+        }
         let path = request.uri().path().to_owned();
         let (generation, rest) =
             Generation::of(&path).ok_or_else(|| Refusal::unknown_route(request.method(), &path))?;
         match rest.split_once('/') {
             Some((PREVIEW, rest)) => preview::decode(generation, rest, request, caller).await,
-            Some((TOOLBOX, rest)) => toolbox::decode(generation, rest, request, caller).await,
+            Some((TOOLBOX, below)) => {
+                let (mut head, body) = request.into_parts();
+                let is_signed = signed::credential(&head, rest).is_some();
+                if is_signed {
+                    links::without_parameters(&mut head, &["expires", "signature"])?;
+                }
+                let call = toolbox::decode(generation, below, Request::from_parts(head, body), caller).await?;
+                Ok(if is_signed { links::for_browsers(call) } else { call })
+            }
             _ => {
                 let (mut request, body) = Endpoint { generation, toolbox: None }.parse(rest, request)?;
                 request.read(body).await?;

@@ -8,7 +8,8 @@ use sandgate_policies::Operation;
 use serde_json::{Value, json};
 
 use super::api::{DaytonaRequest, Generation, text_in};
-use super::{ISSUED_PREFIX, PREVIEW};
+use super::{ISSUED_PREFIX, PREVIEW, signed};
+use crate::drivers::links::{ISOLATION, stays_below};
 use crate::wire::json::{self, succeeded};
 use crate::wire::{Request, encode, pass_through, secret_header};
 use crate::{Call, Caller, Link, Refusal, manage};
@@ -17,8 +18,6 @@ pub const TOKEN_HEADER: &str = "x-daytona-preview-token";
 /// The daemon's own: the toolbox, its SSH server, its web terminal and its recordings.
 pub const DAEMON_PORTS: [u16; 5] = [2280, 2281, 22220, 22222, 33333];
 const TOKEN_LIFE: Duration = Duration::from_secs(86_400);
-/// Keeps a sandbox's pages out of the gateway's own origin.
-const ISOLATION: HeaderValue = HeaderValue::from_static("sandbox allow-scripts allow-forms allow-popups");
 
 /// A request to a port, at `<id>/<port>/<path>`.
 pub async fn decode(
@@ -31,41 +30,48 @@ pub async fn decode(
     let sandbox = caller.select(parts.next().unwrap_or_default()).await?;
     let port = port(parts.next().unwrap_or_default())?;
     let path = parts.next().unwrap_or_default();
-    // Daytona's link may have a path of its own, which this must not climb out of.
-    if percent_encoding::percent_decode_str(path).decode_utf8_lossy().split(['/', '\\']).any(|part| part == "..") {
-        return Err(Refusal::invalid("the URL's path has a dotted part"));
-    }
+    stays_below(path)?;
     let path = format!("/{path}{}", request.uri().query().map(|query| format!("?{query}")).unwrap_or_default());
     Ok(Call::new(Operation::ExposePort { port }, async move |link| {
-        let lookup = generation.about(
-            generation.pick(Method::GET, Method::POST),
-            &sandbox.id,
-            &["ports", &port.to_string(), "preview-url"],
-        );
-        let real = Value::from(json::object(&succeeded(lookup.send(&*link).await?).await?)?);
-        let (url, token) = (text_in(&real, "url").unwrap_or_default(), text_in(&real, "token").unwrap_or_default());
-        generation.check_url(&*link, url)?;
-        let mut headers = HeaderMap::new();
-        secret_header(&mut headers, TOKEN_HEADER, token)?;
-        headers.insert("x-daytona-skip-preview-warning", HeaderValue::from_static("true"));
-        let mut reply = pass_through(link, request, (url, &path), &[TOKEN_HEADER, "set-cookie"], headers).await?;
+        let (url, headers) = locate(&*link, generation, &sandbox.id, port).await?;
+        let mut reply = pass_through(link, request, (&url, &path), &[TOKEN_HEADER, "set-cookie"], headers).await?;
         reply.headers_mut().append("content-security-policy", ISOLATION);
         Ok(reply)
     }))
 }
 
+/// Daytona's own URL for a port, and the headers that open it.
+pub async fn locate(
+    link: &dyn Link,
+    generation: Generation,
+    sandbox: &str,
+    port: u16,
+) -> Result<(String, HeaderMap), Refusal> {
+    let method = generation.pick(Method::GET, Method::POST);
+    let lookup = generation.about(method, sandbox, &["ports", &port.to_string(), "preview-url"]);
+    let real = Value::from(json::object(&succeeded(lookup.send(link).await?).await?)?);
+    let (url, token) = (text_in(&real, "url").unwrap_or_default(), text_in(&real, "token").unwrap_or_default());
+    generation.check_url(link, url)?;
+    let mut headers = HeaderMap::new();
+    secret_header(&mut headers, TOKEN_HEADER, token)?;
+    headers.insert("x-daytona-skip-preview-warning", HeaderValue::from_static("true"));
+    Ok((url.to_owned(), headers))
+}
+
 /// The control plane's calls under a sandbox's `ports`.
-pub fn control(request: DaytonaRequest, sandbox: String, rest: &[&str]) -> Result<Call, Refusal> {
+pub fn control(request: DaytonaRequest, sandbox: String, rest: &[&str], caller: &dyn Caller) -> Result<Call, Refusal> {
     let expose = |number| Ok::<_, Refusal>(Operation::ExposePort { port: port(number)? });
     // Such a link leads to the port with no gateway on the way.
     let publish = |number| Ok::<_, Refusal>(vec![expose(number)?, manage("publish-port")]);
     let operations = match (request.head.method.as_str(), rest) {
         ("GET", [number, "signed-preview-url"]) | ("POST", [number, "signed-preview-urls"]) => {
-            return Ok(request.relayed(publish(number)?));
+            return match caller.would_deny(publish(number)?) {
+                true => signed::new_link(request, sandbox, port(number)?),
+                false => Ok(request.relayed(publish(number)?)),
+            };
         }
-        ("POST", [_, "signed-preview-url", _, "expire"]) | ("DELETE", [_]) => {
-            return Ok(request.relayed(manage("close-port")));
-        }
+        ("POST", [_, "signed-preview-url", token, "expire"]) => return Ok(signed::expire_link(request, token)),
+        ("DELETE", [_]) => return Ok(request.relayed(manage("close-port"))),
         ("PUT", [number]) => {
             request.only(&[], &["public"])?;
             if request.get_or_default("public")? { publish(number)? } else { vec![expose(number)?] }

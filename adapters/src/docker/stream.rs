@@ -83,7 +83,8 @@ pub fn start(request: JsonRequest, id: ExecId) -> Result<Call, Refusal> {
 pub fn replay(request: &JsonRequest, stderr: String) -> Result<Call, Refusal> {
     let is_framed = !request.get_or_default::<bool>("Tty")?;
     let output = if request.get_or_default("Detach")? { Vec::new() } else { as_stderr(&stderr, is_framed) };
-    let kind = if is_framed { "application/vnd.docker.multiplexed-stream" } else { "application/vnd.docker.raw-stream" };
+    let kind =
+        if is_framed { "application/vnd.docker.multiplexed-stream" } else { "application/vnd.docker.raw-stream" };
     let Some(hijack) = Hijack::of(&request.head)? else { return Ok(Call::answered(typed(kind, output))) };
     Ok(Call::new(Operation::Inspect, async move |_| {
         tokio::spawn(tokio::time::timeout(LINGER, async move {

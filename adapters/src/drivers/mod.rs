@@ -4,8 +4,9 @@
 pub mod exec;
 pub mod firewall;
 pub mod guard;
+pub mod links;
 pub mod paths;
 pub mod provision;
+pub mod refused;
 pub mod screen;
 pub mod written;
-pub mod refused;

@@ -41,7 +41,11 @@ impl Call {
     }
 
     /// The same for a process that later calls [`find`] by this name.
-    pub(crate) fn or_process(self, process: String, answer: impl FnOnce(&str) -> Response + Send + Sync + 'static) -> Self {
+    pub(crate) fn or_process(
+        self,
+        process: String,
+        answer: impl FnOnce(&str) -> Response + Send + Sync + 'static,
+    ) -> Self {
         self.or_result(answer).changed(|run| run.process = Some(process))
     }
 
@@ -120,7 +124,7 @@ pub fn recall(link: &dyn Link, process: &str) -> Option<String> {
     link.sandboxes().secret(&key(link.agent(), process))
 }
 
-/// For a name that has been used again.
+/// For a name that has been used again, or output that is given only once.
 pub async fn forget(link: &dyn Link, process: &str) -> Result<(), Refusal> {
     link.sandboxes().store_secrets([(key(link.agent(), process), String::new())].into()).await
 }

@@ -30,11 +30,6 @@ pub async fn decode(head: Parts, body: Body, caller: &mut dyn Caller) -> Result<
                 "this call needs a token or URL that reaches E2B directly, which no agent is given",
             ));
         }
-        ["files"] => {
-            return Err(Refusal::forbidden(
-                "signed file URLs do not work through the gateway; use the SDK's read and write",
-            ));
-        }
         _ => {}
     }
     request.read(body).await?;
@@ -107,15 +102,13 @@ pub fn manage_provider(request: ControlRequest) -> Call {
     })
 }
 
-/// Swaps a sandbox's tokens and domain for the gateway's own, and returns the real ones.
+/// Swaps a sandbox's tokens and domain for the gateway's own, and returns what the gateway has to keep.
 pub fn disguise(link: &dyn Link, id: &str, sandbox: &mut Object) -> Result<BTreeMap<String, String>, Refusal> {
-    let mut real = BTreeMap::new();
-    for name in [ENVD_TOKEN, TRAFFIC_TOKEN, "domain"] {
-        let ours = if name == "domain" {
-            link.site().sandbox_domain.clone()
-        } else {
-            link.issue_token(Some(id), name, TOKEN_LIFE)?
-        };
+    let (signer, envd_token) = link.issue_signing_token(id, ENVD_TOKEN, TOKEN_LIFE)?;
+    let mut real = BTreeMap::from([(signer, envd_token.clone())]);
+    let traffic_token = link.issue_token(Some(id), TRAFFIC_TOKEN, TOKEN_LIFE)?;
+    let domain = link.site().sandbox_domain.clone();
+    for (name, ours) in [(ENVD_TOKEN, envd_token), (TRAFFIC_TOKEN, traffic_token), ("domain", domain)] {
         if let Some(Value::String(theirs)) = sandbox.insert(name.into(), ours.into()) {
             real.insert(name.to_owned(), theirs);
         }

@@ -15,6 +15,7 @@ mod pooled;
 mod port;
 mod process;
 mod screened;
+mod signed;
 mod snapshots;
 
 use async_trait::async_trait;
@@ -71,7 +72,11 @@ impl Adapter for E2b {
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
         let text = |name| header(&head.headers, name).ok().flatten().map(str::to_owned);
-        let port = Port::of(head, site).ok().flatten().map(|port| port.number);
+        let port = Port::of(head, site).ok().flatten();
+        if let Some(credential) = signed::credential(head, port.as_ref()) {
+            return Some(Recognised { credential: Some(credential), render: Box::new(refuse) });
+        }
+        let port = port.map(|port| port.number);
         // The traffic token may be handed to a port's visitors, so it must not run anything.
         let (name, purpose) = match (port, head.uri.path()) {
             (Some(ENVD), _) | (Some(INTERPRETER), "/execute") => ("x-access-token", ENVD_TOKEN),
@@ -89,7 +94,11 @@ impl Adapter for E2b {
 
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         let (head, body) = request.into_parts();
-        let Some(port) = Port::of(&head, caller.site())? else { return control::decode(head, body, caller).await };
+        let port = Port::of(&head, caller.site())?;
+        if signed::credential(&head, port.as_ref()).is_some() {
+            return signed::decode(head, body, caller).await;
+        }
+        let Some(port) = port else { return control::decode(head, body, caller).await };
         let (sandbox, id) = (caller.select(&port.sandbox).await?, port.sandbox.clone());
         let call = match (port.number, head.uri.path()) {
             (ENVD, path) if path.starts_with("/process.Process/") => {

@@ -96,7 +96,8 @@ impl Guest {
             ("exec.request", None) => self.exec(link, &mut frame, payload).await.unwrap_or_else(|refusal| {
                 if let Some(reason) = refused::as_result(link, &refusal) {
                     let started = Frame::new(number, "exec.started", [("pid", Cbor::Integer(refused::PID.into()))]);
-                    let exited = Frame::new(number, "exec.exited", [("code", Cbor::Integer(refused::EXIT_CODE.into()))]);
+                    let exited =
+                        Frame::new(number, "exec.exited", [("code", Cbor::Integer(refused::EXIT_CODE.into()))]);
                     return Verdict::AnswerAll(vec![started.write(0), stderr(number, reason), exited.write(LAST)]);
                 }
                 let fields = vec![("kind", Cbor::Text("permission_denied".into())), ("message", words(refusal))];

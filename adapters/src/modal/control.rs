@@ -5,10 +5,11 @@ use sandgate_policies::Operation;
 use super::api::{ModalRequest, issue_token, learn_task};
 use super::proto::{
     AnySandboxRequest, AppGetOrCreateRequest, AuthTokenGetResponse, EnvironmentGetOrCreateRequest, GenericResult,
-    ObjectCreationType, SandboxCreateConnectTokenRequest, SandboxGetCommandRouterAccessRequest,
+    GenericStatus, ObjectCreationType, SandboxCreateConnectTokenRequest, SandboxGetCommandRouterAccessRequest,
     SandboxGetTaskIdResponse, SandboxTagsSetRequest, SandboxWaitResponse,
 };
-use super::{create, images, input, listing, network, secrets};
+use super::{create, images, input, listing, network, open_files, secrets, tunnels};
+use crate::drivers::exec::Execution;
 use crate::wire::grpc;
 use crate::wire::proto::Message;
 use crate::{Call, Caller, Refusal, manage, publish};
@@ -85,6 +86,7 @@ pub async fn decode(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
         "SecretGetOrCreate" => secrets::create(rpc),
         "ImageGetOrCreate" => images::build(rpc, caller).await,
         "ImageJoinStreaming" | "ImageFromId" | "ImageDelete" => images::one(rpc, caller).await,
+        "ContainerFilesystemExecGetOutput" => open_files::output(rpc, caller).await,
         "SandboxCreate" => create::create(rpc, caller).await,
         "SandboxList" | "SandboxListPage" | "SandboxGetByName" | "SandboxGetFromName" => Ok(listing::decode(rpc)),
         "SandboxGetCommandRouterAccess" | "TaskGetCommandRouterAccess" => router_access(rpc, caller).await,
@@ -134,12 +136,7 @@ async fn about_sandbox(mut rpc: ModalRequest, method: &str, caller: &mut dyn Cal
         "SandboxStdinWrite" => input::entrypoint_v1,
         "SandboxSnapshotFs" | "SandboxGetExitSnapshot" => |rpc| Ok(images::snapshot(rpc, Vec::new())),
         "SandboxCreateConnectToken" => connect_token,
-        "SandboxGetTunnels" => {
-            rpc.select(AnySandboxRequest::SANDBOX_ID, caller).await?;
-            let ports = caller.secret(create::PORTS).await?.unwrap_or_default();
-            let exposed = publish(serde_json::from_str(&ports).unwrap_or_default());
-            return Ok(rpc.relayed(if exposed.is_empty() { vec![Operation::Inspect] } else { exposed }));
-        }
+        "SandboxGetTunnels" => return tunnels::get(rpc, caller).await,
         _ => return Err(rpc.unknown_route()),
     };
     rpc.select(AnySandboxRequest::SANDBOX_ID, caller).await?;
@@ -161,11 +158,24 @@ fn wait_or_terminate(rpc: ModalRequest) -> Result<Call, Refusal> {
         let answer = rpc.call(&*link).await?;
         // The result has a status once the sandbox has ended.
         let result = answer.message.as_ref().map(|reply| reply.message(SandboxWaitResponse::RESULT)).transpose()?;
-        if answer.is_not_found() || result.is_some_and(|result| terminates || result.is_set(GenericResult::STATUS)) {
+        let result = result.filter(|result| terminates || result.is_set(GenericResult::STATUS));
+        if let Some((result, entrypoint)) = result.as_ref().zip(Execution::pending(&*link, input::ENTRYPOINT)) {
+            entrypoint.exited(exit_code(result)?);
+        }
+        if answer.is_not_found() || result.is_some() {
             link.sandboxes().ended().await;
         }
         Ok(answer.into_response())
     }))
+}
+
+/// As the SDKs report it. A sandbox with no status yet has just been terminated.
+fn exit_code(result: &Message) -> Result<i64, Refusal> {
+    Ok(match result.small(GenericResult::STATUS)? {
+        GenericStatus::UNSPECIFIED | GenericStatus::TERMINATED => 137,
+        GenericStatus::TIMEOUT => 124,
+        _ => result.number(GenericResult::EXITCODE)?.unwrap_or(0) as i64,
+    })
 }
 
 /// The token and its URL reach that one port, with no gateway on the way.

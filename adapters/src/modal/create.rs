@@ -10,20 +10,19 @@ use super::input::ENTRYPOINT;
 use super::network::{INJECTION, ModalFirewall, Routes, only_known};
 use super::outbound::Asked;
 use super::proto::{
-    AnySandboxRequest, ExecCommand, GpuConfig, PortSpec, PortSpecs, Probe, Resources, Sandbox, SandboxCreateV2Request,
+    AnySandboxRequest, ExecCommand, GpuConfig, Probe, Resources, Sandbox, SandboxCreateV2Request,
     SandboxCreateV2Response, SchedulerPlacement, SecretSource, StringMap,
 };
 use super::secrets::Variables;
+use super::tunnels::{self, Ports};
 use super::{CONTROL, images, pooled, router};
 use crate::drivers::exec::{Env, Execution};
 use crate::drivers::firewall::Rules;
 use crate::drivers::provision::{self, Created, Provision};
 use crate::wire::proto::Message;
 use crate::wire::{Response, grpc};
-use crate::{Account, Call, Caller, Link, NewSandbox, Refusal, SHAPE, account_wide, pool, publish};
+use crate::{Account, Call, Caller, Link, NewSandbox, Refusal, SHAPE, account_wide, pool};
 
-/// Where a sandbox's open ports are kept.
-pub const PORTS: &str = "ports";
 /// Where the directory that its execs start in is kept.
 pub const WORKDIR: &str = "workdir";
 /// Modal runs everything as root, whatever the image's `USER` is.
@@ -80,18 +79,14 @@ pub async fn create(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
     let arguments = definition.texts(Sandbox::ENTRYPOINT_ARGS)?;
     let probe = definition.message(Sandbox::READINESS_PROBE)?.message(Probe::EXEC_COMMAND)?.texts(ExecCommand::ARGV)?;
     let has_entrypoint = !arguments.is_empty();
-    let ports = definition
-        .message(Sandbox::OPEN_PORTS)?
-        .messages(PortSpecs::PORTS)?
-        .iter()
-        .map(|spec| port(spec.small(PortSpec::PORT)?))
-        .collect::<Result<Vec<_>, _>>()?;
     let shape = pooled::shape(&rpc)?.filter(|_| !rules.rendered.injection.decrypts);
     let ttl = create.ttl_seconds.unwrap_or(pooled::DEFAULT_TIMEOUT);
     let mut operations = vec![Operation::CreateSandbox(create)];
-    operations.extend(has_entrypoint.then(|| exec(router::command(arguments), true)));
+    let ports = Ports::new(tunnels::asked_for(&definition)?, operations.first(), caller);
+    let entrypoint = has_entrypoint.then(|| exec(router::command(arguments), true));
+    operations.extend(entrypoint.clone());
     operations.extend((!probe.is_empty()).then(|| exec(Command::Argv(probe), false)));
-    operations.extend(publish(ports.clone()).into_iter().chain(variables.operations()));
+    operations.extend(ports.operations().into_iter().chain(variables.operations()));
     operations.extend(
         ACCOUNT_WIDE
             .iter()
@@ -104,6 +99,9 @@ pub async fn create(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
     });
 
     let terminal = definition.one(Sandbox::PTY_INFO)?.is_some();
+    if ports.are_carried {
+        rpc.message = rpc.message.with(SandboxCreateV2Request::DEFINITION, tunnels::only_encrypted(definition)?);
+    }
     rpc.message = rules.rendered.put_in_create(rpc.message)?;
     // The entrypoint starts before it could get a proxy credential of its own, so it has the sandbox's.
     if let Some(proxy) = rules.network.proxy.as_ref().filter(|_| has_entrypoint) {
@@ -112,7 +110,7 @@ pub async fn create(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
 
     let kept = [
         (SHAPE, shape.clone().unwrap_or_default()),
-        (PORTS, serde_json::json!(ports).to_string()),
+        (tunnels::PORTS, serde_json::json!(ports.numbers).to_string()),
         (WORKDIR, workdir.unwrap_or(HOME.into())),
         (INJECTION, rules.rendered.injection.store()),
     ];
@@ -130,7 +128,8 @@ pub async fn create(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
         routes: rules.rendered.clone(),
         shape,
         ttl,
-        entrypoint_terminal: has_entrypoint.then_some(terminal),
+        entrypoint: entrypoint.map(|exec| (exec, terminal)),
+        carries_ports: ports.are_carried,
         is_warm: false,
     };
     Ok(provision::call(rules.intent(operations), new, create))
@@ -170,8 +169,9 @@ struct Create {
     routes: Routes,
     shape: Option<String>,
     ttl: u64,
-    /// Whether its entrypoint has a terminal. `None` if it has no entrypoint.
-    entrypoint_terminal: Option<bool>,
+    /// With whether it has a terminal.
+    entrypoint: Option<(Operation, bool)>,
+    carries_ports: bool,
     is_warm: bool,
 }
 
@@ -206,9 +206,12 @@ impl Provision for Create {
         Ok(())
     }
 
-    async fn answer(&self, link: &dyn Link, reply: Message, id: &str) -> Result<Response, Refusal> {
-        if let Some(has_terminal) = self.entrypoint_terminal {
-            Execution::of(link).started(ENTRYPOINT, has_terminal).await?;
+    async fn answer(&self, link: &dyn Link, mut reply: Message, id: &str) -> Result<Response, Refusal> {
+        if let Some((exec, has_terminal)) = self.entrypoint.clone() {
+            Execution::of(&*link.record_part(exec).await?).detached(ENTRYPOINT, has_terminal).await?;
+        }
+        if self.carries_ports && self.rpc.method.ends_with("V2") {
+            reply = tunnels::disguise(link, reply, SandboxCreateV2Response::TUNNELS).await?;
         }
         learn_task(link, id, &reply.text(SandboxCreateV2Response::TASK_ID)?).await?;
         let field = SandboxCreateV2Response::COMMAND_ROUTER_ACCESS;

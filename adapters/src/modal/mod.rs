@@ -10,12 +10,14 @@ mod input;
 mod internal_calls;
 mod listing;
 mod network;
+mod open_files;
 mod outbound;
 mod pooled;
 mod proto;
 mod router;
 mod screened;
 mod secrets;
+mod tunnels;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +30,7 @@ use http::request::Parts;
 use self::api::AuthTokens;
 use self::proto::{Any, RpcRetryPolicy, RpcStatus};
 use crate::drivers::firewall::Firewall;
+use crate::drivers::links::Visit;
 use crate::wire::proto::Message;
 use crate::wire::{Request, Response, grpc, header};
 use crate::{Account, Adapter, Call, Caller, Credential, Description, Guest, Kind, Network, Recognised, Refusal, Site};
@@ -72,6 +75,9 @@ impl Adapter for Modal {
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
+        if let Some(visit) = Visit::of(&head.uri, &head.headers, site, tunnels::TAG) {
+            return Some(visit.recognised());
+        }
         if site.names_a_port(&head.uri, &head.headers) {
             return None;
         }
@@ -88,11 +94,15 @@ impl Adapter for Modal {
     }
 
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+        if let Some(visit) = Visit::of(request.uri(), request.headers(), caller.site(), tunnels::TAG) {
+            return tunnels::visit(visit, request, caller).await;
+        }
         let (head, body) = request.into_parts();
         let rpc = api::parse(self.tokens.clone(), head)?;
         match (rpc.is_for_router(), rpc.method.as_str()) {
             (true, input::STREAM) => input::stream(rpc, body, caller).await,
             (true, _) => router::decode(rpc.read(body).await?, caller).await,
+            (false, open_files::STEP) => open_files::step(rpc, body, caller).await,
             (false, _) => control::decode(rpc.read(body).await?, caller).await,
         }
     }

@@ -14,12 +14,23 @@ fields! {
     AuthTokenGetResponse { TOKEN = 1 }
     BaseImage { IMAGE_ID = 1, DOCKER_TAG = 2 }
     CommandRouterAccess { JWT = 1, URL = 2 }
+    /// Any step with a file. Those with an open one have its descriptor, and the others a path.
+    AnyFileRequest { FILE_DESCRIPTOR = 1, PATH = 1, DATA = 2 }
+    ContainerFileOpenRequest { PATH = 2, MODE = 3 }
+    ContainerFilesystemExecRequest {
+        OPEN = 1, WRITE = 2, READ = 3, FLUSH = 4, READ_LINE = 5, SEEK = 6, DELETE_BYTES = 7, REPLACE_BYTES = 8, CLOSE = 9,
+        TASK_ID = 10, LS = 11, MKDIR = 12, RM = 13, WATCH = 14,
+    }
+    /// `ContainerFilesystemExecGetOutputRequest` has the same `EXEC_ID`.
+    ContainerFilesystemExecResponse { EXEC_ID = 1, FILE_DESCRIPTOR = 2 }
+    FilesystemRuntimeOutputBatch { ERROR = 2 }
+    SystemErrorMessage { CODE = 1, MESSAGE = 2 }
     EnvironmentGetOrCreateRequest { OBJECT_CREATION_TYPE = 2 }
     EnvironmentGetOrCreateResponse { METADATA = 2 }
     EnvironmentMetadata { SETTINGS = 2 }
     EnvironmentSettings { IMAGE_BUILDER_VERSION = 1 }
     ExecCommand { ARGV = 1 }
-    GenericResult { STATUS = 1 }
+    GenericResult { STATUS = 1, EXITCODE = 3 }
     GpuConfig { TYPE = 1, COUNT = 2, GPU_TYPE = 4 }
     Image {
         BASE_IMAGES = 5, DOCKERFILE_COMMANDS = 6, SECRET_IDS = 12, BUILD_FUNCTION_DEF = 14, IMAGE_REGISTRY_CONFIG = 17,
@@ -42,7 +53,7 @@ fields! {
     HeaderReplacement { SECRET_ID = 1, HEADERS = 2 }
     ExperimentalOutboundPolicy { HEADER_REPLACEMENTS = 1 }
     ExperimentalHeaderReplacement { DOMAIN = 1, SECRET_ID = 4, HEADERS = 5 }
-    PortSpec { PORT = 1 }
+    PortSpec { PORT = 1, UNENCRYPTED = 2 }
     PortSpecs { PORTS = 1 }
     Probe { EXEC_COMMAND = 2 }
     Resources { MEMORY_MB = 2, MILLI_CPU = 3, GPU_CONFIG = 4, MEMORY_MB_MAX = 5, MILLI_CPU_MAX = 7 }
@@ -64,12 +75,13 @@ fields! {
         OUTBOUND_POLICY_EPHEMERAL_SECRETS = 7,
     }
     /// `SandboxCreateResponse` has the same `SANDBOX_ID`.
-    SandboxCreateV2Response { SANDBOX_ID = 1, TASK_ID = 3, METADATA = 4, COMMAND_ROUTER_ACCESS = 5, SANDBOX_TOKEN = 6 }
+    SandboxCreateV2Response { SANDBOX_ID = 1, TUNNELS = 2, TASK_ID = 3, METADATA = 4, COMMAND_ROUTER_ACCESS = 5, SANDBOX_TOKEN = 6 }
     SandboxEntry { SANDBOX = 1 }
     /// `TaskGetCommandRouterAccessRequest` has its task in the first of these.
     SandboxGetCommandRouterAccessRequest { SANDBOX_ID = 1, TASK_ID = 2 }
     SandboxGetExitSnapshotResponse { SUCCESS = 1 }
     SandboxGetTaskIdResponse { TASK_ID = 1, TASK_RESULT = 2 }
+    SandboxGetTunnelsResponse { TUNNELS = 2 }
     SandboxHandleMetadata { APP_ID = 2 }
     SandboxInfo { ID = 1, CREATED_AT = 3, TUNNELS = 15 }
     SandboxListRequest { BEFORE_TIMESTAMP = 2 }
@@ -103,6 +115,7 @@ fields! {
     TaskMountDirectoryRequest { PATH = 2, IMAGE_ID = 3 }
     TaskSetNetworkAccessRequest { NETWORK_ACCESS = 2 }
     TaskSnapshotFilesystemRequest { SNAPSHOT_ID = 2 }
+    TunnelData { HOST = 1, PORT = 2, CONTAINER_PORT = 5 }
     /// `google.protobuf.Any`.
     Any { TYPE_URL = 1, VALUE = 2 }
 }
@@ -110,7 +123,7 @@ fields! {
 // The values of enums.
 fields! {
     FileDescriptor { STDOUT = 0, STDERR = 1 }
-    GenericStatus { UNSPECIFIED = 0, SUCCESS = 1 }
+    GenericStatus { UNSPECIFIED = 0, SUCCESS = 1, TERMINATED = 3, TIMEOUT = 4 }
     NetworkAccessType { UNSPECIFIED = 0, OPEN = 1, BLOCKED = 2, ALLOWLIST = 3 }
     ObjectCreationType { UNSPECIFIED = 0, CREATE_IF_MISSING = 1, ANONYMOUS_OWNED_BY_APP = 4, EPHEMERAL = 5 }
     StdioConfig { PIPE = 1, STDOUT = 2 }

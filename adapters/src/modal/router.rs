@@ -8,8 +8,8 @@ use super::api::ModalRequest;
 use super::control::not_governed;
 use super::network::{self, only_known};
 use super::proto::{
-    AnyTaskRequest, FileDescriptor, StdioConfig, TaskExecStartRequest, TaskExecStdioReadRequest, TaskExecStdioReadResponse,
-    TaskExecWaitResponse, TaskMountDirectoryRequest,
+    AnyTaskRequest, FileDescriptor, StdioConfig, TaskExecStartRequest, TaskExecStdioReadRequest,
+    TaskExecStdioReadResponse, TaskExecWaitResponse, TaskMountDirectoryRequest,
 };
 use super::secrets::Variables;
 use super::{create, files, images, input, screened};

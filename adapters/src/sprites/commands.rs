@@ -9,8 +9,8 @@ use sandgate_policies::{Exec, Operation};
 use serde_json::{Value, json};
 
 use crate::drivers::exec::{self, Execution, Launch};
-use crate::drivers::screen::Piece;
 use crate::drivers::refused;
+use crate::drivers::screen::Piece;
 use crate::wire::json::{self, field, text_at};
 use crate::wire::rest::JsonRequest;
 use crate::wire::socket::{Handshake, Message, Script, Verdict, Watcher};

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::confine;
 use crate::drivers::exec::{self, Env, Execution, Launch};
-use crate::drivers::screen::{self, Field};
 use crate::drivers::refused;
+use crate::drivers::screen::{self, Field};
 use crate::wire::json::{self, Reply, answer, text};
 use crate::wire::rest::JsonRequest;
 use crate::wire::{Response, lines, typed};

@@ -11,10 +11,10 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use sandgate_adapters::wire::{Request, Response, full};
 use sandgate_adapters::{
-    Account, ApiKey, Caller, ExecHandle, Guard, Intent, Link, NameClaim, Network, NetworkRequest, NewSandbox, Refusal,
-    Sandboxes, Site,
+    Account, ApiKey, Caller, ExecHandle, Guard, Intent, IssuedLink, Link, NameClaim, Network, NetworkRequest,
+    NewSandbox, Refusal, Sandboxes, Site,
 };
-use sandgate_policies::Sandbox;
+use sandgate_policies::{Operation, Sandbox};
 use serde_json::json;
 
 use super::text;
@@ -35,6 +35,8 @@ pub struct State {
     pub claim_error: Option<Refusal>,
     /// If set, every sandbox has the guard, and a call that takes it gets this.
     pub guard: Option<Guard>,
+    /// If set, policy denies what is the whole account's, and links that lead around the gateway.
+    pub is_held_to_its_own: bool,
     takes_guard: bool,
     secrets: BTreeMap<String, String>,
     names: BTreeMap<String, String>,
@@ -119,6 +121,14 @@ impl Caller for Stage {
         Sandboxes::lookup_name(self, name).await
     }
 
+    fn would_deny(&self, _: Vec<Operation>) -> bool {
+        self.state.lock().is_held_to_its_own
+    }
+
+    fn unseal(&self, purpose: &str, sealed: &str) -> Result<String, Refusal> {
+        sealed.strip_prefix(&format!("{purpose}:")).map(String::from).ok_or_else(|| Refusal::invalid("not sealed"))
+    }
+
     fn new_network(&self, request: Option<NetworkRequest>) -> Result<Network, Refusal> {
         let request = request.unwrap_or_default();
         Ok(Network { hosts: request.only.clone(), proxy: None, requested: request })
@@ -178,6 +188,11 @@ impl Link for Stage {
         Ok(Arc::new(Self { notices: Arc::default(), ..self.clone() }))
     }
 
+    async fn record_part(&self, exec: Operation) -> Result<Arc<dyn Link>, Refusal> {
+        self.log(format!("recorded the part {}", exec.summary()));
+        Ok(Arc::new(Self { notices: Arc::default(), ..self.clone() }))
+    }
+
     async fn refuse(&self, _: &str, refusal: Refusal) -> Refusal {
         refusal
     }
@@ -192,6 +207,18 @@ impl Link for Stage {
 
     fn issue_token(&self, _: Option<&str>, purpose: &str, _: Duration) -> Result<String, Refusal> {
         Ok(format!("issued-{purpose}"))
+    }
+
+    fn issue_signing_token(&self, _: &str, purpose: &str, _: Duration) -> Result<(String, String), Refusal> {
+        Ok(("signer:agent".into(), format!("issued-{purpose}")))
+    }
+
+    async fn issue_link(&self, prefix: &str, _: Duration) -> Result<IssuedLink, Refusal> {
+        Ok(IssuedLink { label: format!("{prefix}-secret"), url: format!("https://{prefix}-secret.sandbox.test") })
+    }
+
+    fn seal(&self, purpose: &str, text: &str) -> Result<String, Refusal> {
+        Ok(format!("{purpose}:{text}"))
     }
 
     fn moved(&self, _: u64, _: u64) {}
@@ -259,6 +286,11 @@ impl Sandboxes for Stage {
             self.log(format!("stored {}", json!(secrets)));
         }
         self.state.lock().secrets.extend(secrets);
+        Ok(())
+    }
+
+    async fn forget_secrets(&self, prefix: &str) -> Result<(), Refusal> {
+        self.state.lock().secrets.retain(|name, _| !name.starts_with(prefix));
         Ok(())
     }
 

@@ -19,7 +19,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 use crate::runner::{CHUNK, Sandbox};
 
 /// The largest body or frame that is held in memory. File contents stream, and have no limit.
-pub const MAX_MESSAGE: usize = 16 << 20;
+pub const MAX_MESSAGE: usize = 17 << 20;
 
 /// An error that each protocol renders in its own shape.
 #[derive(Debug)]

@@ -40,7 +40,16 @@ impl Caller {
     }
 
     pub async fn post(&self, path: &str, body: impl Into<Bytes>) -> anyhow::Result<(StatusCode, Bytes)> {
-        let mut request = outbound(Method::POST, &self.args.gateway, path, full(body))?;
+        self.send(Method::POST, path, body).await
+    }
+
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: impl Into<Bytes>,
+    ) -> anyhow::Result<(StatusCode, Bytes)> {
+        let mut request = outbound(method, &self.args.gateway, path, full(body))?;
         request.headers_mut().insert("content-type", json::CONTENT_TYPE);
         let token = self.args.token_file.as_deref().map(read_text).transpose()?.or_else(|| std::env::var(TOKEN).ok());
         // A sidecar needs none.

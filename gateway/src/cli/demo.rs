@@ -33,6 +33,7 @@ pub async fn run(Args { no_isolation }: Args) -> anyhow::Result<ExitCode> {
         no_isolation,
         guard: GuardMode::Enforce,
         refusals: "error".into(),
+        tls: false,
     };
     let dev = Dev::start(args).await?;
     let shown = narrate(&dev).await;

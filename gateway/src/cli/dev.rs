@@ -16,13 +16,24 @@ use super::init::PACKS;
 use super::serve::{begin_stopping, stop_signal};
 use super::{print, write_private};
 use crate::config::{Config, GuardMode, read_text};
-use crate::egress::Mint;
+use crate::egress::{Mint, pem};
 use crate::net::bind;
 use crate::server::{Listeners, Server};
 use crate::state::generate_key_file;
 use crate::trust::open_ca;
 
 pub const AGENT: &str = "spiffe://sandgate.dev/agent/demo";
+const TRUSTED: &str = "trusted.pem";
+/// Each names a file of CA certificates to some SDK, or to this CLI.
+const TRUST_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "WEBSOCKET_CLIENT_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "MODAL_EXTRA_CA_CERT_FILE",
+    "SANDGATE_CA_FILE",
+];
 const TOKEN_LIFE: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(clap::Args)]
@@ -47,6 +58,9 @@ pub struct Args {
     /// A refused command makes the SDK raise an error, or is a result: it exits 126 with the reason on stderr
     #[arg(long, value_name = "STYLE", default_value = "error", value_parser = ["error", "result"], ignore_case = true)]
     pub refusals: String,
+    /// Serve HTTPS with a certificate from its own CA, as some SDKs demand
+    #[arg(long)]
+    pub tls: bool,
 }
 
 pub struct Dev {
@@ -71,7 +85,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(admin) = &config.admin {
         // A browser sends no fragment to a server, so the token stays out of every log.
         let token = read_text(&config.dir.join("admin-token"))?;
-        print::line(format_args!("Sign in to the console: http://{}/#token={}", admin.listen, token.trim()));
+        let scheme = if config.tls.is_some() { "https" } else { "http" };
+        print::line(format_args!("Sign in to the console: {scheme}://{}/#token={}", admin.listen, token.trim()));
     }
     stop.await;
     dev.stop().await?;
@@ -107,6 +122,9 @@ impl Dev {
                 &format!("# `sandgate dev` writes this file each time it starts.\n{settings}"),
             )?;
             let config = Config::load(&dir.join("sandgate.toml"))?;
+            if args.tls {
+                certify(&config, gateway.local_addr()?)?;
+            }
             let server = Server::start(config, Listeners { gateway, egress: Some(egress), admin: Some(admin) }).await?;
             enrol(&server, &dir).await.map(|()| server)
         };
@@ -184,9 +202,9 @@ fn settings(
         "/etc/sandgate/ca.pem".into()
     };
     let guard = args.guard.to_possible_value().context("the guard's mode has no name")?;
-    Ok(toml! {
+    let mut settings = toml! {
         listen = (listen.to_string())
-        public_url = (format!("http://{reached}"))
+        public_url = (format!("{}://{reached}", if args.tls { "https" } else { "http" }))
         allow_plaintext = true
         database = database
         refusals = (args.refusals.to_lowercase())
@@ -198,7 +216,22 @@ fn settings(
         guard = { mode = (guard.get_name()) }
         admin = { listen = (admin.to_string()), tokens = { dev = { value = { file = "admin-token" }, groups = ["admin"] } } }
         shutdown = { grace = "2s" }
-    })
+    };
+    if args.tls {
+        settings.extend(toml! { tls = { certificate = "tls.pem", key = "tls.key" } });
+    }
+    Ok(settings)
+}
+
+/// Writes the gateway's certificate, and a bundle that trusts it beside all that this machine trusts.
+fn certify(config: &Config, listen: SocketAddr) -> anyhow::Result<()> {
+    let (ca, hosts) = (open_ca(config)?, ["localhost".into(), "127.0.0.1".into(), listen.ip().to_string()]);
+    let issued = ca.certificate("spiffe://sandgate.dev/gateway", &hosts, TOKEN_LIFE)?;
+    write_private(&config.dir.join("tls.pem"), &issued.certificate)?;
+    write_private(&config.dir.join("tls.key"), &issued.key)?;
+    // The variables that name a bundle replace the system's, which the agent needs to reach its model.
+    let usual: String = rustls_native_certs::load_native_certs().certs.iter().map(|root| pem(root)).collect();
+    write_private(&config.dir.join(TRUSTED), &(ca.bundle_pem(chrono::Utc::now()) + &usual))
 }
 
 /// Registers the demo agent, and writes the variables that make an SDK that agent.
@@ -217,9 +250,11 @@ async fn enrol(server: &Server, dir: &Path) -> anyhow::Result<()> {
     };
     let token = open_ca(&gateway.config)?.token(&request)?;
     let sdks = gateway.providers.all().flat_map(|provider| provider.adapter.sdk_env(&gateway.site, &token));
-    let cli = [("SANDGATE_CONFIG".to_owned(), dir.join("sandgate.toml").to_string_lossy().into_owned())];
+    let trust = TRUST_VARIABLES.into_iter().filter(|_| gateway.config.tls.is_some()).map(|name| (name, TRUSTED));
+    let files = [("SANDGATE_CONFIG", "sandgate.toml")].into_iter().chain(trust);
+    let files = files.map(|(name, file)| (name.to_owned(), dir.join(file).to_string_lossy().into_owned()));
     let lines: String =
-        cli.into_iter().chain(sdks).map(|(name, value)| format!("export {name}={}\n", shell_word(&value))).collect();
+        files.chain(sdks).map(|(name, value)| format!("export {name}={}\n", shell_word(&value))).collect();
     write_private(&dir.join("env"), &lines)
 }
 

@@ -19,6 +19,7 @@ mod init;
 mod left_out;
 #[cfg(feature = "local")]
 mod local_provider;
+mod may;
 mod mcp;
 mod policy;
 mod print;
@@ -81,6 +82,8 @@ enum Command {
     Run(run::Args),
     /// Run a command on this machine, if the gateway allows it. Exits 126 if not
     Exec(exec::Args),
+    /// Ask, as an agent, what it may do, or what would become of a line
+    May(may::Args),
     /// Offer governed sandboxes to an MCP client, on standard input and output
     Mcp(caller::Args),
     /// Publish or rotate the built-in CA's keys
@@ -134,6 +137,7 @@ async fn run(Cli { common, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Config(init::ConfigCommand::Check) => init::check(&common),
         Command::Run(args) => run::run(&common, args).await,
         Command::Exec(args) => exec::run(args).await,
+        Command::May(args) => may::run(&common, args).await,
         Command::Mcp(args) => mcp::run(args).await,
         Command::Ca(command) => ca::run(&common, command).await,
         Command::Serve => serve::run(&common).await,

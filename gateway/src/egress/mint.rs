@@ -94,7 +94,7 @@ fn params(names: Vec<String>, common_name: &str, life: Duration) -> anyhow::Resu
     Ok(params)
 }
 
-fn pem(der: &[u8]) -> String {
+pub fn pem(der: &[u8]) -> String {
     let lines: String = der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
     format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }

@@ -22,7 +22,7 @@ use sandgate_policies::{Host, HostPattern};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-pub use self::mint::Mint;
+pub use self::mint::{Mint, pem};
 use crate::config::{self};
 use crate::pipeline::Gateway;
 use crate::upstream::{Dialer, Io, client_tls};

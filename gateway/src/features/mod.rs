@@ -17,3 +17,4 @@ pub mod quarantine;
 pub mod quotas;
 pub mod running_execs;
 pub mod shell_input;
+pub mod signed_urls;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use sandgate_adapters::{Kind, Proxy, Refusal};
@@ -25,6 +25,13 @@ const GUARD_TOKEN_LIFE: Duration = Duration::from_secs(365 * 86_400);
 const LONGEST: usize = 8 << 10;
 const CA_VARIABLES: [&str; 6] =
     ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"];
+
+pub const GIT_SSH: &str = "GIT_SSH_COMMAND";
+const SSH_OPTION: &str = r#"-o 'ProxyCommand=bash -c "$SANDGATE_SSH_PROXY" ssh-proxy %h %p'"#;
+static SSH_PROXY: LazyLock<String> = LazyLock::new(|| {
+    let lines = include_str!("ssh_proxy.sh").lines().filter(|line| !line.starts_with('#'));
+    lines.map(str::trim_start).collect::<Vec<_>>().join("\n")
+});
 
 /// What a connection to the egress port presents.
 #[derive(Clone)]
@@ -63,13 +70,15 @@ impl ProxyCredentials {
         Proxy { address: self.address.to_string(), ips: vec![self.address.ip()], username, password }
     }
 
-    /// The variables that lead an exec's programs to the proxy. From now on it counts as running.
+    /// The variables that lead an exec's programs to the proxy. `ssh` is its own [`GIT_SSH`]. From now on it counts
+    /// as running.
     pub fn for_exec(
         &self,
         claims: Claims,
         agent: &Agent,
         record: Uuid,
         programs: &BTreeSet<String>,
+        ssh: Option<&str>,
     ) -> BTreeMap<String, String> {
         let exec = Some(ExecClaim { record, replica: self.execs.replica, programs: programs.clone() });
         let claims = Claims { purpose: PURPOSE.into(), exec, bound_to: None, ..claims };
@@ -81,7 +90,9 @@ impl ProxyCredentials {
         let mut set = |names: &[&str], value: &str| env.extend(names.iter().map(|&name| (name.into(), value.into())));
         let url = format!("http://{EXEC_USER}:{token}@{}", self.address);
         set(&["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"], &url);
-        set(&["no_proxy", "NO_PROXY"], "localhost,127.0.0.1,::1");
+        set(&["no_proxy", "NO_PROXY"], Proxy::BYPASS);
+        set(&["SANDGATE_SSH_PROXY"], &SSH_PROXY);
+        set(&[GIT_SSH], &format!("{} {SSH_OPTION}", ssh.unwrap_or("ssh")));
         if let Some(file) = &self.settings.sandbox_ca_file {
             set(&CA_VARIABLES, file);
         }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 use sandgate_adapters::wire::json::{self, Object, field};
-use sandgate_adapters::wire::{Request, Response, bearer, empty, read};
-use sandgate_adapters::{Credential, Kind, Refusal};
+use sandgate_adapters::wire::{Request, Response, empty, read};
+use sandgate_adapters::{Kind, Refusal};
 use serde_json::{Value, json};
 
 use crate::net::{Peer, text};
-use crate::pipeline::{CallContext, Charge, Gateway, Origin, admit, authenticate, limit};
+use crate::pipeline::{Gateway, let_in};
 
 pub const PATH: &str = "/mcp";
 /// JSON-RPC's codes. The first is in the range that it leaves to servers.
@@ -38,14 +38,8 @@ pub fn error(code: i32, message: String) -> Value {
     json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": message}})
 }
 
-async fn answer(gateway: &Arc<Gateway>, request: Request, peer: &Peer) -> Result<Response, Refusal> {
-    // A browser may present a client certificate for any page that it shows.
-    if request.headers().contains_key("origin") {
-        return Err(Refusal::forbidden("the MCP server is not for web pages"));
-    }
-    let origin = origin(gateway, &request, peer)?;
-    let credential = bearer(request.headers()).map(Credential::Identity);
-    let caller = let_in(gateway, origin, peer, credential).await?;
+async fn answer(gateway: &Arc<Gateway>, mut request: Request, peer: &Peer) -> Result<Response, Refusal> {
+    let caller = let_in(gateway, &mut request, peer).await?;
     let (head, body) = request.into_parts();
     let message = json::object(&read(&head.headers, body).await?)?;
     let (Some(id), Some(method)) = (message.get("id"), field::<String>(&message, "method")?) else {
@@ -71,22 +65,6 @@ async fn answer(gateway: &Arc<Gateway>, request: Request, peer: &Peer) -> Result
         reply.insert("id".into(), id.clone());
     }
     Ok(json::response(StatusCode::OK, &reply))
-}
-
-/// Which provider a message is for is known only once it is read, so any adapter will do until then.
-fn origin(gateway: &Gateway, request: &Request, peer: &Peer) -> Result<Origin, Refusal> {
-    let first = gateway.providers.all().next().ok_or_else(|| Refusal::failed("the gateway has no account"))?;
-    Ok(Origin::of_request(request, first.adapter.clone(), peer, gateway.site.clone()))
-}
-
-async fn let_in(
-    gateway: &Arc<Gateway>,
-    origin: Origin,
-    peer: &Peer,
-    credential: Option<Credential>,
-) -> Result<CallContext, Refusal> {
-    let identity = authenticate(gateway, &origin, peer, credential).await?;
-    admit(limit(gateway, identity, origin, Charge::Connection).await?).await
 }
 
 fn introduce(wanted: Option<&str>) -> Value {

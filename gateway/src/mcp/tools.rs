@@ -4,11 +4,11 @@ use std::num::NonZeroU32;
 use std::sync::{Arc, LazyLock};
 
 use sandgate_adapters::wire::json::{self, Object};
-use sandgate_adapters::{Adapter, Kind, Ran, Refusal};
+use sandgate_adapters::{Adapter, Ran, Refusal};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::pipeline::{CallContext, Gateway, InternalClient};
+use crate::pipeline::{CallContext, Gateway, InternalClient, Trial};
 
 const USUAL_TTL: u32 = 900;
 /// The most of one output or file that a model is given.
@@ -25,6 +25,8 @@ enum Tool {
     ReadFile { sandbox: String, path: String },
     WriteFile { sandbox: String, path: String, content: String },
     DeleteSandbox { sandbox: String },
+    CheckCommand(Trial),
+    ListRights {},
 }
 
 pub fn list() -> &'static [Value] {
@@ -50,9 +52,10 @@ async fn run(gateway: &Gateway, caller: CallContext, tool: Tool) -> Result<Strin
         Tool::Exec { sandbox, .. }
         | Tool::ReadFile { sandbox, .. }
         | Tool::WriteFile { sandbox, .. }
-        | Tool::DeleteSandbox { sandbox } => of_sandbox(gateway, &caller, sandbox).await?,
+        | Tool::DeleteSandbox { sandbox } => of_sandbox(caller.clone(), sandbox).await?,
+        Tool::CheckCommand(_) | Tool::ListRights {} => caller.adapter(),
     };
-    let client = InternalClient::for_caller(caller, adapter.clone());
+    let client = InternalClient::for_caller(caller.clone(), adapter.clone());
     match tool {
         Tool::CreateSandbox { template, ttl_seconds, .. } => {
             let id = adapter.create(&client, template.as_deref(), ttl_seconds.map_or(USUAL_TTL, u32::from)).await?;
@@ -70,6 +73,8 @@ async fn run(gateway: &Gateway, caller: CallContext, tool: Tool) -> Result<Strin
             adapter.write_file(&client, &sandbox, &path, content.into()).await.map(|()| "Written.".into())
         }
         Tool::DeleteSandbox { sandbox } => adapter.delete(&client, &sandbox).await.map(|()| "Deleted.".into()),
+        Tool::CheckCommand(trial) => caller.try_line(trial).await.map(|answer| answer.to_string()),
+        Tool::ListRights {} => caller.rights().await.map(|answer| answer.to_string()),
     }
 }
 
@@ -86,18 +91,8 @@ fn for_new(gateway: &Gateway, caller: &CallContext, kind: Option<&str>) -> Resul
     found.ok_or_else(|| Refusal::forbidden("this gateway has no such provider for this agent"))
 }
 
-async fn of_sandbox(gateway: &Gateway, caller: &CallContext, id: &str) -> Result<Arc<dyn Adapter>, Refusal> {
-    let (providers, registry) = (&gateway.providers, &gateway.records.registry);
-    if let Some(live) = providers.all().find(|provider| registry.live_sandbox(&provider.account.name, id).is_some()) {
-        return Ok(live.adapter.clone());
-    }
-    for provider in providers.all() {
-        match InternalClient::for_caller(caller.clone(), provider.adapter.clone()).find_sandbox(id).await {
-            Err(unknown) if unknown.kind == Kind::NotFound => {}
-            found => return found.map(|()| provider.adapter.clone()),
-        }
-    }
-    Err(Refusal::new(Kind::NotFound, format!("no sandbox {id:.100} was made through this gateway")))
+async fn of_sandbox(mut caller: CallContext, id: &str) -> Result<Arc<dyn Adapter>, Refusal> {
+    caller.select_anywhere(id).await.map(|()| caller.adapter())
 }
 
 fn shortened(mut text: String) -> String {

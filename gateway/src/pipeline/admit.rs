@@ -42,6 +42,8 @@ pub enum Mandate {
     Administrator,
     Decoy,
     Doctor,
+    /// It was decided as a part of its parent.
+    PartOfCall,
 }
 
 pub async fn admit(caller: WithinLimits) -> Result<CallContext, Refusal> {
@@ -116,6 +118,10 @@ impl Principal {
         Ok(Self { admitted: look_up(gateway, &self.claims, origin).await?, ..self.clone() })
     }
 
+    pub fn under(self, mandate: Mandate) -> Self {
+        Self { mandate: Some(mandate), ..self }
+    }
+
     pub fn admitted(&self) -> &Admitted {
         &self.admitted
     }
@@ -147,6 +153,7 @@ impl Mandate {
             Self::Decoy => decoys::RULE,
             Self::SnapshotFirst => "sandgate.snapshot-first",
             Self::Doctor => "sandgate.doctor",
+            Self::PartOfCall => "sandgate.decided-with-parent",
         }
     }
 }

@@ -13,6 +13,9 @@ use crate::net::Peer;
 use crate::state::Claims;
 use crate::telemetry::METRICS;
 
+/// The purpose of the token that a link stands for.
+pub(super) const LINK: &str = "link";
+
 /// A credential that has been checked. Its holder may still be unregistered or suspended.
 pub struct Identity {
     claims: Arc<Claims>,
@@ -34,12 +37,34 @@ pub async fn authenticate(
             Box::pin(gateway.trust.look_for_new_keys(&issuer)).await;
         }
     }
+    let credential = match credential {
+        Some(in_url @ (Credential::Link(_) | Credential::Signed { .. })) => {
+            Some(Box::pin(token_behind(gateway, origin, in_url)).await.inspect_err(|_| METRICS.unauthenticated())?)
+        }
+        other => other,
+    };
     let (claims, auth) = identify(gateway, origin.kind(), peer, credential).map_err(|cause| {
         METRICS.unauthenticated();
         tracing::debug!(source = %peer.ip, cause, "refused a credential");
         Refusal::new(Kind::Unauthenticated, cause)
     })?;
     Ok(Identity { claims: Arc::new(claims), auth, is_proxy_user: false })
+}
+
+/// The issued token that a link or a signed URL stands for.
+async fn token_behind(gateway: &Gateway, origin: &Origin, credential: Credential) -> Result<Credential, Refusal> {
+    let accounts: Vec<_> = gateway.providers.of_kind(origin.kind()).map(|it| it.account.name.as_str()).collect();
+    Ok(match credential {
+        Credential::Link(label) => {
+            let token = gateway.keys.sign_as_is(&gateway.signed_urls.of_link(&accounts, &label).await?)?;
+            Credential::Issued { token, purpose: LINK }
+        }
+        Credential::Signed { sandbox, purpose, is_signed_with } => {
+            let token = gateway.signed_urls.signer(&accounts, sandbox.as_deref(), is_signed_with).await?;
+            Credential::Issued { token, purpose }
+        }
+        other => other,
+    })
 }
 
 /// For the egress port, where a sandbox presents a credential that the gateway gave it. Also returns its account.
@@ -86,13 +111,16 @@ fn identify(
         (Some(Credential::Issued { token, purpose }), _) => {
             let claims = gateway.keys.verify(&token, &format!("{kind}:{purpose}"));
             (
-                claims.ok_or("the sandbox's access token is not one that this gateway issued for this use")?,
+                claims.ok_or(
+                    "the sandbox's access token has expired, or is not one that this gateway issued for this use. \
+                     Connecting to the sandbox again gives a new one",
+                )?,
                 Auth::StandIn,
             )
         }
         // With a certificate, the SDK's key slot may hold any filler that is not a JWT.
         (Some(Credential::Identity(token)), _) if certified.is_none() || token.starts_with("eyJ") => {
-            let identity = verifier.token(&token, now).map_err(|rejected| rejected.to_string())?;
+            let identity = verifier.token(&token, now).map_err(explain)?;
             let (agent, person, bound_to) = (identity.id.clone(), identity.person.clone(), identity.bound_to.clone());
             (Claims { agent, person, bound_to, ..Claims::default() }, Auth::Jwt)
         }
@@ -115,5 +143,15 @@ fn identify(
             Err("this gateway requires a client certificate".into())
         }
         None => Ok((claims, auth)),
+    }
+}
+
+fn explain(rejected: Rejected) -> String {
+    match rejected {
+        Rejected::Expired => format!(
+            "{rejected}. Get a new token from its issuer (for the built-in CA, `sandgate agents token ID`), or start the \
+             agent with `sandgate run`, which renews it"
+        ),
+        _ => rejected.to_string(),
     }
 }

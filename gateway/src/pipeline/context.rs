@@ -4,14 +4,18 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use sandgate_adapters::wire::Request;
-use sandgate_adapters::{Account, Adapter, Call, Caller, Kind, NameClaim, Network, NetworkRequest, Refusal, Site};
+use sandgate_adapters::{
+    Account, Adapter, Call, Caller, Kind, LINKS, NameClaim, Network, NetworkRequest, Refusal, Site,
+};
 use sandgate_guard_protocol::Presence;
-use sandgate_policies::{Agent, HostPattern, Sandbox};
+use sandgate_policies::{Agent, HostPattern, Operation, Sandbox};
 use sandgate_registry::{SandboxDetails, SandboxRecord};
 use uuid::Uuid;
 
 use super::admit::Principal;
+use super::decide::would_deny;
 use super::record::record_unread;
 use super::{Gateway, Provider};
 use crate::config::GuardMode;
@@ -73,7 +77,9 @@ impl Origin {
 }
 
 pub(super) fn route(request: &Request) -> String {
-    format!("{} {}", request.method(), request.uri().path())
+    // A link's label is a credential.
+    let path = request.uri().path();
+    format!("{} {}", request.method(), if path.starts_with(LINKS) { LINKS } else { path })
 }
 
 fn expects_guard(sandbox: &SandboxDetails) -> bool {
@@ -153,6 +159,15 @@ impl CallContext {
         let sandbox = &sandbox.filter(|_| self.gateway.config.guard.mode == GuardMode::Enforce)?.details;
         let guest = self.provider().ok()?.adapter.guest()?;
         expects_guard(sandbox).then_some(Files { guest, sandbox })
+    }
+
+    pub(super) fn seal(&self, purpose: &str, text: &str) -> Result<String, Refusal> {
+        let sealed = self.gateway.keys.seal(&self.place(purpose), text.into());
+        sealed.map(|sealed| BASE64_URL_SAFE_NO_PAD.encode(sealed)).ok_or_else(|| Refusal::failed("cannot encrypt"))
+    }
+
+    fn place(&self, purpose: &str) -> String {
+        format!("{}\0{}\0{purpose}", self.origin.kind(), self.agent())
     }
 
     /// Reads the selected sandbox from the store, where another replica may just have changed it.
@@ -267,6 +282,16 @@ impl Caller for CallContext {
             self.inherited.load(registry, account, name).await?;
         }
         Ok(Some(NameClaim { owner: claim.owner, value: claim.value }))
+    }
+
+    fn would_deny(&self, operations: Vec<Operation>) -> bool {
+        would_deny(self, operations)
+    }
+
+    fn unseal(&self, purpose: &str, sealed: &str) -> Result<String, Refusal> {
+        let sealed = BASE64_URL_SAFE_NO_PAD.decode(sealed).unwrap_or_default();
+        let text = self.gateway.keys.unseal(&self.place(purpose), &sealed).and_then(|it| String::from_utf8(it.0).ok());
+        text.ok_or_else(|| Refusal::invalid(format!("that {purpose} is not one that the gateway gave this agent")))
     }
 
     fn new_network(&self, request: Option<NetworkRequest>) -> Result<Network, Refusal> {

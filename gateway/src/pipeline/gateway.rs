@@ -20,6 +20,7 @@ use crate::features::limits::Limits;
 use crate::features::proxy_credentials::ProxyCredentials;
 use crate::features::quotas::Quotas;
 use crate::features::shell_input::ShellInput;
+use crate::features::signed_urls::SignedUrls;
 use crate::net::Lifecycle;
 use crate::state::{Keys, Policies, Records, Vaults};
 use crate::trust::Trust;
@@ -46,6 +47,7 @@ pub struct Gateway {
     pub(super) decoys: Decoys,
     pub(super) approvals: Approvals,
     pub(super) shell_input: ShellInput,
+    pub(super) signed_urls: SignedUrls,
     pub(super) pending_execs: PendingExecs,
     /// The calls whose outcome is yet to be written.
     pub(super) calls: TaskTracker,
@@ -95,6 +97,7 @@ impl Gateway {
             },
             shell_input: ShellInput { vaults: vaults.clone(), tasks: lifecycle.tasks.clone() },
             proxy_credentials: egress.map(|(settings, bound)| ProxyCredentials::new(settings, bound, &keys, &records)),
+            signed_urls: SignedUrls::new(vaults.clone(), keys.clone()),
             pending_execs: PendingExecs::new(config.limits.pending_execs_per_agent.get()),
             calls: TaskTracker::new(),
             config,

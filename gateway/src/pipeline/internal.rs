@@ -54,11 +54,6 @@ impl InternalClient {
         let principal = Principal::system(gateway, claims(provider, agent), mandate);
         Self(CallContext::new(gateway.clone(), principal, Origin::internal(gateway, provider), None))
     }
-
-    /// Refuses a sandbox that this client's provider does not have, or that the caller cannot name.
-    pub async fn find_sandbox(&self, id: &str) -> Result<(), Refusal> {
-        sandgate_adapters::Caller::select(&mut self.0.clone(), id).await.map(drop)
-    }
 }
 
 fn claims(provider: &Provider, agent: &str) -> Claims {

@@ -163,6 +163,7 @@ fn describe(Ruling { context, policies, question, decision, findings }: &Ruling)
     };
     let blank = match (unwrapped, question.operations.first()) {
         (Some(unwrapped), _) => blank(context, unwrapped.action, unwrapped.summary),
+        (None, Some(first)) if let Some(summary) = &findings.summary => blank(context, first.action(), summary.clone()),
         (None, Some(first)) => blank(context, first.action(), Operation::summary_of(&question.operations)),
         (None, None) => blank(context, "unknown", context.origin.route.clone()),
     };

@@ -31,8 +31,10 @@ impl Fallback {
             return Err(refusal);
         }
         if let Some(sandbox) = context.sandbox().filter(|_| run.has_later_calls()) {
-            let keeping =
-                context.gateway.vaults.edit(sandbox, |_, vault| run.keep(context.agent(), &refusal, &mut vault.secrets));
+            let keeping = context
+                .gateway
+                .vaults
+                .edit(sandbox, |_, vault| run.keep(context.agent(), &refusal, &mut vault.secrets));
             if keeping.await.is_err() {
                 return Err(refusal);
             }

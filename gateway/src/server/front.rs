@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::StatusCode;
 use sandgate_adapters::wire::{Request, Response};
 
+use super::enquiry;
 use crate::net::{Peer, text};
 use crate::pipeline::{self, Gateway};
 use crate::sidecar;
@@ -31,6 +32,9 @@ impl Front {
         }
         if is_ours && request.uri().path() == crate::mcp::PATH {
             return Box::pin(crate::mcp::serve(&self.gateway, request, &peer)).await;
+        }
+        if is_ours && matches!(request.uri().path(), enquiry::RIGHTS | enquiry::CHECK) {
+            return Box::pin(enquiry::serve(&self.gateway, request, &peer)).await;
         }
         pipeline::handle(&self.gateway, request, &peer, site).await
     }

@@ -1,5 +1,6 @@
 //! Puts a gateway together, serves it and stops it.
 
+pub mod enquiry;
 mod front;
 mod gauges;
 mod tls;

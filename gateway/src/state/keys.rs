@@ -100,8 +100,13 @@ impl Keys {
 
     pub fn sign(&self, mut claims: Claims, ttl: Duration) -> Result<String, Refusal> {
         claims.exp = jsonwebtoken::get_current_timestamp().saturating_add(ttl.as_secs());
+        self.sign_as_is(&claims)
+    }
+
+    /// The same claims give the same token, for as long as the first key stays.
+    pub fn sign_as_is(&self, claims: &Claims) -> Result<String, Refusal> {
         let header = Header { typ: None, ..Header::new(Algorithm::HS256) };
-        let token = self.ring.load().first().and_then(|key| jsonwebtoken::encode(&header, &claims, &key.signs).ok());
+        let token = self.ring.load().first().and_then(|key| jsonwebtoken::encode(&header, claims, &key.signs).ok());
         token.ok_or_else(|| Refusal::failed("cannot sign a token"))
     }
 
@@ -120,9 +125,15 @@ impl Keys {
     }
 
     pub fn is_tag(&self, name: &str, tag: &str) -> bool {
-        let tag = hex::decode(tag).unwrap_or_default();
+        self.is_start_of_tag(name, tag, hmac::HMAC_SHA256.digest_algorithm().output_len())
+    }
+
+    /// For where there is room for only a tag's first `bytes`.
+    pub fn is_start_of_tag(&self, name: &str, start: &str, bytes: usize) -> bool {
+        let start = hex::decode(start).unwrap_or_default();
         let matches = |key: &Key| {
-            constant_time::verify_slices_are_equal(hmac::sign(&key.tags, name.as_bytes()).as_ref(), &tag).is_ok()
+            let tag = hmac::sign(&key.tags, name.as_bytes());
+            tag.as_ref().get(..bytes).is_some_and(|tag| constant_time::verify_slices_are_equal(tag, &start).is_ok())
         };
         self.ring.load().iter().any(matches)
     }

@@ -19,7 +19,7 @@ class AzureSessions(Driver):
 
     def run(self, _, line):
         reply = self.tool.execute(line)
-        return int(reply["status"]), reply["result"]["stdout"]
+        return int(reply["status"]), reply["result"]["stdout"] + reply["result"].get("stderr", "")
 
     def write(self, _, path, text):
         self.tool.upload_file(data=io.BytesIO(text.encode()), remote_file_path=path)

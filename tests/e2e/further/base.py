@@ -41,7 +41,7 @@ class Driver:
 
     create() -> id               A new sandbox, by a name that its id in the audit log starts with.
                                  Without this, `box` is None.
-    run(box, line) -> (exit code, output)
+    run(box, line) -> (exit code, stdout and stderr)
     write(box, path, text), read(box, path) -> text
     visible() -> ids
     delete(box)

@@ -131,7 +131,7 @@ class Beam(Driver):
 
     def run(self, box, line):
         process = self.instance(box).process.exec("sh", "-c", line)
-        return process.wait(), process.stdout.read()
+        return process.wait(), process.stdout.read() + process.stderr.read()
 
     def write(self, box, path, text):
         self.instance(box).fs.write_text(path, text)

@@ -51,7 +51,7 @@ class Cloudflare(Driver):
 
     def run(self, box, line):
         done = self.wait(self.session(box).exec(line))
-        return done.exit_code, done.stdout.decode()
+        return done.exit_code, (done.stdout + done.stderr).decode()
 
     def write(self, box, path, text):
         self.wait(self.session(box).write(path, io.BytesIO(text.encode())))

@@ -33,7 +33,7 @@ class GoogleCode(Driver):
     def run(self, box, code, files=()):
         reply = self.sandboxes.execute_code(name=name(box), input_data={"code": code, "files": files})
         result = json.loads(reply.outputs[0].data)
-        return result["exit_status_int"], result["msg_out"]
+        return result["exit_status_int"], result["msg_out"] + result.get("msg_err", "")
 
     def visible(self):
         return [sandbox.name.split("/")[-1] for sandbox in self.sandboxes.list(name=ANY)]
@@ -87,7 +87,7 @@ class GoogleShell(GoogleCode):
 
     def run(self, box, line):
         result = self.sandboxes.execute_bash(name=name(box), command=line)
-        return result["returncode"], result["stdout"]
+        return result["returncode"], result["stdout"] + result.get("stderr", "")
 
 
 def name(box):

@@ -41,7 +41,7 @@ class Microsandbox(Driver):
     def run(self, name, line):
         box = self.box(name)
         done = self.wait(lambda: box.exec("sh", ["-c", line]))
-        return done.exit_code, done.stdout_text
+        return done.exit_code, done.stdout_text + done.stderr_text
 
     def write(self, name, path, text):
         self.wait(lambda: self.boxes[name].fs.write(path, text.encode()))

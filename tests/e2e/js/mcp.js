@@ -28,6 +28,8 @@ console.log(
     exec: JSON.parse(await call("exec", { sandbox, command: "cat /tmp/note; echo oh >&2; exit 3" })),
     long: JSON.parse(await call("exec", { sandbox, command: "head -c 100010 /dev/zero | tr '\\0' a" })).stdout.slice(99999),
     refused: await call("exec", { sandbox, command: "cat ~/.ssh/id_rsa" }),
+    tried: JSON.parse(await call("check_command", { sandbox, command: "cat ~/.ssh/id_rsa" })),
+    rights: JSON.parse(await call("list_rights", {})),
     mistyped: await call("exec", { sandbox, cmd: "true" }),
     deleted: await call("delete_sandbox", { sandbox }),
   }),

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use self::disguise::{disguise, own_name};
 use super::api::{DaytonaRequest, Generation, text_in};
-use super::preview;
+use super::{preview, signed};
 use crate::{Call, Caller, Kind, Refusal, account_wide, manage};
 
 pub use self::create::{HARMLESS_V0, HARMLESS_V2};
@@ -93,7 +93,7 @@ async fn about_sandbox(
     // Daytona would take a name too, and must act on the very sandbox that was decided on.
     request.set_path_part(1, &sandbox.id);
     let operations = match (request.head.method.as_str(), rest) {
-        (_, ["ports", rest @ ..]) => return preview::control(request, sandbox.id.clone(), rest),
+        (_, ["ports", rest @ ..]) => return preview::control(request, sandbox.id.clone(), rest, caller),
         ("POST", ["fork"]) => return create::fork(request, sandbox, caller).await,
         ("POST", ["start" | "resume" | "restart" | "recover"]) => return network::resume(request, sandbox, caller),
         ("POST", ["network-settings"]) | ("PUT", ["network-policy"]) => {
@@ -110,7 +110,10 @@ async fn about_sandbox(
         ("GET", ["network-policy" | "logs" | "build-logs"] | ["telemetry", ..]) => {
             return Ok(request.relayed(Operation::Inspect));
         }
-        (_, ["signing-key", ..] | ["files", "sign"]) => return Err(direct()),
+        ("GET", ["signing-key"]) => return Ok(signed::signing_key(sandbox.id.clone(), false)),
+        ("POST", ["signing-key", "rotate"]) => return Ok(signed::signing_key(sandbox.id.clone(), true)),
+        ("POST", ["files", "sign"]) => return signed::sign_file(request, sandbox.id.clone()),
+        ("POST", ["signed-preview-urls", "revoke"]) => return Ok(signed::revoke_links(request)),
         // In v0 this gives the secrets' values.
         ("GET", ["secrets"]) if request.generation() == Generation::V0 => return Err(administration()),
         (_, ["organization" | "region-quota" | "state" | "ancestors" | "forks" | "parent"]) => {
@@ -132,7 +135,7 @@ async fn about_sandbox(
             | ["last-activity" | "reset-idle-timer"],
         )
         | ("PATCH", ["lifecycle-policy"]) => vec![manage("extend")],
-        ("POST", ["public", "false"] | ["signed-preview-urls", "revoke"]) | ("DELETE", ["ssh-access"]) => {
+        ("POST", ["public", "false"]) | ("DELETE", ["ssh-access"]) => {
             vec![manage("close-port")]
         }
         // Each of these needs the operator's leave: a shell that the gateway never sees, all ports at once, the account's secrets.

@@ -200,8 +200,7 @@ impl Script for Interpreter {
         match admitted.await {
             Ok(message) => Verdict::Replace(message),
             Err(refusal) => {
-                let error =
-                    json!({"type": "error", "name": ERROR_NAME, "value": refusal.for_agent(), "traceback": ""});
+                let error = json!({"type": "error", "name": ERROR_NAME, "value": refusal.for_agent(), "traceback": ""});
                 match as_result(link, &refusal) {
                     Some(_) => Verdict::Finish(Message::text(error.to_string())),
                     None => Verdict::Close(vec![Message::text(error.to_string())], refusal),

@@ -61,7 +61,8 @@ pub async fn later_call(
     let Some(stderr) = refused::find(caller, id).await? else { return Ok(None) };
     let socket = request.head.headers.contains_key("upgrade").then(|| Handshake::of(&request.head)).transpose()?;
     if let Some(socket) = socket {
-        let output = if is_v0 { [&STDERR_MARK, stderr.as_bytes()].concat() } else { stderr.replace('\n', "\r\n").into() };
+        let output =
+            if is_v0 { [&STDERR_MARK, stderr.as_bytes()].concat() } else { stderr.replace('\n', "\r\n").into() };
         let replay = async move |_| Ok(socket.replay(vec![Message::binary(output)]));
         return Ok(Some(Call::new(sandgate_policies::Operation::Inspect, replay)));
     }
@@ -88,7 +89,10 @@ fn logs(request: &DaytonaRequest, id: &str, stderr: &str) -> Response {
     state.insert("cursor".into(), "1".into());
     let events = frames.into_iter().map(|frame| ("log", frame));
     let events = events.chain([("state", state.into()), ("eof", json!({"cursor": "1"}))]);
-    typed("text/event-stream", events.map(|(name, data)| format!("event: {name}\ndata: {data}\n\n")).collect::<String>())
+    typed(
+        "text/event-stream",
+        events.map(|(name, data)| format!("event: {name}\ndata: {data}\n\n")).collect::<String>(),
+    )
 }
 
 fn describe(id: &str) -> Object {

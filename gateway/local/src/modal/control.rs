@@ -9,8 +9,8 @@ use futures_util::{StreamExt, stream};
 use super::CONNECT;
 use super::grpc::{Call, Reply, many, one};
 use super::messages::*;
-use super::network;
 use super::sandboxes::{Instance, Modal, new_jwt};
+use super::{network, open_files};
 use crate::runner::{Env, random_id};
 use crate::switches::Switch;
 use crate::web::Failure;
@@ -109,6 +109,8 @@ async fn serve_sandbox(modal: &Modal, instance: Option<Arc<Instance>>, method: &
             it?.connect_tokens.lock().insert(token.clone(), if port == 0 { DEFAULT_CONNECT_PORT } else { port });
             one(Pair { first: format!("http://{}{CONNECT}", authority(call)), second: token })
         }
+        "ContainerFilesystemExec" => open_files::step(&*it?, call.decode()?).await,
+        "ContainerFilesystemExecGetOutput" => open_files::output(&*it?, &call.decode::<Named>()?.name).await,
         "SandboxTagsGet" => one(Tags { tags: it?.tags.lock().clone() }),
         "SandboxTagsSet" => {
             *it?.tags.lock() = call.decode::<SetTags>()?.tags;
@@ -141,9 +143,10 @@ async fn serve_sandbox(modal: &Modal, instance: Option<Arc<Instance>>, method: &
 /// The JavaScript SDK insists on an `https` URL, and on loopback then connects without TLS. Python's takes it at its word.
 fn router_access(instance: &Instance, call: &Call) -> Pair {
     let is_javascript = call.header("user-agent").is_some_and(|agent| agent.contains("grpc-node"));
+    let has_tls_in_front = call.request.uri.scheme_str() == Some("https");
     Pair {
         first: instance.jwt.clone(),
-        second: format!("http{}://{}", if is_javascript { "s" } else { "" }, authority(call)),
+        second: format!("http{}://{}", if is_javascript || has_tls_in_front { "s" } else { "" }, authority(call)),
     }
 }
 

@@ -112,6 +112,32 @@ messages! {
     Logs { items: Vec<Named> = (message, repeated, tag = "2"), entry: String = (string, tag = "5"), eof: bool = (bool, tag = "14") }
     WriteV1 { data: Bytes = (bytes = "bytes", tag = "2"), eof: bool = (bool, tag = "4") }
 
+    FileStep {
+        open: Option<FileOpen> = (message, optional, tag = "1"),
+        write: Option<FileWrite> = (message, optional, tag = "2"),
+        read: Option<FileRead> = (message, optional, tag = "3"),
+        flush: Option<Named> = (message, optional, tag = "4"),
+        read_line: Option<Named> = (message, optional, tag = "5"),
+        seek: Option<FileSeek> = (message, optional, tag = "6"),
+        close: Option<Named> = (message, optional, tag = "9"),
+        task_id: String = (string, tag = "10"),
+        list: Option<Named> = (message, optional, tag = "11"),
+        make_directory: Option<Tree> = (message, optional, tag = "12"),
+        remove: Option<Tree> = (message, optional, tag = "13"),
+    }
+    FileOpen { path: String = (string, tag = "2"), mode: String = (string, tag = "3") }
+    FileWrite { descriptor: String = (string, tag = "1"), data: Bytes = (bytes = "bytes", tag = "2") }
+    FileRead { descriptor: String = (string, tag = "1"), bytes: Option<u32> = (uint32, optional, tag = "2") }
+    FileSeek { descriptor: String = (string, tag = "1"), offset: i32 = (int32, tag = "2"), whence: i32 = (int32, tag = "3") }
+    Tree { path: String = (string, tag = "1"), is_deep: bool = (bool, tag = "2") }
+    FileStepStarted { id: String = (string, tag = "1"), descriptor: Option<String> = (string, optional, tag = "2") }
+    SystemError { code: i32 = (int32, tag = "1"), message: String = (string, tag = "2") }
+    FileOutput {
+        output: Vec<Vec<u8>> = (bytes, repeated, tag = "1"),
+        error: Option<SystemError> = (message, optional, tag = "2"),
+        eof: bool = (bool, tag = "4"),
+    }
+
     Exec {
         exec_id: String = (string, tag = "2"),
         argv: Vec<String> = (string, repeated, tag = "3"),

@@ -5,6 +5,7 @@ mod execs;
 mod grpc;
 mod messages;
 mod network;
+mod open_files;
 mod router;
 mod sandboxes;
 

@@ -1,6 +1,7 @@
 //! The sandboxes, secrets and images that Modal's calls work on.
 
 use std::collections::HashMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -9,12 +10,16 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use chrono::Utc;
 use parking_lot::Mutex;
 use prost::Message;
+use tokio::io::copy_bidirectional;
+use tokio::net::TcpListener;
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::execs::Exec;
 use super::messages::{
-    self, Definition, Handle, Info, Named, Outcome, Pair, SecretSource, SetTags, Tunnel, WriteStream,
+    self, Definition, FileStep, Handle, Info, Named, Outcome, Pair, SecretSource, SetTags, Tunnel, WriteStream,
 };
+use super::open_files::OpenFiles;
 use crate::Backend;
 use crate::runner::{Command, Env, Exit, Sandbox, Snapshot, Spec, random_id};
 use crate::web::Failure;
@@ -44,6 +49,8 @@ pub struct Instance {
     pub tags: Mutex<Vec<Pair>>,
     pub entrypoint: Arc<Exec>,
     pub execs: tokio::sync::Mutex<HashMap<String, Arc<Exec>>>,
+    pub open_files: tokio::sync::Mutex<OpenFiles>,
+    tunnels: Mutex<Vec<(Tunnel, AbortOnDropHandle<()>)>>,
     /// The port that each token opens.
     pub connect_tokens: Mutex<HashMap<String, u16>>,
     pub outcome: watch::Sender<Option<Outcome>>,
@@ -75,7 +82,13 @@ impl Modal {
                 return Err(failure);
             }
         };
+        let mut tunnels = Vec::new();
+        for open in definition.open_ports.iter().flat_map(|open| &open.ports) {
+            tunnels.push(tunnel(sandbox.clone(), open.port).await?);
+        }
         let instance = Arc::new(Instance {
+            tunnels: tunnels.into(),
+            open_files: Default::default(),
             sandbox,
             task_id: format!("ta-{suffix}"),
             app_id: request.app_id,
@@ -116,6 +129,8 @@ impl Modal {
             "SandboxTagsSet" | "SandboxTagsSetV2" => SetTags::decode(message).ok()?.id,
             "TaskExecStdinWriteStream" => WriteStream::decode(message).ok()?.start?.task_id,
             "SandboxGetCommandRouterAccess" => Pair::decode(message).ok().map(|it| it.first + &it.second)?,
+            "ContainerFilesystemExec" => FileStep::decode(message).ok()?.task_id,
+            "ContainerFilesystemExecGetOutput" => Named::decode(message).ok()?.name.split(':').next()?.to_owned(),
             _ => Named::decode(message).ok()?.name,
         };
         self.sandboxes.lock().iter().find(|it| it.sandbox.id() == id || it.task_id == id).cloned()
@@ -146,17 +161,16 @@ impl Instance {
         self.outcome.send_modify(|outcome| *outcome = outcome.take().or(Some(Outcome { status, exitcode })));
         self.sandbox.destroy().await;
         self.execs.lock().await.clear();
+        *self.open_files.lock().await = OpenFiles::default();
+        self.tunnels.lock().clear();
     }
 
     pub fn handle(&self) -> Option<Handle> {
         Some(Handle { result: self.outcome(), app_id: self.app_id.clone() })
     }
 
-    /// No server stands behind these hosts. They let a policy about tunnels be tried out.
     pub fn tunnels(&self) -> Vec<Tunnel> {
-        let ports = self.definition.open_ports.iter().flat_map(|open| &open.ports);
-        let host = |port| format!("{port}-{}.tunnel.invalid", self.task_id);
-        ports.map(|open| Tunnel { host: host(open.port), port: 443, container_port: open.port }).collect()
+        self.tunnels.lock().iter().map(|(tunnel, _)| tunnel.clone()).collect()
     }
 
     pub fn info(&self) -> Info {
@@ -181,6 +195,21 @@ impl Instance {
             Err(_) => self.end(messages::TIMEOUT, 0).await,
         }
     }
+}
+
+/// A port of this machine's loopback that leads to the sandbox's. Unlike Modal's, it has no TLS.
+async fn tunnel(sandbox: Arc<Sandbox>, container_port: u32) -> Result<(Tunnel, AbortOnDropHandle<()>), Failure> {
+    let inside = u16::try_from(container_port).map_err(Failure::invalid)?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let tunnel =
+        Tunnel { host: Ipv4Addr::LOCALHOST.to_string(), port: listener.local_addr()?.port().into(), container_port };
+    let serving = tokio::spawn(async move {
+        while let Ok((mut outside, _)) = listener.accept().await {
+            let sandbox = sandbox.clone();
+            tokio::spawn(async move { copy_bidirectional(&mut outside, &mut sandbox.connect(inside).await?).await });
+        }
+    });
+    Ok((tunnel, AbortOnDropHandle::new(serving)))
 }
 
 async fn boot(sandbox: &Arc<Sandbox>, definition: &Definition) -> Result<Arc<Exec>, Failure> {

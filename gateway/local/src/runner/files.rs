@@ -14,6 +14,11 @@ impl Sandbox {
         Ok(File::from_std(self.descriptor(Call::Open { path: self.resolve(path) }).await?.into()))
     }
 
+    /// `mode` is that of C's `fopen`.
+    pub async fn open_as(&self, path: &str, mode: &str) -> io::Result<File> {
+        Ok(File::from_std(self.descriptor(Call::OpenAs { path: self.resolve(path), mode: mode.into() }).await?.into()))
+    }
+
     /// Replaces a file's contents and labels, and makes missing parents.
     pub async fn write(
         &self,

@@ -27,6 +27,8 @@ const PUBLIC_ETC: &[&str] = &[
     "fonts",
     "ld.so.cache",
     "localtime",
+    "maven/logging",
+    "maven/m2.conf",
     "mime.types",
     "os-release",
     "pki/ca-trust",
@@ -40,6 +42,9 @@ const PUBLIC_ETC: &[&str] = &[
 ];
 const CA_BUNDLE: &str = "etc/sandgate/ca.pem";
 const GUEST: &str = "/.sandgate/guest";
+/// Holds what images usually have, and this machine may lack or cannot lend.
+const STAND_INS: &str = "/.sandgate/bin";
+const AS_USER: &str = include_str!("as_user.sh");
 /// The account that commands run as when the provider is root, so that they own nothing of the host's.
 const NOBODY: u32 = 65534;
 /// What a plain user's own account is called inside.
@@ -94,13 +99,14 @@ impl Jail {
     }
 
     pub fn environment(&self, home: &str, user: &str) -> Env {
+        let stand_ins = self.bubblewrap.as_ref().map(|_| format!("{STAND_INS}:")).unwrap_or_default();
         let variables = [
             ("HOME", home.to_owned()),
             ("USER", user.to_owned()),
             ("LOGNAME", user.to_owned()),
             ("SHELL", "/bin/bash".to_owned()),
             ("LANG", "C.UTF-8".to_owned()),
-            ("PATH", format!("{home}/.local/bin:{}", self.search_path)),
+            ("PATH", format!("{home}/.local/bin:{stand_ins}{}", self.search_path)),
             // The system's directories are read-only, so packages go to the home.
             ("NPM_CONFIG_PREFIX", format!("{home}/.local")),
             ("PIP_BREAK_SYSTEM_PACKAGES", "1".to_owned()),
@@ -119,7 +125,7 @@ impl Jail {
             return Ok(command);
         };
         let account = tree.owner.unwrap_or(USER);
-        for directory in ["/tmp", "/var/tmp", "/proc", "/dev"] {
+        for directory in ["/root", "/tmp", "/var/tmp", "/proc", "/dev"] {
             tree.directory(directory.as_ref())?;
         }
         let passwd = format!("root:x:0:0::/root:/bin/bash\n{user}:x:{account}:{account}::/home/{user}:/bin/bash\n");
@@ -127,6 +133,7 @@ impl Jail {
         tree.file("/etc/group".as_ref(), &format!("root:x:0:\n{user}:x:{account}:\n"))?;
         tree.file("/etc/hosts".as_ref(), "127.0.0.1 localhost sandbox\n::1 localhost\n")?;
         tree.file(GUEST.as_ref(), "")?;
+        self.add_stand_ins(&tree)?;
 
         let mut command = Command::new(bubblewrap);
         command.args(["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]);
@@ -157,6 +164,21 @@ impl Jail {
             command.args(["--unshare-user", "--uid", &account, "--gid", &account, GUEST, GUEST_ARGUMENT]);
         }
         Ok(command)
+    }
+
+    fn add_stand_ins(&self, tree: &Tree) -> io::Result<()> {
+        for name in ["su", "sudo"] {
+            let path = tree.vacate(&Path::new(STAND_INS).join(name))?;
+            fs::write(&path, AS_USER)?;
+            fs::set_permissions(&path, Permissions::from_mode(0o755))?;
+        }
+        let find = |name| std::env::split_paths(&self.search_path).map(|dir| dir.join(name)).find(|it| it.is_file());
+        for (name, versioned) in [("python", "python3"), ("pip", "pip3")] {
+            if let Some(target) = find(versioned) {
+                symlink(target, tree.vacate(&Path::new(STAND_INS).join(name))?)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -220,10 +242,17 @@ fn mounts(prefixes: &[PathBuf], tools: &[PathBuf]) -> BTreeSet<PathBuf> {
         within(tools, TOOL_EXTRAS),
         within(&["/etc".into()], PUBLIC_ETC),
         within(&["/".into()], SYSTEM_EXTRAS),
+        within(&java_settings(), &["security", "logging.properties", "net.properties"]),
     ];
     let all: Vec<_> = all.into_iter().flatten().filter(|path| path.exists()).collect();
     let is_covered = |path: &PathBuf| all.iter().any(|other| other != path && path.starts_with(other));
     all.iter().filter(|path| !is_covered(path)).cloned().collect()
+}
+
+/// Debian keeps the files that Java cannot start without in `/etc/java-17-openjdk` and the like.
+fn java_settings() -> Vec<PathBuf> {
+    let all = fs::read_dir("/etc").into_iter().flatten().flatten().map(|entry| entry.path());
+    all.filter(|path| path.to_string_lossy().starts_with("/etc/java-")).collect()
 }
 
 /// The target of a link such as `/bin`, which must stay a link for programs to find their own files.

@@ -10,8 +10,10 @@ import inspect
 import json
 import linecache
 import os
+import re
 import select
 import signal
+import subprocess
 import sys
 import threading
 import traceback
@@ -79,13 +81,33 @@ def serve(code: str, env: dict[str, str], count: int, scope: dict[str, object]) 
 def evaluate(code: str, name: str, scope: dict[str, object]) -> object:
     """Runs the statements, and gives the value of the last if it is an expression."""
     linecache.cache[name] = (len(code), None, code.splitlines(True), name)
-    tree = ast.parse(code, name)
+    tree = parse(code, name)
     last = tree.body[-1] if tree.body else None
     if not isinstance(last, ast.Expr):
         return run(compile(tree, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True), scope)
     tree.body.pop()
     run(compile(tree, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True), scope)
     return run(compile(ast.Expression(last.value), name, "eval", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True), scope)
+
+
+def parse(code: str, name: str) -> ast.Module:
+    """Takes a notebook's `%%bash`, `!command` and `%pip` too. Only a line that is no Python is one, so strings stay."""
+    if cell := re.match(r"\s*%%(bash|sh)[ \t]*\n(.*)", code, re.DOTALL):
+        code = f"__import__('_kernel').shell({cell[2]!r})"
+    lines = code.split("\n")
+    while True:
+        try:
+            return ast.parse("\n".join(lines), name)
+        except SyntaxError as error:
+            at = min(error.lineno or 1, len(lines)) - 1
+            if not (line := re.match(r"(\s*)(?:!|%(?=pip ))(.*)", lines[at])):
+                raise
+            lines[at] = f"{line[1]}__import__('_kernel').shell({line[2]!r})"
+
+
+def shell(line: str) -> None:
+    sys.stdout.flush()
+    subprocess.run(["bash", "-c", line])
 
 
 def run(code: types.CodeType, scope: dict[str, object]) -> object:

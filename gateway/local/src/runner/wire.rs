@@ -36,6 +36,11 @@ pub enum Call {
     Open {
         path: String,
     },
+    /// `mode` is that of C's `fopen`.
+    OpenAs {
+        path: String,
+        mode: String,
+    },
     /// Makes missing parents.
     Create {
         path: String,

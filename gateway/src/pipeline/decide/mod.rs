@@ -11,7 +11,7 @@ use sandgate_audit::{ApprovalNote, Guarded, Judgement};
 use sandgate_policies::{Decision, Operation, PolicySet, Question, Verdict};
 
 use self::policy::{deny, evaluate, waive_if_unenforced};
-pub(super) use self::policy::{may_inspect, question, text_length};
+pub(super) use self::policy::{may_inspect, question, text_length, would_deny};
 use super::CallContext;
 use crate::features::shell_input::InputLock;
 use crate::features::{decoys, judge, quarantine};
@@ -47,6 +47,8 @@ pub(super) struct Findings {
     approved_fingerprint: Option<String>,
     pub input_lock: Option<InputLock>,
     pub snapshot: Option<String>,
+    /// For the record, where the operations would say too little.
+    pub summary: Option<String>,
     pub guarded: Option<Guarded>,
     /// The call starts a process, and is not input to one.
     pub launches: bool,
@@ -112,6 +114,20 @@ async fn deliberate(
         return Ok(None);
     }
     Ok(Some((question, decision)))
+}
+
+/// What policy and the guard's cover make of an intent. Nothing is recorded or changed, and neither a judge nor a person is asked.
+pub(super) async fn preview(context: &CallContext, intent: &Intent) -> Result<(Decision, Option<Guarded>), Refusal> {
+    let cover = guard::cover(context, context.provider()?, intent, &intent.operations);
+    let sandbox = context.sandbox.as_ref().map(|it| it.facts().clone());
+    let mut question = question(context, sandbox, intent.operations.clone())?;
+    question.guarded |= cover.guarded == Some(Guarded::Enforce);
+    let _turn = context.gateway.limits.memory.turn_to_read(text_length(&question)).await;
+    let mut decision = evaluate(context, &context.gateway.policies.current(), &question);
+    if let Some(reason) = cover.objection {
+        deny(&mut decision, crate::features::guard::RULE, reason);
+    }
+    Ok((decision, cover.guarded))
 }
 
 /// The call's operations, after those that its input to a shell amounts to, and the lines of that which answer a prompt.
@@ -207,6 +223,11 @@ impl Allowed {
     /// Whether this finding is to be overwritten.
     pub(super) fn masks(&self, finding: &str) -> bool {
         self.0.decision.masks.contains(finding)
+    }
+
+    pub(super) fn summarised(mut self, summary: String) -> Self {
+        self.0.findings.summary = Some(summary);
+        self
     }
 
     pub(super) fn into_ruling(self) -> Ruling {

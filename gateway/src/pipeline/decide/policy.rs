@@ -82,6 +82,13 @@ pub fn may_inspect(context: &CallContext, policies: &PolicySet, sandbox: Arc<San
     question.is_ok_and(|question| evaluate(context, policies, &question).verdict == Verdict::Allow)
 }
 
+/// For an adapter that has two ways to serve a call. The one that it takes is then decided and recorded.
+pub fn would_deny(context: &CallContext, operations: Vec<Operation>) -> bool {
+    let question = question(context, context.sandbox.as_ref().map(|sandbox| sandbox.facts().clone()), operations);
+    let policies = context.gateway.policies.current();
+    !question.is_ok_and(|question| evaluate(context, &policies, &question).verdict != Verdict::Deny)
+}
+
 /// Shadow mode and observe mode never open another agent's sandbox. A guard that only observes can refuse nothing.
 pub fn waive_if_unenforced(context: &CallContext, policies: &PolicySet, question: &Question, decision: &mut Decision) {
     if context.gateway.config.policies.shadow && !question.is_about_anothers() {

@@ -23,7 +23,7 @@ impl ExecHandle for OpenCall {
             return env;
         };
         let claims = self.claims(Some(sandbox.id()), String::new());
-        env.extend(credentials.for_exec(claims, self.context.caller(), self.id, &self.programs));
+        env.extend(credentials.for_exec(claims, self.context.caller(), self.id, &self.programs, self.ssh.as_deref()));
         env
     }
 

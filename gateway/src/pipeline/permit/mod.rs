@@ -17,18 +17,21 @@ use std::time::Duration;
 use async_trait::async_trait;
 use http::StatusCode;
 use sandgate_adapters::wire::{Request, Response};
-use sandgate_adapters::{Account, ApiKey, Caller, ExecHandle, Intent, Link, Refusal, Sandboxes, Site};
-use sandgate_adapters::{Screen, Written};
+use sandgate_adapters::{
+    Account, ApiKey, Caller, ExecHandle, Intent, IssuedLink, LINKS, Link, Refusal, Sandboxes, Screen, Site, Written,
+};
 use sandgate_audit::Durable;
-use sandgate_policies::{Channel, Disclose};
+use sandgate_policies::{Channel, Disclose, Operation};
 use uuid::Uuid;
 
 pub(super) use self::access::ProviderAccess;
 pub(super) use self::open_call::OpenCall;
 pub(super) use self::pending::PendingExecs;
-use super::{CallContext, decide, record};
+use super::authenticate::LINK;
+use super::{CallContext, Mandate, decide, record};
 use crate::features::limits::Slot;
 use crate::features::quarantine;
+use crate::state::Claims;
 use crate::upstream::Interrupts;
 
 pub struct Permit {
@@ -84,6 +87,10 @@ impl Permit {
         part
     }
 
+    fn claims(&self, sandbox: Option<&str>, purpose: &str) -> Claims {
+        self.call.claims(sandbox, format!("{}:{purpose}", self.call.context.origin.kind()))
+    }
+
     fn interrupts(&self) -> Interrupts {
         let CallContext { principal, gateway, .. } = &self.call.context;
         Interrupts { suspended: principal.admitted().cut.clone(), halt: gateway.lifecycle.halt.clone() }
@@ -136,6 +143,12 @@ impl Link for Permit {
         Ok(part)
     }
 
+    async fn record_part(&self, exec: Operation) -> Result<Arc<dyn Link>, Refusal> {
+        let mut part = self.part();
+        part.principal = part.principal.under(Mandate::PartOfCall);
+        Ok(record(decide(part, exec.into()).await).await?)
+    }
+
     async fn refuse(&self, what: &str, refusal: Refusal) -> Refusal {
         self.part().refuse(format!("{what:.200}"), refusal).await
     }
@@ -157,8 +170,27 @@ impl Link for Permit {
     }
 
     fn issue_token(&self, sandbox: Option<&str>, purpose: &str, ttl: Duration) -> Result<String, Refusal> {
-        let context = &self.call.context;
-        context.gateway.keys.sign(self.call.claims(sandbox, format!("{}:{purpose}", context.origin.kind())), ttl)
+        self.call.context.gateway.keys.sign(self.claims(sandbox, purpose), ttl)
+    }
+
+    fn issue_signing_token(&self, sandbox: &str, purpose: &str, ttl: Duration) -> Result<(String, String), Refusal> {
+        let vault = self.call.sandbox().ok().map(|sandbox| sandbox.vault);
+        self.call.context.gateway.signed_urls.signing_token(vault.as_deref(), self.claims(Some(sandbox), purpose), ttl)
+    }
+
+    /// It names the gateway itself, and not a relay on the agent's machine.
+    async fn issue_link(&self, prefix: &str, ttl: Duration) -> Result<IssuedLink, Refusal> {
+        let (gateway, claims) = (&self.call.context.gateway, self.claims(Some(self.call.sandbox()?.id()), LINK));
+        let label = gateway.signed_urls.issue_link(prefix, claims, ttl).await?;
+        let url = match gateway.config.sandbox_domain.as_ref().zip(gateway.site.url.split_once("://")) {
+            Some((domain, (scheme, _))) => format!("{scheme}://{label}.{domain}"),
+            None => format!("{}{LINKS}{label}", gateway.site.url),
+        };
+        Ok(IssuedLink { label, url })
+    }
+
+    fn seal(&self, purpose: &str, text: &str) -> Result<String, Refusal> {
+        self.call.context.seal(purpose, text)
     }
 
     fn moved(&self, sent: u64, received: u64) {

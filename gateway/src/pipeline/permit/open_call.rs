@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::files::FileUse;
 use super::guard::{Launching, Needs};
 use super::pending::ExecName;
+use crate::features::proxy_credentials::GIT_SSH;
 use crate::features::quotas::Reservation;
 use crate::features::shell_input::InputLock;
 use crate::pipeline::decide::Ruling;
@@ -31,6 +32,8 @@ pub struct OpenCall {
     pub(super) provider: Arc<Provider>,
     pub(super) makes_something: bool,
     pub(super) programs: BTreeSet<String>,
+    /// The command that its exec tells git to use for SSH.
+    pub(super) ssh: Option<String>,
     pub(super) takes_input: Option<TakesInput>,
     pub(super) guarded: Option<Guarded>,
     pub(super) files: FileUse,
@@ -82,6 +85,10 @@ impl OpenCall {
         let makes = |operation: &Operation| matches!(operation, Operation::CreateSandbox(_) | Operation::Snapshot);
         let makes_something = question.operations.iter().any(makes);
         let files = FileUse::of(&question);
+        let ssh = question.operations.iter().find_map(|operation| match operation {
+            Operation::Exec(exec) => exec.env.get(GIT_SSH).cloned(),
+            _ => None,
+        });
         let takes_input = question.operations.into_iter().find_map(|operation| match operation {
             Operation::Exec(exec) if exec.interactive && decision.opens_shell => Some(TakesInput::Commands(exec)),
             Operation::Exec(exec) if exec.interactive => Some(TakesInput::Data),
@@ -93,6 +100,7 @@ impl OpenCall {
             provider: context.provider()?.clone(),
             makes_something,
             programs: decision.programs,
+            ssh,
             takes_input,
             guarded: findings.guarded,
             files,

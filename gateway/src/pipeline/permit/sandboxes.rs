@@ -113,6 +113,10 @@ impl Sandboxes for OpenCall {
         .await
     }
 
+    async fn forget_secrets(&self, prefix: &str) -> Result<(), Refusal> {
+        self.edit(|_, vault| vault.secrets.retain(|name, _| !name.starts_with(prefix))).await
+    }
+
     fn secret(&self, name: &str) -> Option<String> {
         self.progress.lock().sandbox.as_ref()?.vault.secrets.get(name).cloned()
     }

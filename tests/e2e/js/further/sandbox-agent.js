@@ -7,8 +7,8 @@ const box = await SandboxAgent.connect({ baseUrl, token, skipHealthCheck: true }
 
 await serve({
   async run(line) {
-    const { exitCode, stdout } = await box.runProcess({ command: "sh", args: ["-c", line] });
-    return [exitCode, stdout];
+    const { exitCode, stdout, stderr } = await box.runProcess({ command: "sh", args: ["-c", line] });
+    return [exitCode, stdout + stderr];
   },
   write: (path, text) => box.writeFsFile({ path }, text),
   read: async (path) => new TextDecoder().decode(await box.readFsFile({ path })),

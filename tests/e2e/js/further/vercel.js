@@ -19,7 +19,7 @@ await serve({
   fork: async (sourceSandbox) => keep(await Sandbox.fork({ ...gateway, sourceSandbox })),
   async run(name, line) {
     const done = await (await get(name)).runCommand("sh", ["-c", line]);
-    return [done.exitCode, await done.stdout()];
+    return [done.exitCode, await done.output("both")];
   },
   async write(name, files) {
     await (await get(name)).writeFiles(Object.entries(files).map(([path, content]) => ({ path, content })));

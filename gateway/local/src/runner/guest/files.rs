@@ -19,6 +19,21 @@ pub fn open(path: &str) -> io::Result<File> {
     open_regular(path, OFlags::RDONLY)
 }
 
+pub fn open_as(path: &str, mode: &str) -> io::Result<File> {
+    let flag = |letter| match letter {
+        'w' => OFlags::CREATE | OFlags::TRUNC,
+        'a' => OFlags::CREATE | OFlags::APPEND,
+        'x' => OFlags::CREATE | OFlags::EXCL,
+        _ => OFlags::empty(),
+    };
+    let access = match (mode.contains('+'), mode.contains('r')) {
+        (true, _) => OFlags::RDWR,
+        (false, true) => OFlags::RDONLY,
+        (false, false) => OFlags::WRONLY,
+    };
+    open_regular(path, mode.chars().map(flag).fold(access, |all, one| all | one))
+}
+
 pub fn create(path: &str, labels: &BTreeMap<String, String>) -> io::Result<File> {
     make_parents(path)?;
     let file = open_regular(path, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;

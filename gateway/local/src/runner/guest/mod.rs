@@ -68,6 +68,7 @@ fn answer(mut socket: &UnixStream, children: &Arc<Children>) -> io::Result<()> {
         Call::Signal { pid, signal } => value("signal", named(signal).and_then(|it| children.signal(pid, it))),
         Call::SignalAll { signal } => value("signal", named(signal).map(|it| children.signal_all(it))),
         Call::Open { path } => descriptor(&path, files::open(&path)),
+        Call::OpenAs { path, mode } => descriptor(&path, files::open_as(&path, &mode)),
         Call::Create { path, labels } => descriptor(&path, files::create(&path, &labels)),
         Call::Stat { path } => value(&path, files::stat(path.as_ref())),
         Call::List { path, depth } => value(&path, files::list(path.as_ref(), depth)),

@@ -104,6 +104,8 @@ pub struct Intent {
     pub network: Option<serde_json::Value>,
     /// The adapter starts all that the call runs under the guard, if it is given one.
     pub takes_guard: bool,
+    /// For a call that resumes or extends a sandbox, in how many seconds the provider will end it.
+    pub lives_for: Option<u64>,
 }
 
 pub struct Input {

@@ -156,6 +156,9 @@ pub trait Sandboxes: Send + Sync {
 
     /// The exec of that name in the call's sandbox that awaits its exit code, if this replica has it.
     fn pending_exec(&self, process: &str) -> Option<Arc<dyn ExecHandle>>;
+
+    /// An exec that an earlier call started has exited. That call may have ended, or gone to another replica.
+    fn exec_exited(&self, process: &str, code: i32);
 }
 
 /// Scans streams for what policy wants kept in the sandbox.

@@ -27,7 +27,7 @@ pub struct Feed {
 }
 
 pub struct Batch {
-    /// A call comes once as it is decided, and again with its outcome.
+    /// A call comes once as it is decided, and again with each outcome.
     pub calls: Vec<Call>,
     chain: String,
     last: i64,
@@ -84,10 +84,10 @@ impl Feed {
             last = row.seq;
         }
         let decided = decisions_by_id(&self.store, ended).await?;
-        let mut decided: HashMap<_, _> = decided.into_iter().map(|record| (record.id, record)).collect();
+        let decided: HashMap<_, _> = decided.into_iter().map(|record| (record.id, record)).collect();
         let calls = records.into_iter().filter_map(|record| match record {
             Record::Decision(decision) => Some(Call::new(*decision, None, true)),
-            Record::Outcome(ended) => Some(Call::new(decided.remove(&ended.id)?, Some(ended.outcome), true)),
+            Record::Outcome(ended) => Some(Call::new(decided.get(&ended.id)?.clone(), Some(ended.outcome), true)),
         });
         Ok(Some(Batch { calls: calls.collect(), chain, last }))
     }

@@ -38,9 +38,11 @@ pub use notary::{HEARTBEAT, Notary};
 pub use paging::{Page, rows_read};
 pub use policy_versions::{highest_serial, policy_sources, save_policy_version};
 pub use proof::{export_proof, verify_export};
-pub use query::{Call, Count, Filter, State, count, count_as_enforced, last_calls, page, pages, query};
+pub use query::{
+    Call, Count, Filter, NO_PERMIT, NOT_DECIDED, State, Steps, count, count_as_enforced, last_calls, page, pages, query,
+};
 pub use record::{ApprovalNote, DecisionRecord, Outcome, WrittenFile, hosts_of};
-pub use redact::{Redactor, may_mask_value};
+pub use redact::{MASK, Redactor, may_mask_value};
 pub use retention::{Expired, expired, grant, trusted_time};
 pub use rollout::{Release, Replica};
 pub use scope::Scope;

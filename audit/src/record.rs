@@ -116,6 +116,13 @@ impl DecisionRecord {
         self.alerts.values().max().copied()
     }
 
+    /// `summary` is cut short if it is long. This is all of it.
+    pub fn whole_summary(&self) -> String {
+        let whole = self.question.as_ref().and_then(Question::described).map(|(_, summary)| summary);
+        let is_cut = |whole: &String| self.summary.strip_suffix('…').is_some_and(|start| whole.starts_with(start));
+        whole.filter(is_cut).unwrap_or_else(|| self.summary.clone())
+    }
+
     /// What the call can be found by, one a line, beside the columns that have an index of their own.
     fn terms(&self) -> String {
         let mut terms = term("provider", &self.provider);
@@ -157,6 +164,9 @@ pub struct Outcome {
     /// The sandbox that the call made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<String>,
+    /// The provider's name for a command that had not exited. If its exit is seen later, a second outcome follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<String>,
     /// The start of what an exec printed, where the config asks for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
@@ -193,7 +203,7 @@ pub(crate) struct OutcomeRecord {
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub(crate) enum Record {
     Decision(Box<DecisionRecord>),
-    Outcome(OutcomeRecord),
+    Outcome(Box<OutcomeRecord>),
 }
 
 /// The parts of a record that the table repeats for queries.
@@ -269,6 +279,10 @@ pub(crate) fn host_name(text: &str) -> Option<String> {
 }
 
 impl Outcome {
+    /// Two errors that are no failure of the command's.
+    pub const DISCONNECTED: &str = "the agent disconnected";
+    pub const NOT_SEEN: &str = "its end was not seen";
+
     /// Drops the parts that can be long.
     pub(crate) fn lighten(&mut self) {
         (self.output, self.frames) = (None, Vec::new());

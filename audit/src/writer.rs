@@ -113,7 +113,8 @@ impl AuditLog {
         for text in outcome.error.iter_mut().chain(files) {
             self.redactor.redact(text);
         }
-        let enqueue = |outcome| self.enqueue(&Record::Outcome(OutcomeRecord { id, time: Utc::now(), outcome }), None);
+        let enqueue =
+            |outcome| self.enqueue(&Record::Outcome(Box::new(OutcomeRecord { id, time: Utc::now(), outcome })), None);
         let is_long = outcome.output.is_some() || outcome.files.iter().any(|file| file.content.is_some());
         let whole = is_long.then(|| enqueue(outcome.clone()));
         outcome.lighten();

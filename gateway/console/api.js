@@ -45,10 +45,3 @@ export function rowsOf(report, name) {
   const { columns, rows } = report.tables.find((table) => table.name === name);
   return rows.map((row) => Object.fromEntries(columns.map((column, at) => [column, row[at]])));
 }
-
-export const PERIODS = { "1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days", "365d": "Last year" };
-
-export function since(period) {
-  const hours = parseInt(period) * (period?.endsWith("d") ? 24 : 1);
-  return Object.hasOwn(PERIODS, period) ? new Date(Date.now() - hours * 3_600_000).toISOString() : undefined;
-}

@@ -15,8 +15,10 @@ export function trend({ points, step_seconds }) {
   const tallest = Math.max(2, ...points.map(total));
   const unit = Math.max(2, 10 ** Math.floor(Math.log10(tallest)));
   const top = Math.ceil(tallest / unit) * unit;
-  const style = step_seconds < 21_600 ? { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } : { month: "short", day: "numeric" };
-  const label = (point) => new Date(point.time).toLocaleString([], style);
+  const clock = step_seconds < 86_400 && { hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZoneName: "short" };
+  const style = { ...clock, ...(step_seconds >= 3600 && { month: "short", day: "numeric" }) };
+  // A day starts at this zone's midnight. Across a change of the clocks that is an hour out, so a day is named by its noon.
+  const label = (point) => new Date(Date.parse(point.time) + (clock ? 0 : 43_200_000)).toLocaleString([], style);
   const column = (point) => h("div", { title: `${label(point)}: ${inWords(point)}` }, pieces(point, "height", top));
   const ticks = [0, 0.25, 0.5, 0.75, 1].map((share) => points[Math.round(share * (points.length - 1))]);
   return h(

@@ -1,6 +1,7 @@
 // The parts that pages are made of. Strings only ever become text nodes, so an agent's words cannot become markup.
 
 import { query } from "./api.js";
+import { may } from "./session.js";
 
 /** `h("a.big", { href }, …children)`. Attributes are optional, and those that start with `on` are listeners. */
 export function h(selector, ...children) {
@@ -34,8 +35,10 @@ export const href = (page, values) => `#/${page}${query(values)}`;
 export const number = (value) => value.toLocaleString();
 export const badge = (word) => h("span.badge", { "data-kind": word }, word);
 export const shortAgent = (id) => id.replace(/^spiffe:\/\/[^/]+\//, "");
-export const agentLink = (id) => id && h("a", { href: href("audit", { agent: id }), title: id }, shortAgent(id));
+export const agentLink = (id) => id && h("a", { href: may("readRegistry") ? href("agents", { id }) : href("audit", { agent: id }), title: id }, shortAgent(id));
 export const sandboxLink = (id) => id && h("a.mono", { href: href("sandboxes", { id }), title: id }, id);
+/** For one line of a table, where a break would look like a space. */
+export const line = (text) => text.replaceAll("\n", " ⏎ ");
 export const empty = (title, ...more) => h(".empty", h("h3", title), ...more);
 export const field = (label, control) => h("label.field", h("span", label), control);
 export const card = (title, ...body) => h("section.card", title && h("h2", title), ...body);
@@ -44,8 +47,9 @@ export const button = (label, onclick, kind = "plain") => h(`button.${kind}`, { 
 export function time(text) {
   if (!text) return h("span.soft", "never");
   const when = new Date(text);
-  const day = when.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
-  const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+  const year = when.getFullYear() === new Date().getFullYear() ? {} : { year: "numeric" };
+  const day = when.toDateString() === new Date().toDateString() ? {} : { ...year, month: "short", day: "numeric" };
+  const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23", timeZoneName: "short" };
   return h("time", { datetime: text, title: text }, when.toLocaleString([], { ...day, ...clock }));
 }
 
@@ -72,17 +76,20 @@ export function heading(title, subtitle, ...tools) {
   return h("header.heading", h("div", h("h1", title), h("p", subtitle)), h(".tools", tools));
 }
 
-/** A form whose errors show inside it. `submit` gets its values and the button that was used. */
+/** A form whose errors show inside it. `submit` gets its values and the button that was used, and runs once at a time. */
 export function form(selector, submit, ...children) {
   const problem = h("p.problem", { role: "alert" });
   async function onsubmit(event) {
     event.preventDefault();
+    if (event.target.ariaBusy) return;
+    event.target.ariaBusy = "true";
     fill(problem);
     try {
       await submit(Object.fromEntries(new FormData(event.target)), event.submitter);
     } catch (error) {
       fill(problem, error.message);
     }
+    event.target.ariaBusy = null;
   }
   return h(selector, { onsubmit }, children, problem);
 }
@@ -94,6 +101,18 @@ export function dialog(kind, title, ...body) {
   document.body.append(element);
   element.showModal();
   return element;
+}
+
+/** Asks before a change to the thing with this `id`. `done` redraws the page. */
+export function confirm({ verb, what, id, submit, done, isGrave }, ...body) {
+  async function go(values) {
+    await submit(values);
+    await done();
+    box.close();
+    document.querySelector(`[data-key="${CSS.escape(id)}"]`)?.focus();
+  }
+  const buttons = h(".tools", h(isGrave ? "button.danger" : "button.primary", verb), button("Cancel", () => box.close()));
+  const box = dialog("box", `${verb} ${what}?`, form("form.stack", go, h("p.mono", id), body, buttons));
 }
 
 export function copyable(text) {

@@ -2,11 +2,14 @@
 
 import { get, list, send } from "./api.js";
 import { button, card, empty, field, fill, form, h, href } from "./dom.js";
+import { forget, identify, may, person } from "./session.js";
 import agents from "./views/agents.js";
+import alerts from "./views/alerts.js";
 import approvals from "./views/approvals.js";
 import audit from "./views/audit.js";
 import overview from "./views/overview.js";
 import playground from "./views/playground.js";
+import policies from "./views/policies.js";
 import reports from "./views/reports.js";
 import sandboxes from "./views/sandboxes.js";
 
@@ -14,19 +17,25 @@ import sandboxes from "./views/sandboxes.js";
 const PAGES = {
   overview: ["Overview", overview, "readAudit"],
   audit: ["Audit log", audit, "readAudit"],
+  alerts: ["Alerts", alerts, "readAudit"],
   approvals: ["Approvals", approvals, "readAudit", "decideApprovals"],
   agents: ["Agents", agents, "readRegistry"],
   sandboxes: ["Sandboxes", sandboxes, "readRegistry"],
+  policies: ["Policies", policies, "readPolicies"],
   playground: ["Playground", playground, "readPolicies"],
   reports: ["Reports", reports, "readAudit"],
 };
 
 const main = h("main", { tabindex: -1 });
 const trouble = h("p.problem.banner", { role: "alert" });
-const waiting = h("span.count");
+const stalePolicies = h("p.problem.banner", { role: "alert" });
+/** For a page's link: the list that it counts. */
+const COUNTS = { approvals: ["/v1/approvals", { status: "pending" }], alerts: ["/v1/alerts", { status: "open" }] };
 const brand = () => h(".brand", h("img", { src: "/console/icon.svg", alt: "" }), "Sandgate");
-let me = null;
+const AIMING_MS = 3000;
 let visit = new AbortController();
+/** When the pointer last moved over a row. */
+let aimed = -Infinity;
 
 async function start() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
@@ -35,7 +44,7 @@ async function start() {
       history.replaceState(null, "", "/");
       await signIn(token);
     }
-    me = await get("/v1/me");
+    await identify();
     drawFrame();
     show();
   } catch (error) {
@@ -46,7 +55,7 @@ async function start() {
 const signIn = (token) => send("POST", "/auth/session", undefined, { Authorization: `Bearer ${token.trim()}` });
 
 async function drawSignIn(problem) {
-  me = null;
+  forget();
   visit.abort();
   const { oidc } = await get("/auth/methods").catch(() => ({}));
   const token = h("input", { name: "token", type: "password", required: true, autocomplete: "off" });
@@ -58,14 +67,14 @@ async function drawSignIn(problem) {
 }
 
 function drawFrame() {
-  const link = ([name, [title]]) => h("a", { href: href(name), "data-page": name }, title, name === "approvals" && waiting);
+  const link = ([name, [title]]) => h("a", { href: href(name), "data-page": name }, title, name in COUNTS && h("span.count"));
   const signOut = () => send("DELETE", "/auth/session").then(start);
-  const footer = h("footer", h("p", "Signed in as ", h("b", me.name)), button("Switch theme", switchTheme), button("Sign out", signOut));
+  const footer = h("footer", h("p", "Signed in as ", h("b", person().name)), button("Switch theme", switchTheme), button("Sign out", signOut));
   const aside = h("aside", brand(), h("nav", { "aria-label": "Pages" }, permitted().map(link)), footer);
-  fill(document.body, button("Skip to content", () => main.focus(), "skip"), aside, h(".page", trouble, main));
+  fill(document.body, button("Skip to content", () => main.focus(), "skip"), aside, h(".page", main), h(".banners", stalePolicies, trouble));
 }
 
-const permitted = () => Object.entries(PAGES).filter(([, [, , ...actions]]) => actions.some((action) => me.actions.includes(action)));
+const permitted = () => Object.entries(PAGES).filter(([, [, , ...actions]]) => actions.some(may));
 
 function show() {
   visit.abort();
@@ -79,10 +88,19 @@ function show() {
 
   const watch = (...how) => keepFresh(signal, ...how);
   const values = Object.fromEntries(new URLSearchParams(search));
-  fill(main, page[1]({ values, watch, may: (action) => me.actions.includes(action) }));
-  if (permitted().some(([name]) => name === "approvals")) {
-    watch(3, () => list("/v1/approvals", { status: "pending" }, 99), (pending) => fill(waiting, pending.length > 0 && pending.length));
+  fill(main, page[1]({ values, watch }));
+  for (const [name] of permitted().filter(([name]) => name in COUNTS)) {
+    watch(3, () => list(...COUNTS[name], 99), ({ length }) => fill(document.querySelector(`[data-page=${name}] .count`), length > 0 && length));
   }
+  if (may("readPolicies")) watch(5, () => get("/v1/policies/status").then(failedReloads), (words) => fill(stalePolicies, words));
+  // A role can change during a session.
+  const role = JSON.stringify(person());
+  watch(5, () => get("/v1/me"), (now) => JSON.stringify(now) !== role && start());
+}
+
+function failedReloads({ replicas }) {
+  const failed = replicas.filter((replica) => replica.problem);
+  return failed.length > 0 && `${failed.length} of ${replicas.length} replicas could not reload the policies, and decide by the last good ones: ${failed[0].problem.split("\n")[0]}`;
 }
 
 /** Loads every so often while the page is in view, and draws what has changed. Returns a way to load at once. */
@@ -92,8 +110,8 @@ function keepFresh(signal, seconds, load, draw) {
     const turn = ++latest;
     clearTimeout(timer);
     if (signal.aborted) return;
-    // Drawing would take away the button that an open dialog gives the focus back to, or the text being selected.
-    const busy = document.hidden || document.querySelector("dialog[open]") || !getSelection().isCollapsed;
+    // Drawing would take away the button that an open dialog gives the focus back to, the text being selected, or the row being aimed at.
+    const busy = document.hidden || document.querySelector("dialog[open]") || !getSelection().isCollapsed || performance.now() - aimed < AIMING_MS;
     if (asked || !busy) {
       const outcome = await load().then((data) => ({ data }), (error) => ({ error }));
       if (signal.aborted || turn !== latest) return;
@@ -117,12 +135,15 @@ function switchTheme() {
 
 addEventListener("hashchange", () => {
   if (location.hash.startsWith("#token=")) return start();
-  if (!me) return;
+  if (!person()) return;
   show();
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
 });
-addEventListener("signed-out", () => me && drawSignIn("Your session has ended."));
+addEventListener("signed-out", () => person() && drawSignIn("Your session has ended."));
+addEventListener("pointermove", ({ target }) => target.closest("tbody, .timeline") && (aimed = performance.now()));
+// The second click of a double-click may land on whatever the first has brought up.
+addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && (event.preventDefault(), event.stopPropagation()), { capture: true });
 addEventListener("keydown", (event) => {
   const search = main.querySelector("input[type=search]");
   if (event.key !== "/" || !search || event.target.closest("input, textarea, select, dialog")) return;

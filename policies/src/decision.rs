@@ -106,6 +106,9 @@ pub struct Request {
     /// For an ask, what its approval can be widened to: the program and subcommand, or the host.
     #[serde(skip)]
     pub family: Option<String>,
+    /// For a command that is refused, its directory and user.
+    #[serde(skip)]
+    pub place: Option<(String, String)>,
 }
 
 impl Decision {

@@ -9,9 +9,10 @@ use toml::Spanned;
 use crate::allowlists::{Allowlists, patterns};
 use crate::error::{File, Problem, did_you_mean};
 use crate::organisation::Organisation;
-use crate::{Agent, LoadError, Rule, SemanticRule, Sources, layout, time};
+use crate::{Agent, LoadError, Particulars, Question, Rule, SemanticRule, Sources, layout, time};
 
 const MAX_EXCEPTIONS: usize = 10_000;
+const FILE_ACTIONS: [&str; 4] = ["readFile", "writeFile", "deleteFile", "listFiles"];
 const EXAMPLE: &str =
     "write each as a line [[exception]], and under it id, rule, agent or group, owner, reason and expires";
 
@@ -29,6 +30,10 @@ pub struct Exception {
     pub line: usize,
     /// The allowlist that its `hosts` are kept as, if it is only for some.
     pub(crate) list: Option<String>,
+    /// The only files that it is for, with what they hold.
+    paths: Option<Vec<String>>,
+    /// The operations of the only call that it is for.
+    call: Option<Vec<Particulars>>,
 }
 
 #[derive(Clone)]
@@ -56,6 +61,8 @@ struct Entry {
     reason: String,
     expires: Spanned<toml::Value>,
     hosts: Option<Vec<Spanned<String>>>,
+    paths: Option<Vec<String>>,
+    call: Option<Vec<Spanned<Particulars>>>,
 }
 
 /// What exceptions are checked against.
@@ -111,6 +118,27 @@ impl Exception {
                 Holder::Group(group) => agent.groups.contains(group),
             }
     }
+
+    /// One that is pinned to a call also covers what the guard and the proxy see that call's command do.
+    pub(crate) fn covers(&self, question: &Question) -> bool {
+        self.is_for(&question.agent, question.now)
+            && self
+                .call
+                .as_ref()
+                .is_none_or(|call| question.inherited.contains(&self.id) || *call == question.particulars())
+    }
+
+    pub(crate) fn covers_path(&self, path: &str) -> bool {
+        self.paths.as_ref().is_none_or(|paths| paths.iter().any(|own| std::path::Path::new(path).starts_with(own)))
+    }
+
+    pub(crate) fn has_paths(&self) -> bool {
+        self.paths.is_some()
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.call.is_some()
+    }
 }
 
 impl Known<'_> {
@@ -149,9 +177,18 @@ impl Known<'_> {
             let help = "write the year first, as in 2030-01-31 or 2030-01-31T17:00:00Z";
             refuse(entry.expires.span(), "`expires` is not a date or a time", Some(help.into()))
         })?;
+        let lacks_a_key =
+            |it: &&Spanned<Particulars>| !["action", "text"].iter().all(|key| it.get_ref().contains_key(*key));
+        if let Some(operation) = entry.call.iter().flatten().find(lacks_a_key) {
+            return Err(refuse(operation.span(), "each [[exception.call]] needs an `action` and a `text`", None));
+        }
+        if entry.paths.iter().flatten().any(|path| !path.starts_with('/')) {
+            return Err(refuse(spanned.span(), "each of `paths` must start with `/`", None));
+        }
+        let call = entry.call.as_ref().map(|call| call.iter().map(|it| it.get_ref().clone()).collect());
         let list = entry.hosts.as_ref().map(|_| format!("exception:{id}"));
         let (file, line) = (file.name.to_owned(), file.line_of(spanned.span().start));
-        Ok(Exception { id, rule, holder, owner, reason, expires, file, line, list })
+        Ok(Exception { id, rule, holder, owner, reason, expires, file, line, list, paths: entry.paths.clone(), call })
     }
 
     /// Why an exception in the file of `team`, or of the organisation, cannot lift the rule `id`.
@@ -166,6 +203,8 @@ impl Known<'_> {
             "refuses nothing: an exception lifts a forbid, a ceiling or a plain-language rule"
         } else if entry.hosts.is_some() && !rule.is_some_and(|rule| rule.covers("connect")) {
             "is not a Cedar rule about connections, so its exception takes no `hosts`"
+        } else if entry.paths.is_some() && !rule.is_some_and(|rule| FILE_ACTIONS.iter().any(|it| rule.covers(it))) {
+            "is not a Cedar rule about files, so its exception takes no `paths`"
         } else {
             return None;
         };

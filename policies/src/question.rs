@@ -37,6 +37,9 @@ pub struct Question {
     /// The typed lines that a program's prompt is taken to read. They are decided as commands, and never recorded.
     #[serde(skip)]
     pub answers: Vec<String>,
+    /// For what the guard or the proxy asks, the exceptions that are pinned to the command behind it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<String>,
 }
 
 impl Agent {
@@ -57,6 +60,13 @@ impl Question {
         self.sandbox.iter().map(|sandbox| &sandbox.owner).chain(templates).any(|owner| *owner != self.agent.id)
     }
 
+    /// The action and the summary that name the call, with a framework's wrapper left out.
+    pub fn described(&self) -> Option<(&'static str, String)> {
+        let unwrapped = if let [Operation::Exec(exec)] = self.operations.as_slice() { exec.unwrapped() } else { None };
+        let plain = || Some((self.operations.first()?.action(), Operation::summary_of(&self.operations)));
+        unwrapped.map(|it| (it.action, it.summary)).or_else(plain)
+    }
+
     /// What `agent` would ask, right now, of a new sandbox of its own on the local provider.
     pub fn new(agent: Arc<Agent>, operations: Vec<Operation>) -> Self {
         Self {
@@ -73,6 +83,7 @@ impl Question {
             approved: false,
             guarded: false,
             answers: Vec::new(),
+            inherited: Vec::new(),
         }
     }
 }
@@ -114,7 +125,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// The home in a sandbox that does not exist yet.
-    pub(crate) const DEFAULT_HOME: &str = "/home/user";
+    pub const DEFAULT_HOME: &str = "/home/user";
 }
 
 /// How the agent proved who it is.

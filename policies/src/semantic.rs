@@ -147,7 +147,7 @@ impl PolicySet {
             if !decision.requests.iter().any(|request| rule.covers(&question.agent, request.action)) {
                 continue;
             }
-            match self.exceptions().iter().find(|it| it.rule == rule.id && it.is_for(&question.agent, question.now)) {
+            match self.exceptions().iter().find(|it| it.rule == rule.id && it.covers(question)) {
                 Some(exception) if decision.verdict == Verdict::Allow => decision.policies.push(exception.id.clone()),
                 Some(_) => {}
                 None => rules.push(rule),
@@ -158,7 +158,7 @@ impl PolicySet {
 }
 
 impl SemanticRule {
-    pub(crate) fn covers(&self, agent: &Agent, action: &str) -> bool {
+    pub fn covers(&self, agent: &Agent, action: &str) -> bool {
         self.actions.iter().any(|own| own == action) && agent.is_among(&self.agents, &self.groups)
     }
 

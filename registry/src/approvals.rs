@@ -45,7 +45,7 @@ pub struct ApprovalRequest {
     pub action: String,
     /// The whole of the command or code.
     pub summary: String,
-    /// What else bears on it: the user, directory and variables' names.
+    /// What else bears on it: the user, the directory and the variables.
     pub context: Vec<String>,
     pub reason: Option<String>,
     pub policies: Vec<String>,
@@ -53,6 +53,9 @@ pub struct ApprovalRequest {
     pub approvers: Vec<String>,
     /// What a widened approval would cover. Empty if it cannot be widened.
     pub similar: BTreeSet<String>,
+    /// A keyed hash of each command or host in it that a rule asks about.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub parts: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -65,6 +68,18 @@ pub struct Answer {
     /// It holds until it expires, instead of once.
     pub lasting: bool,
     pub widened: bool,
+    /// Oldest first. An approval that is withdrawn stays in it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Response>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Response {
+    /// `approved`, `rejected` or `withdrawn`.
+    pub answer: String,
+    pub person: String,
+    pub time: DateTime<Utc>,
+    pub comment: Option<String>,
 }
 
 type Row = (String, String, String, String, i64, String, Option<String>);
@@ -96,6 +111,12 @@ impl Registry {
         let now = Utc::now().timestamp_micros();
         self.select_approvals(format!("agent = $1 AND expires > {now} AND status <> 'used' ORDER BY id DESC"), agent)
             .await
+    }
+
+    /// An agent's requests that were rejected or withdrawn, and still counted at `since` or later.
+    pub async fn rejections(&self, agent: &str, since: DateTime<Utc>) -> Result<Vec<Approval>, Error> {
+        let since = since.timestamp_micros();
+        self.select_approvals(format!("agent = $1 AND expires > {since} AND status = 'rejected'"), agent).await
     }
 
     /// Newest first, starting below the id `before`. It reads on until `limit` of them are `visible`.

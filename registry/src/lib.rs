@@ -9,6 +9,7 @@ mod leader;
 mod names;
 mod profile;
 mod sandboxes;
+mod sessions;
 mod usage;
 
 use std::sync::Arc;
@@ -16,11 +17,12 @@ use std::sync::Arc;
 use sandgate_store::Store;
 
 pub use agents::{Admitted, AgentRecord, NotAdmitted, Status};
-pub use approvals::{Answer, Approval, ApprovalRequest, ApprovalStatus};
+pub use approvals::{Answer, Approval, ApprovalRequest, ApprovalStatus, Response};
 pub use incidents::{Order, OrderResult, OrderedTask, Quarantine, Snapshot, Step, StepState};
 pub use names::NameClaim;
 pub use profile::{McpServer, Profile, RefusalStyle};
 pub use sandboxes::{Ready, SandboxDetails, SandboxRecord, TaskClaim};
+pub use sessions::Session;
 pub use usage::{Bucket, Exceeded, Lease};
 
 pub struct Registry {

@@ -51,6 +51,12 @@ pub struct SandboxDetails {
     pub over_quota: bool,
     /// When the gateway ends it, if that is not left to the provider.
     pub ends: Option<DateTime<Utc>>,
+    /// When the provider is expected to end or pause it, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub times_out: Option<DateTime<Utc>>,
+    /// A call through the gateway has paused or stopped it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
     /// It waits in a warm pool.
     pub ready: Option<Ready>,
     /// The upkeep that a replica is doing on it.
@@ -82,6 +88,21 @@ pub struct Ready {
     /// What a create has to ask for, to get this sandbox.
     pub shape: String,
     pub lifetime_seconds: u64,
+}
+
+impl SandboxRecord {
+    /// As far as the gateway knows.
+    pub fn state(&self, now: DateTime<Utc>) -> &'static str {
+        let details = &self.details;
+        match () {
+            () if self.ended => "ended",
+            () if details.quarantine.is_some() => "quarantined",
+            () if details.paused => "paused",
+            () if details.is_over(now) || details.times_out.is_some_and(|time| time <= now) => "expired",
+            () if details.ready.is_some() => "pooled",
+            () => "running",
+        }
+    }
 }
 
 impl SandboxDetails {

@@ -178,13 +178,14 @@ def test_a_draft_allows_the_refused_call_and_nothing_else(gateway, agent, sandbo
     with gateway.api("auditor") as api:
         draft = api.get(f"/v1/audit/calls/{gateway.calls(agent)[-1]['id']}/draft").raise_for_status().json()
     assert [example["summary"] for example in draft["replay"]["examples"]] == [line]
-    assert [(edit["file"], edit["replaces"]) for edit in draft["edits"]] == [
-        ("exceptions.cedar", False),
-        ("own.cedar", True),
-    ]
+    assert {edit["file"] for edit in draft["edits"]} == {"exceptions.cedar", "exceptions.toml"}
+    assert {miss["decision"] for miss in draft["near_misses"]} == {"deny"}
 
     (tmp_path / "packs.toml").write_text('packs = ["default"]')
-    (tmp_path / "draft.cedar").write_text("\n".join(edit["text"] for edit in draft["edits"]))
+    (tmp_path / "own.cedar").write_text(RULES)
+    for edit in draft["edits"]:
+        with (tmp_path / edit["file"]).open("a") as file:
+            file.write(edit["text"])
     check = ["policy", "check", "--policies", tmp_path, "--exec"]
     tries = [[line, "--agent", agent.id], [line], ["whoami", "--agent", agent.id]]
     assert [gateway.run(*check, *one).returncode for one in tries] == [0, 1, 1]

@@ -106,7 +106,7 @@ pub async fn decode(request: JsonRequest, body: Body, caller: &mut dyn Caller) -
     let operations = [Operation::CreateSandbox(create)].into_iter().chain(needs).chain(commands.clone()).collect();
     // Where the gap is accepted, a container has to start even if the guard cannot.
     let takes_guard = guard.is_some() && !commands.is_empty() && !account.accept_gaps.contains("guard");
-    let intent = Intent { operations, network: Some(DockerFirewall::record(&mode)), takes_guard, input: None };
+    let intent = Intent { operations, network: Some(DockerFirewall::record(&mode)), takes_guard, ..Intent::default() };
     let create = Create { request, mode, decided: commands, name: String::new(), guard, takes_guard };
     Ok(provision::call(intent, sandbox, create))
 }

@@ -7,7 +7,7 @@ use sandgate_policies::{Command, Exec, Operation, Sandbox};
 use serde_json::{Value, json};
 
 use super::{aim, guest, stream};
-use crate::drivers::exec::{self, Execution, Launch};
+use crate::drivers::exec::{self, Launch};
 use crate::drivers::{guard, refused};
 use crate::wire::json::{self, Object, field, text_at};
 use crate::wire::rest::JsonRequest;
@@ -135,8 +135,8 @@ impl ExecId {
         let mut exec =
             reply.value.filter(|exec| text_at(exec, "/ContainerID") == self.container).ok_or_else(unknown)?;
         let code = exec.get("ExitCode").and_then(Value::as_i64).filter(|_| exec.get("Running") != Some(&true.into()));
-        if let Some((code, pending)) = code.zip(Execution::pending(link, &self.exec)) {
-            pending.exited(code);
+        if let Some(code) = code {
+            exec::exited(link, &self.exec, code);
         }
         if let Some(process) = exec.get_mut("ProcessConfig").and_then(Value::as_object_mut) {
             guard::unwrap_command(process, "entrypoint", "arguments");

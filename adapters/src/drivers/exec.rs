@@ -150,9 +150,16 @@ impl Execution {
     }
 }
 
+/// An exec that an earlier call started has exited.
+pub fn exited(link: &dyn Link, process: &str, code: i64) {
+    link.sandboxes().exec_exited(process, code as i32);
+}
+
 /// A pending exec has exited, and its output is read by another call, which gets its notices from [`take_notices`].
 pub async fn exited_elsewhere(link: &dyn Link, process: &str, code: i64) -> Result<(), Refusal> {
-    match Execution::pending(link, process).and_then(|exec| exec.finish(code)) {
+    let notices = Execution::pending(link, process).and_then(|exec| exec.notices());
+    exited(link, process, code);
+    match notices {
         Some(notices) => hold_notices(link, process, notices).await,
         None => Ok(()),
     }

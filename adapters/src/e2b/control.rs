@@ -73,7 +73,8 @@ async fn about_sandbox(
         _ => return Err(request.unknown_route()),
     };
     let itself = rest.is_empty();
-    Ok(Call::new(operation, async move |link| {
+    let lives_for = ["timeout", "duration"].iter().find_map(|name| request.body.get(*name)?.as_u64());
+    Ok(Call::new(crate::Intent { lives_for, ..operation.into() }, async move |link| {
         let reply = request.send(&*link).await?;
         let deleted = request.head.method == Method::DELETE && reply.status().is_success();
         if itself && (deleted || reply.status() == StatusCode::NOT_FOUND) {

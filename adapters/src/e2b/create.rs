@@ -209,7 +209,8 @@ pub fn resume(request: ControlRequest, sandbox: Arc<Sandbox>, caller: &dyn Calle
         ["cpuCount", "memoryMB"].iter().any(|name| request.body.get(*name).is_some_and(|size| !size.is_null()));
     let operations = std::iter::once("resume").chain(resizes.then_some("scale")).map(manage).collect();
     let rules = Rules::for_existing(E2bFirewall, None, caller)?;
-    Ok(Call::new(rules.intent(operations), async move |link| {
+    let lives_for = request.body.get("timeout").and_then(Value::as_u64);
+    Ok(Call::new(Intent { lives_for, ..rules.intent(operations) }, async move |link| {
         let mut reply = request.open(&*link).await?;
         for resumed in reply.objects() {
             link.sandboxes().store_secrets(disguise(&*link, &sandbox.id, resumed)?).await?;

@@ -21,7 +21,7 @@ use crate::drivers::{guard, refused};
 use crate::wire::frames::{Frame, Frames};
 use crate::wire::json::{self, Object, Reply};
 use crate::wire::{Body, CONTROL_LIMIT, Response, relay, streamed, typed};
-use crate::{Call, Input, Refusal};
+use crate::{Call, Input, Link, Refusal};
 
 pub async fn decode(port: Port, sandbox: Arc<Sandbox>, head: Parts, body: Body) -> Result<Call, Refusal> {
     match head.uri.path().trim_start_matches("/process.Process/") {
@@ -30,7 +30,7 @@ pub async fn decode(port: Port, sandbox: Arc<Sandbox>, head: Parts, body: Body) 
         "Connect" => {
             let message = frame(0, &stream_message::<Object>(&head, body).await?);
             Ok(Call::new(Operation::Inspect, async move |link| {
-                let events = Events { exec: Execution::of(&*link), terminal: None };
+                let events = Events { exec: Execution::of(&*link), role: Role::Follows(link.clone(), None) };
                 connect::stream(link, &port, &head, message, events).await
             }))
         }
@@ -124,7 +124,7 @@ fn start(port: Port, sandbox: Arc<Sandbox>, mut start: Start, mut head: Parts) -
         }
         let mut argv = argv.into_iter();
         start.process = Process { cmd: argv.next().unwrap_or_default(), args: argv.collect(), envs, cwd };
-        let events = Events { exec, terminal: Some(has_terminal) };
+        let events = Events { exec, role: Role::Starts { has_terminal } };
         connect::stream(link, &port, &head, frame(0, &start), events).await
     });
     Ok(call.taking_guard().or_result(move |stderr| refused_process(stderr, has_terminal)))
@@ -145,8 +145,15 @@ fn refused_process(stderr: &str, has_terminal: bool) -> Response {
 /// Watches a process's events for its id and its exit.
 struct Events {
     exec: Execution,
-    /// `None` for a process that an earlier call started.
-    terminal: Option<bool>,
+    role: Role,
+}
+
+enum Role {
+    Starts {
+        has_terminal: bool,
+    },
+    /// An earlier call started it. The first event gives its id.
+    Follows(Arc<dyn Link>, Option<String>),
 }
 
 impl Observer for Events {
@@ -158,12 +165,19 @@ impl Observer for Events {
         if opens_with(b"\"data\"") {
             self.exec.output(|| output(&parsed()).map(|(_, bytes)| bytes).unwrap_or_default());
         } else if let Some(event) = parsed().get("event") {
-            if let Some((pid, terminal)) = event.pointer("/start/pid").zip(self.terminal) {
-                self.exec.started(&pid.to_string(), terminal).await?;
+            if let Some(pid) = event.pointer("/start/pid") {
+                match &mut self.role {
+                    Role::Starts { has_terminal } => self.exec.started(&pid.to_string(), *has_terminal).await?,
+                    Role::Follows(_, process) => *process = Some(pid.to_string()),
+                }
                 return Ok(None);
             }
             if let Some(end) = event.get("end") {
-                self.exec.exited(end.get("exitCode").and_then(Value::as_i64).unwrap_or(0));
+                let code = end.get("exitCode").and_then(Value::as_i64).unwrap_or(0);
+                self.exec.exited(code);
+                if let Role::Follows(link, Some(process)) = &self.role {
+                    exec::exited(&**link, process, code);
+                }
             }
         }
         let stderr = self.exec.notices().map(|notices| BASE64_STANDARD.encode(notices));

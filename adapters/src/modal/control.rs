@@ -9,7 +9,7 @@ use super::proto::{
     SandboxGetTaskIdResponse, SandboxTagsSetRequest, SandboxWaitResponse,
 };
 use super::{create, images, input, listing, network, open_files, secrets, tunnels};
-use crate::drivers::exec::Execution;
+use crate::drivers::exec;
 use crate::wire::grpc;
 use crate::wire::proto::Message;
 use crate::{Call, Caller, Refusal, manage, publish};
@@ -159,8 +159,8 @@ fn wait_or_terminate(rpc: ModalRequest) -> Result<Call, Refusal> {
         // The result has a status once the sandbox has ended.
         let result = answer.message.as_ref().map(|reply| reply.message(SandboxWaitResponse::RESULT)).transpose()?;
         let result = result.filter(|result| terminates || result.is_set(GenericResult::STATUS));
-        if let Some((result, entrypoint)) = result.as_ref().zip(Execution::pending(&*link, input::ENTRYPOINT)) {
-            entrypoint.exited(exit_code(result)?);
+        if let Some(result) = &result {
+            exec::exited(&*link, input::ENTRYPOINT, exit_code(result)?);
         }
         if answer.is_not_found() || result.is_some() {
             link.sandboxes().ended().await;

@@ -48,10 +48,8 @@ pub async fn decode(
             let command = (*command).to_owned();
             Ok(Call::new(Operation::Inspect, async move |link| {
                 let reply = request.open(&*link).await?;
-                if let Some((exec, code)) =
-                    Execution::pending(&*link, &command).zip(reply.value.as_ref().and_then(exit_code))
-                {
-                    exec.exited(code);
+                if let Some(code) = reply.value.as_ref().and_then(exit_code) {
+                    exec::exited(&*link, &command, code);
                 }
                 Ok(reply.close())
             }))

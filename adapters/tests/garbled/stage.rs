@@ -322,6 +322,12 @@ impl Sandboxes for Stage {
         let notices = self.state.lock().pending.get(process)?.clone();
         Some(Arc::new(Self { notices, ..self.clone() }))
     }
+
+    fn exec_exited(&self, process: &str, code: i32) {
+        if let Some(exec) = self.pending_exec(process) {
+            exec.exited(code);
+        }
+    }
 }
 
 #[async_trait]

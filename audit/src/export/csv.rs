@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{escaping, is_risky};
 use crate::Call;
 
-const COLUMNS: [(&str, &str); 19] = [
+const COLUMNS: [(&str, &str); 21] = [
     ("id", "/id"),
     ("time", "/time"),
     ("agent", "/agent"),
@@ -25,6 +25,8 @@ const COLUMNS: [(&str, &str); 19] = [
     ("duration_ms", "/outcome/duration_ms"),
     ("would_be", "/would_be/decision"),
     ("would_be_policies", "/would_be/policies"),
+    ("status", "/outcome/status"),
+    ("error", "/outcome/error"),
 ];
 
 /// Without the byte order mark, Excel does not read it as UTF-8.
@@ -33,8 +35,11 @@ pub fn heading() -> String {
 }
 
 pub fn call(call: &Call) -> String {
-    let call = json!(call);
-    csv_line(&COLUMNS.map(|(_, place)| call.pointer(place).cloned().unwrap_or_default()))
+    let fields = json!(call);
+    csv_line(&COLUMNS.map(|(name, place)| match name {
+        "summary" => call.record.whole_summary().into(),
+        _ => fields.pointer(place).cloned().unwrap_or_default(),
+    }))
 }
 
 pub fn csv_line(cells: &[Value]) -> String {

@@ -36,7 +36,7 @@ pub fn event(Call { record, state, outcome }: &Call) -> Value {
     let (exit_code, http_status) =
         outcome.as_ref().map(|outcome| (outcome.exit_code, outcome.status)).unwrap_or_default();
     let status = match state {
-        State::Running | State::Unknown => (0, "Unknown"),
+        State::Running | State::Detached | State::Unknown => (0, "Unknown"),
         State::Ended if error.is_none() && exit_code.unwrap_or(0) == 0 && http_status.unwrap_or(0) < 400 => {
             (1, "Success")
         }

@@ -1,7 +1,6 @@
 //! How many calls there were of each kind, counted by the store.
 
 use std::pin::pin;
-use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
@@ -27,8 +26,25 @@ pub struct Count {
     pub last: DateTime<Utc>,
 }
 
-/// Calls are also apart if they are in different `step`s of time, counted from the epoch.
-pub async fn count(store: &Store, filter: &Filter, step: Duration) -> Result<Vec<Count>, Error> {
+/// Equal spans of time, counted from midnight on the epoch's day in a zone that is `utc_offset` seconds ahead of UTC.
+#[derive(Clone, Copy)]
+pub struct Steps {
+    pub seconds: i64,
+    pub utc_offset: i64,
+}
+
+impl Steps {
+    pub fn of(self, time: DateTime<Utc>) -> i64 {
+        (time.timestamp() + self.utc_offset) / self.seconds.max(1)
+    }
+
+    pub fn start(self, step: i64) -> DateTime<Utc> {
+        DateTime::from_timestamp(step * self.seconds - self.utc_offset, 0).unwrap_or_default()
+    }
+}
+
+/// Calls are also apart if they are in different steps.
+pub async fn count(store: &Store, filter: &Filter, step: Steps) -> Result<Vec<Count>, Error> {
     if filter.text.is_some() || filter.parent.is_some() || filter.would_refuse {
         return count_by_reading(store, filter, step, |record| record).await;
     }
@@ -37,8 +53,9 @@ pub async fn count(store: &Store, filter: &Filter, step: Duration) -> Result<Vec
     let select = |condition| {
         format!(
             "SELECT agent, provider, action, decision, terms, count(*), max(time) FROM audit_records WHERE {condition}
-             GROUP BY agent, provider, action, decision, terms, time / {}",
-            step.as_micros().max(1)
+             GROUP BY agent, provider, action, decision, terms, (time / 1000000 + {}) / {}",
+            step.utc_offset,
+            step.seconds.max(1)
         )
     };
     let rows: Vec<(String, String, String, String, String, i64, i64)> =
@@ -61,7 +78,7 @@ pub async fn count(store: &Store, filter: &Filter, step: Duration) -> Result<Vec
 }
 
 /// The calls whose refusal was not enforced, each with the decision and rules that it would have had.
-pub async fn count_as_enforced(store: &Store, filter: &Filter, step: Duration) -> Result<Vec<Count>, Error> {
+pub async fn count_as_enforced(store: &Store, filter: &Filter, step: Steps) -> Result<Vec<Count>, Error> {
     let enforce = |record: DecisionRecord| match record.would_be.clone() {
         Some(would_be) => DecisionRecord { decision: would_be.decision, policies: would_be.policies, ..record },
         None => record,
@@ -73,13 +90,13 @@ pub async fn count_as_enforced(store: &Store, filter: &Filter, step: Duration) -
 async fn count_by_reading(
     store: &Store,
     filter: &Filter,
-    step: Duration,
+    step: Steps,
     view: fn(DecisionRecord) -> DecisionRecord,
 ) -> Result<Vec<Count>, Error> {
     let (mut pages, mut alike) = (pin!(pages(store.clone(), filter.clone())), std::collections::BTreeMap::new());
     while let Some(page) = pages.try_next().await? {
         for record in page.into_iter().map(|call| view(call.record)) {
-            let step = record.time.timestamp_micros() / step.as_micros().max(1) as i64;
+            let step = step.of(record.time);
             let key =
                 (record.agent, record.provider, record.action, record.decision, record.policies, record.hosts, step);
             let (calls, last) = alike.entry(key).or_insert((0, record.time));

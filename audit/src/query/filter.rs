@@ -16,6 +16,10 @@ use crate::record::{host_name, indexable, term, verdict_name};
 use crate::table::SLOT;
 use crate::{Activity, Call, Scope};
 
+/// These stand for a rule where a refusal has none, in reports and in a filter.
+pub const NO_PERMIT: &str = "(no rule permits it)";
+pub const NOT_DECIDED: &str = "(refused before policy)";
+
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub id: Option<Uuid>,
@@ -35,6 +39,10 @@ pub struct Filter {
     pub text: Option<String>,
     /// Only those with a refusal that was not enforced. `rule` is then one that would have refused.
     pub would_refuse: bool,
+    /// Leaves out the records of this provider's name.
+    pub except_provider: Option<String>,
+    /// Leaves out the allowed `inspect` calls by which SDKs poll.
+    pub no_polls: bool,
     /// Whose records the reader may see. `None` is everybody's.
     pub scope: Option<Arc<Scope>>,
     pub since: Option<DateTime<Utc>>,
@@ -78,6 +86,13 @@ impl Filter {
         }
         all.extend(self.scope.as_ref().filter(|scope| !scope.is_everything()).map(|scope| sql.within(scope)));
         let find = if is_postgres { "strpos" } else { "instr" };
+        all.extend(self.except_provider.clone().map(|name| format!("provider <> {}", sql.text(name))));
+        all.extend(self.no_polls.then(|| "(action <> 'inspect' OR decision <> 'allow')".into()));
+        if self.wants_no_rule() && !self.would_refuse {
+            let is = if self.rule.as_deref() == Some(NOT_DECIDED) { "=" } else { "<>" };
+            let no_rule = format!("{find}(terms, {}) = 0", sql.text(format!("\n{}", term("rule", ""))));
+            all.push(format!("decision <> 'allow' AND action {is} 'unknown' AND {no_rule}"));
+        }
         // A term for this would make an older release's `audit verify` report new records as changed.
         all.extend(self.would_refuse.then(|| format!("{find}(body, '\"would_be\":') > 0")));
         if let Some(parent) = self.parent {
@@ -109,13 +124,17 @@ impl Filter {
         ]
     }
 
+    fn wants_no_rule(&self) -> bool {
+        matches!(self.rule.as_deref(), Some(NO_PERMIT | NOT_DECIDED))
+    }
+
     /// The one that is likely to be rarest comes first.
     fn terms(&self) -> impl Iterator<Item = String> {
         let host = self.host.as_ref().map(|host| host_name(host.trim()).unwrap_or_else(|| host.clone()));
         let terms = [
             ("host", host),
             ("person", self.person.clone()),
-            ("rule", self.rule.clone().filter(|_| !self.would_refuse)),
+            ("rule", self.rule.clone().filter(|_| !self.would_refuse && !self.wants_no_rule())),
             ("action", self.action.clone().filter(|action| action != "exec")),
             ("group", self.group.clone()),
             ("provider", self.provider.clone()),
@@ -144,7 +163,9 @@ impl Filter {
         if self.parent.is_some() && record.parent != self.parent {
             return false;
         }
-        let is_by_rule = |rules: &[String]| self.rule.as_ref().is_none_or(|rule| rules.contains(rule));
+        let is_by_rule = |rules: &[String]| {
+            self.rule.as_ref().is_none_or(|rule| rules.contains(rule) || (rules.is_empty() && rule == NO_PERMIT))
+        };
         if self.would_refuse && !record.would_be.as_ref().is_some_and(|would_be| is_by_rule(&would_be.policies)) {
             return false;
         }

@@ -15,9 +15,9 @@ use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 use uuid::Uuid;
 
-pub use self::count::{Count, count, count_as_enforced};
-pub use self::filter::Filter;
+pub use self::count::{Count, Steps, count, count_as_enforced};
 use self::filter::Sql;
+pub use self::filter::{Filter, NO_PERMIT, NOT_DECIDED};
 use crate::Error;
 use crate::paging::{Bounds, PAGE_BYTES, Page};
 use crate::record::{DecisionRecord, Outcome};
@@ -44,7 +44,9 @@ pub enum State {
     Refused,
     Running,
     Ended,
-    /// It was allowed, and its gateway went away without saying how it ended.
+    /// Its command was started, and the agent left it running.
+    Detached,
+    /// It was allowed, and nobody saw how it ended.
     Unknown,
 }
 
@@ -131,7 +133,7 @@ async fn candidates(store: &Store, filter: &Filter, limit: u32) -> Result<Page<(
     let statement = format!(
         "SELECT body,
                 (SELECT body FROM audit_records o
-                 WHERE o.id = d.id AND o.kind = 'outcome' AND o.time > d.time - {CLOCK_STEP} LIMIT 1),
+                 WHERE o.id = d.id AND o.kind = 'outcome' AND o.time > d.time - {CLOCK_STEP} ORDER BY o.time DESC LIMIT 1),
                 coalesce((SELECT alive_until > {clock} FROM chain_progress p WHERE p.chain = d.chain), false)
          FROM ({branches}) AS d {order} LIMIT {limit}"
     );
@@ -188,6 +190,16 @@ impl Call {
         let operation = record.question.as_ref().and_then(|question| question.operations.first());
         let is_from_guard = record.activity.is_some() || matches!(operation, Some(Operation::Runtime(_)));
         let state = match (record.decision, &outcome, writer_lives) {
+            (Verdict::Allow, Some(Outcome { exit_code: None, error: Some(error), .. }), _)
+                if error == Outcome::NOT_SEEN =>
+            {
+                State::Unknown
+            }
+            (Verdict::Allow, Some(Outcome { exit_code: None, process: Some(_), error, .. }), _)
+                if error.as_ref().is_none_or(|error| error == Outcome::DISCONNECTED) =>
+            {
+                State::Detached
+            }
             (Verdict::Allow, Some(_), _) => State::Ended,
             (Verdict::Allow, None, _) if is_from_guard => State::Ended,
             (Verdict::Allow, None, true) => State::Running,

@@ -14,7 +14,7 @@ pub use self::mask::may_mask_value;
 use crate::record::DecisionRecord;
 
 /// A plain word to a shell, so that a redacted line can still be read and decided again.
-pub(crate) const MASK: &str = "REDACTED";
+pub const MASK: &str = "REDACTED";
 const SUMMARY_BYTES: usize = 1_000;
 
 #[derive(Clone)]

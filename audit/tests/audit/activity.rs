@@ -48,7 +48,8 @@ async fn activity_is_found_by_its_exec_and_is_not_a_call() {
         assert_eq!(found(Filter::default()).await.len(), 3);
         assert_eq!(found(Filter { with_activity: true, ..Filter::default() }).await.len(), 6);
         assert_eq!(found(Filter { action: Some("activity".into()), ..Filter::default() }).await.len(), 3);
-        let counts = count(&store, &Filter::default(), std::time::Duration::from_secs(60)).await.unwrap();
+        let counts =
+            count(&store, &Filter::default(), sandgate_audit::Steps { seconds: 60, utc_offset: 0 }).await.unwrap();
         assert_eq!(counts.iter().map(|count| count.calls).sum::<u64>(), 3);
 
         let of_exec = Filter { parent: Some(exec.id), oldest_first: true, ..Filter::default() };

@@ -45,7 +45,7 @@ async fn each_filter_finds_its_call_and_no_other() {
             let found: Vec<_> =
                 query(&store, &filter, 2).await.unwrap().into_iter().map(|call| call.record.id).collect();
             assert_eq!(found, [odd.id], "{filter:?}");
-            let counts = count(&store, &filter, Duration::from_secs(60)).await.unwrap();
+            let counts = count(&store, &filter, sandgate_audit::Steps { seconds: 60, utc_offset: 0 }).await.unwrap();
             assert!(
                 matches!(&counts[..], [one] if one.calls == 1 && one.hosts == odd.hosts && one.rules == odd.policies),
                 "{counts:?}"
@@ -147,7 +147,7 @@ async fn a_scope_pages_through_exactly_what_it_covers() {
             assert_eq!(agents.into_iter().filter(|path| scope.covers(&id(path))).collect::<Vec<_>>(), expected);
             let (mut filter, mut found) =
                 (Filter { scope: Some(scope), oldest_first: true, ..Filter::default() }, Vec::new());
-            let counts = count(&store, &filter, Duration::from_secs(60)).await.unwrap();
+            let counts = count(&store, &filter, sandgate_audit::Steps { seconds: 60, utc_offset: 0 }).await.unwrap();
             assert_eq!(counts.iter().map(|count| count.calls).sum::<u64>(), 3 * expected.len() as u64);
             while let page @ [.., last] = query(&store, &filter, expected.len() as u32).await.unwrap().as_slice() {
                 found.push(page.iter().map(|call| call.record.summary.clone()).collect::<Vec<_>>());
@@ -171,9 +171,12 @@ async fn what_would_have_been_refused_is_found_and_counted_by_its_own_rules() {
 
         let filter = Filter { would_refuse: true, ..Filter::default() };
         assert_eq!(query(&store, &filter, 10).await.unwrap().len(), 3);
-        let counts =
-            count_as_enforced(&store, &Filter { rule: Some("two".into()), ..filter }, Duration::from_secs(1 << 32))
-                .await;
+        let counts = count_as_enforced(
+            &store,
+            &Filter { rule: Some("two".into()), ..filter },
+            sandgate_audit::Steps { seconds: 1 << 32, utc_offset: 0 },
+        )
+        .await;
         let counts: Vec<_> =
             counts.unwrap().into_iter().map(|count| (count.decision, count.rules, count.calls)).collect();
         assert_eq!(counts, [(Verdict::Ask, vec!["two".to_owned()], 2)]);

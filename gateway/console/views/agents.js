@@ -1,63 +1,57 @@
-import { list, post } from "../api.js";
-import { agentLink, badge, button, card, copyable, dialog, empty, field, fill, form, h, heading, number, table, time } from "../dom.js";
+import { list } from "../api.js";
+import { agentLink, card, copyable, empty, fill, h, heading, number, table, time } from "../dom.js";
+import { may } from "../session.js";
+import { activeAgents, controls, standing, standingOf } from "./agent-controls.js";
+import agent from "./agent.js";
 
 const SHOWN = 200;
 
-export default function agents({ watch, may }) {
+export default function agents(page) {
+  if (page.values.id) return agent(page);
   const body = card("");
-  const search = h("input", { type: "search", placeholder: "Filter  ( / )", "aria-label": "Filter agents", oninput: draw });
-  let all = [];
-  const refresh = watch(10, () => list("/v1/agents", {}, 100_000), (found) => {
+  const search = h("input", { type: "search", placeholder: "Filter  ( / )", "aria-label": "Filter agents", oninput: filter });
+  let [all, callers] = [[], null];
+  const refresh = page.watch(10, () => list("/v1/agents", { may: true }, 100_000), (found) => {
     all = found;
     draw();
   });
 
-  function control(agent) {
-    const verb = { active: "Suspend", suspended: may("manageAgents") && "Resume" }[agent.status];
-    // A role may permit suspending only some agents, so the gateway has the last word.
-    const attributes = { type: "button", "data-key": agent.id, "aria-label": `${verb} ${agent.id}`, onclick: () => confirm(agent, verb, refresh) };
-    return verb && h(verb === "Suspend" ? "button.warning" : "button", attributes, verb);
+  async function filter() {
+    draw();
+    if (callers || !may("readAudit")) return;
+    callers = [];
+    callers = (await activeAgents().catch(() => [])).map((row) => row.agent);
+    draw();
+  }
+
+  /** Those with no entry of their own: any that has called lately, and the one that is typed in full. */
+  function members(typed) {
+    const fleets = all.filter((entry) => entry.id.endsWith("/*")).toSorted((one, other) => other.id.length - one.id.length);
+    const inFull = fleets.map((fleet) => (typed.startsWith("spiffe://") ? typed : `${fleet.id.split("/", 3).join("/")}/${typed}`));
+    const ids = new Set([...(callers ?? []), ...inFull.filter((id) => !/[*/]$/.test(id))]).difference(new Set(all.map((entry) => entry.id)));
+    return [...ids].flatMap((id) => {
+      const fleet = fleets.find((fleet) => id.startsWith(fleet.id.slice(0, -1)));
+      return fleet ? [{ ...fleet, id, purpose: `A member of ${fleet.id}`, last_seen: undefined }] : [];
+    });
   }
 
   function draw() {
     if (!all.length) return fill(body, empty("No agent is registered", copyable("sandgate agents register spiffe://YOUR-DOMAIN/agent/NAME --owner TEAM")));
-    const wanted = search.value.trim().toLowerCase();
-    const found = all.filter((agent) => [agent.id, agent.owner, agent.purpose, agent.status, ...agent.groups].join(" ").toLowerCase().includes(wanted));
+    const typed = search.value.trim();
+    const has = (...words) => words.join(" ").toLowerCase().includes(typed.toLowerCase());
+    const entries = all.filter((agent) => has(agent.id, agent.owner, agent.purpose, standingOf(agent), ...agent.groups));
+    const found = [...entries, ...(typed ? members(typed).filter((member) => has(member.id)) : [])];
     const columns = {
       Agent: (agent) => [agentLink(agent.id), h("small", agent.purpose || agent.id)],
-      Status: (agent) => badge(agent.status),
+      Status: standing,
       Owner: (agent) => agent.owner || h("span.failed", "no owner"),
       Groups: (agent) => agent.groups.map((group) => h("span.chip", group)),
       Risk: (agent) => agent.risk,
-      "Last seen": (agent) => time(agent.last_seen),
-      "Kill switch": control,
+      "Last seen": (agent) => agent.last_seen !== undefined && time(agent.last_seen),
+      "": (agent) => controls(agent, refresh),
     };
     const rest = found.length > SHOWN && h("p.soft", `${number(found.length - SHOWN)} more match. Narrow the filter to see them.`);
     fill(body, found.length ? table(columns, found.slice(0, SHOWN)) : empty("No agent matches"), rest);
   }
   return [heading("Agents", "Who may call, and who answers for them.", search), body];
-}
-
-function confirm(agent, verb, done) {
-  const suspends = verb === "Suspend";
-  async function submit({ reason, kill }) {
-    await post(`/v1/agents/${encodeURIComponent(agent.id)}/${verb.toLowerCase()}`, { reason: reason || null, kill_sandboxes: Boolean(kill) });
-    await done();
-    box.close();
-    document.querySelector(`[data-key="${CSS.escape(agent.id)}"]`)?.focus();
-  }
-  const reason = h("input", { name: "reason", autofocus: true });
-  const box = dialog(
-    "box",
-    `${verb} this agent?`,
-    form(
-      "form.stack",
-      submit,
-      h("p.mono", agent.id),
-      h("p.soft", suspends ? "Every replica refuses its calls and cuts its open streams." : "Its calls are decided by policy again."),
-      field("Reason, for the record", reason),
-      suspends && h("label.check", h("input", { type: "checkbox", name: "kill" }), "Also end its sandboxes, which cannot be undone"),
-      h(".tools", h(suspends ? "button.danger" : "button.primary", verb), button("Cancel", () => box.close())),
-    ),
-  );
 }

@@ -1,42 +1,53 @@
 import { list, post } from "../api.js";
-import { agentLink, badge, card, empty, facts, field, fill, form, h, heading, sandboxLink, select, table, time } from "../dom.js";
+import { agentLink, badge, card, empty, facts, field, fill, form, h, heading, line, sandboxLink, select, table, time } from "../dom.js";
+import { steadyList } from "../steady.js";
 
 const TIMES = { 900: "15 minutes", 3600: "1 hour", 28800: "8 hours" };
 
-export default function approvals({ watch, may }) {
-  const [inbox, past, none] = [h(".stack"), h("div"), card("", nothingWaiting())];
-  const cards = new Map();
-  const load = () => Promise.all([list("/v1/approvals", { status: "pending" }, 200), list("/v1/approvals", { status: "approved" }, 200), list("/v1/approvals", {}, 50)]);
-  const refresh = watch(2, load, ([pending, inForce, latest]) => {
-    // A card stays in place and new ones go below, so that nothing moves under somebody who is about to approve.
-    const key = (request) => [request.id, ...request.answered_by].join();
-    const keys = new Set(pending.map(key));
-    for (const [known, element] of cards) {
-      if (!keys.has(known) && cards.delete(known)) element.remove();
-    }
-    for (const request of pending.toReversed().filter((request) => !cards.has(key(request)))) {
-      cards.set(key(request), inbox.appendChild(requestCard(request, may("decideApprovals") && answer)));
-    }
-    none.hidden = pending.length > 0;
-    const answered = [...inForce, ...latest.filter((request) => !["pending", "approved"].includes(request.status))];
-    fill(past, answered.length > 0 && card("In force, and recent", history(answered, may("decideApprovals") && answer)));
+export default function approvals({ watch }) {
+  const [known, past] = [new Map(), h("div")];
+  const ending = ({ id }) => outcome(known.get(id));
+  const inbox = steadyList({ draw: (request) => requestCard(request, answer), ending, version: (request) => request.answered_by.join(), none: card("", nothingWaiting()) });
+  const inForce = steadyList({ draw: (request) => grantCard(request, answer), ending, none: card("", h("p.soft", "No approval is in force.")) });
+  const load = () => Promise.all([["pending", 200], ["approved", 200], ["", 50]].map(([status, most]) => list("/v1/approvals", { status, may: true }, most)));
+  const refresh = watch(2, load, ([pending, approved, latest]) => {
+    for (const request of [...pending, ...approved, ...latest]) known.set(request.id, request);
+    inbox.update(pending.toReversed());
+    inForce.update(approved.toReversed());
+    const ended = latest.filter((request) => !["pending", "approved"].includes(request.status));
+    fill(past, ended.length > 0 && card("Recent", history(ended)));
   });
   const answer = (request, verb, reply) => post(`/v1/approvals/${request.id}/${verb}`, reply).then(() => refresh());
-  none.hidden = true;
-  return [heading("Approvals", "Calls that policy lets through only on a person's word."), h(".stack", none, inbox, past)];
+  // Side by side, so that neither list moves the other.
+  const columns = h(".split", h("section.inbox", h("h2", "Waiting"), inbox.element), h("section.in-force", h("h2", "In force"), inForce.element));
+  return [heading("Approvals", "Calls that policy lets through only on a person's word."), h(".stack", columns, past)];
+}
+
+function outcome({ status, history = [] }) {
+  const last = history.at(-1);
+  if (status === "pending") return "No longer waiting";
+  if (!last || status === "expired") return "Expired";
+  return `${last.answer[0].toUpperCase()}${last.answer.slice(1)} by ${last.person}${status === "used" ? ", and used" : ""}`;
 }
 
 function requestCard(request, answer) {
   const times = (scope, words) => Object.entries(TIMES).map(([seconds, time]) => [`${scope} ${seconds}`, `${words}, for ${time}`]);
   const wider = request.similar.length ? times("similar", `Any call ${request.similar.join(" or ")}`) : [];
   const reach = Object.fromEntries([["once", "This call, once"], ...times("same", "This call"), ...wider]);
-  function submit({ reach, comment }, button) {
+  function submit({ reach = "", comment }, button) {
     const [scope, seconds] = reach.split(" ");
     const reply = button.value === "approve" ? { widen: scope === "similar", seconds: seconds && Number(seconds) } : {};
     return answer(request, button.value, { ...reply, comment });
   }
-  // Enter in the comment must not approve, so the form's default button is a disabled one.
-  const buttons = [h("button", { disabled: true, hidden: true }), h("button.primary", { value: "approve" }, "Approve"), h("button.warning", { value: "reject" }, "Reject")];
+  const mayApprove = request.may.includes("approve");
+  const controls = [
+    mayApprove && field("Approval covers", select("reach", reach)),
+    field("Comment", h("input", { name: "comment", maxlength: 250 })),
+    // Enter in the comment must not approve, so the form's default button is a disabled one.
+    h("button", { disabled: true, hidden: true }),
+    mayApprove && h("button.primary", { value: "approve" }, "Approve"),
+    h("button.warning", { value: "reject" }, "Reject"),
+  ];
   return h(
     "article.card.request",
     h("h2", h("span", agentLink(request.agent), ` asks to ${request.action}`), time(request.created)),
@@ -46,23 +57,33 @@ function requestCard(request, answer) {
       Agent: request.agent,
       "Acting for": request.person,
       Sandbox: sandboxLink(request.sandbox),
-      With: request.context.join(" · "),
+      With: request.context.map((fact) => h(".mono", line(fact))),
       Needs: request.approvers.map((group) => h("span.chip", group, request.approved_for.includes(group) && " ✓")),
       Expires: time(request.expires),
     }),
-    answer && form("form.answer", submit, field("Approval covers", select("reach", reach)), field("Comment", h("input", { name: "comment", maxlength: 250 })), buttons),
+    request.may.includes("reject") && form("form.answer", submit, controls),
   );
 }
 
-function history(requests, answer) {
-  const withdraw = (request) => form("form", () => answer(request, "reject", {}), h("button.warning", { "data-key": request.id }, "Withdraw"));
+function grantCard(request, answer) {
+  const withdraw = form("form.answer", () => answer(request, "reject", {}), h("button.warning", "Withdraw"));
+  const covers = request.widened ? `Any call ${request.similar.join(" or ")}` : request.lasting ? "This call" : "This call, once";
+  const about = facts({ Agent: agentLink(request.agent), Covers: covers, Until: time(request.expires), Answers: steps(request) });
+  return h("article.card", h("code.clip", line(request.summary)), about, request.may.includes("reject") && withdraw);
+}
+
+function steps({ history, answered_by: people, comment }) {
+  if (!history) return [people.join(", "), comment && h("small", comment)];
+  return history.map((step) => h("div", `${step.answer} by ${step.person}, `, time(step.time), step.comment && h("small", step.comment)));
+}
+
+function history(requests) {
   const columns = {
     Asked: (request) => time(request.created),
-    Status: (request) => badge(request.status),
+    Status: (request) => badge(request.history?.at(-1).answer === "withdrawn" ? "withdrawn" : request.status),
     Agent: (request) => agentLink(request.agent),
-    Call: (request) => [h("code.clip", request.summary), request.widened && h("small", `and any call ${request.similar.join(" or ")}`)],
-    "Answered by": (request) => [request.answered_by.join(", "), request.comment && h("small", request.comment)],
-    Until: (request) => request.status === "approved" && h(".tools", time(request.expires), answer && withdraw(request)),
+    Call: (request) => [h("code.clip", line(request.summary)), request.widened && h("small", `and any call ${request.similar.join(" or ")}`)],
+    Answers: steps,
   };
   return table(columns, requests);
 }

@@ -1,51 +1,53 @@
-import { PERIODS, get, list, query, since } from "../api.js";
+import { get, query } from "../api.js";
 import { callTable } from "../calls.js";
 import { button, card, dialog, empty, facts, field, fill, form, h, heading, href, number, select } from "../dom.js";
+import { pagedCalls } from "../paged.js";
+import { bounds, periodPicker } from "../period.js";
+import { mayEverywhere } from "../session.js";
 
 const DECISIONS = { "": "Any decision", allow: "Allowed", ask: "Asked", deny: "Denied" };
 const EXACT = { agent: "Agent", group: "Group", person: "Person", provider: "Provider", sandbox: "Sandbox", action: "Action", rule: "Rule", host: "Host", id: "Audit id", parent: "Part of" };
-const PAGE = 100;
+const SWITCHES = { would_refuse: "Would have been refused", agents_only: "Agents' calls only", polls: "Show polling" };
+const EXPORTS = { csv: "CSV", jsonl: "JSON Lines", ocsf: "OCSF" };
 
 export default function audit({ values, watch }) {
   const [results, exports] = [card(""), h("span.tools")];
-  let wanted = PAGE;
-  const filter = () => {
-    const { period, ...rest } = values;
-    return { ...rest, since: since(period) };
-  };
-  const live = h("input", { type: "checkbox", checked: true });
-  let shown = null;
-  const load = async () => (shown && !live.checked ? shown : list("/v1/audit/calls", filter(), wanted));
-  const refresh = watch(2, load, (calls) => {
-    shown = calls;
-    const more = calls.more && button("Show older calls", () => reload(wanted + PAGE));
-    fill(results, calls.length ? [callTable(calls), more] : empty("No calls match", h("p", "Widen the search, or wait: new calls appear here as they are decided.")));
-    const link = (format, name) => h("a.button", { href: `/v1/audit/exports/${format}${query(filter())}`, download: true, "data-key": format }, name);
-    fill(exports, link("csv", "CSV"), link("jsonl", "JSON Lines"), link("ocsf", "OCSF"));
-  });
-  function reload(count) {
-    [wanted, shown] = [count, null];
-    refresh();
+  function filter() {
+    const { period, since, until, polls, ...rest } = values;
+    return { ...rest, ...bounds({ period, since, until }), no_polls: !polls && rest.action !== "inspect" };
   }
+  function draw(calls, older) {
+    fill(results, calls.length ? [callTable(calls), older] : empty("No calls match", h("p", "Widen the search, or wait: new calls appear here as they are decided.")));
+    const link = ([format, name]) => h("a.button", { href: `/v1/audit/exports/${format}${query(filter())}`, download: true, "data-key": format }, name);
+    fill(exports, Object.entries(EXPORTS).map(link));
+  }
+  const { restart, live } = pagedCalls({ watch, filter, draw });
   function search(typed) {
-    values = Object.fromEntries(Object.entries(typed).map(([name, value]) => [name, value.trim()]));
+    const { period, since, until } = values;
+    values = { period, since, until, ...Object.fromEntries(Object.entries(typed).map(([name, value]) => [name, value.trim()])) };
     history.replaceState(null, "", href("audit", values));
-    reload(PAGE);
+    restart();
+  }
+  function choosePeriod(period) {
+    Object.assign(values, period);
+    filters.requestSubmit();
   }
 
-  const onchange = ({ target }) => target.form.requestSubmit();
+  const onchange = () => filters.requestSubmit();
   const exact = Object.entries(EXACT).map(([name, label]) => field(label, h("input", { name, value: values[name], spellcheck: "false" })));
+  const toggle = ([name, label]) => h("label.check", h("input", { type: "checkbox", name, value: "true", checked: Boolean(values[name]), onchange }), label);
   const filters = form(
     "form.filters",
     search,
-    h("input", { type: "search", name: "text", value: values.text, placeholder: "Search commands, paths and reasons  ( / )", "aria-label": "Search" }),
+    h("input", { type: "search", name: "search", value: values.search ?? values.text, placeholder: "A command, path, audit id, sandbox or agent  ( / )", "aria-label": "Search" }),
     select("decision", DECISIONS, values.decision, { "aria-label": "Decision", onchange }),
-    select("period", { "": "All time", ...PERIODS }, values.period, { "aria-label": "Period", onchange }),
+    periodPicker(values, choosePeriod, "All time"),
     h("button.primary", "Search"),
-    h("label.check", live, "Live"),
+    h(".tools.switches", live, Object.entries(SWITCHES).map(toggle)),
     h("details", { open: Object.keys(EXACT).some((name) => values[name]) }, h("summary", "More filters"), h(".fields", exact)),
   );
-  return [heading("Audit log", "Every decision, recorded before it took effect.", exports, button("Verify the log", verify)), h(".stack", filters, results)];
+  const verifier = mayEverywhere("readAudit") && button("Verify the log", verify);
+  return [heading("Audit log", "Every decision, recorded before it took effect.", exports, verifier), h(".stack", filters, results)];
 }
 
 async function verify() {
@@ -60,7 +62,7 @@ async function verify() {
       "Not yet signed": number(found.unsigned),
       "Kept from": found.kept_from,
     });
-    fill(body, h("h3", breaks.length ? "The log has been tampered with" : "The log is whole"), breaks, counts);
+    fill(body, breaks.length ? h("h3.failed", "The log has been tampered with") : h("h3", "The log is whole"), breaks, counts);
   } catch (error) {
     fill(body, h("p.problem", error.message));
   }

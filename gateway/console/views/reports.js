@@ -1,5 +1,7 @@
-import { PERIODS, query, since } from "../api.js";
-import { card, h, heading, href, select } from "../dom.js";
+import { query } from "../api.js";
+import { card, fill, h, heading, href } from "../dom.js";
+import { bounds, periodPicker } from "../period.js";
+import { may, mayEverywhere } from "../session.js";
 
 const REPORTS = {
   evidence: ["Evidence pack", "Every report and a check of the log, mapped to SOC 2, ISO 27001 and HIPAA controls."],
@@ -12,15 +14,25 @@ const REPORTS = {
   usage: ["Usage and cost", "Sandbox hours by provider, priced from the config."],
 };
 
-export default function reports({ values: { period = "30d" } }) {
-  const choose = ({ target }) => (location.hash = href("reports", { period: target.value }));
-  function report([name, [title, about]]) {
-    const link = (form) => {
-      const address = `/v1/audit/reports/${name}.${form}${query({ since: since(period) })}`;
-      return h("a.button", { href: address, download: `sandgate-${name}.${form}`, "aria-label": `${title} as ${form}` }, form.toUpperCase());
-    };
-    return card(title, h("p.soft", about), h(".tools", ["html", "csv", "json"].map(link)));
+export default function reports({ values }) {
+  const cards = h(".thirds");
+  const isWhole = mayEverywhere("readAudit") && may("readPolicies");
+  const isOffered = ([name]) => ({ evidence: isWhole, people: isWhole, access: may("readPolicies") && may("readRegistry") })[name] ?? true;
+  function draw(period) {
+    function report([name, [title, about]]) {
+      const link = (form) => {
+        const address = `/v1/audit/reports/${name}.${form}${query(bounds(period))}`;
+        return h("a.button", { href: address, download: `sandgate-${name}.${form}`, "aria-label": `${title} as ${form}` }, form.toUpperCase());
+      };
+      return card(title, h("p.soft", about), h(".tools", ["html", "csv", "json"].map(link)));
+    }
+    fill(cards, Object.entries(REPORTS).filter(isOffered).map(report));
   }
-  const periods = select("period", PERIODS, period, { "aria-label": "Period", onchange: choose });
-  return [heading("Reports", "Files to hand to an auditor.", periods), h(".thirds", Object.entries(REPORTS).map(report))];
+  function choose(period) {
+    history.replaceState(null, "", href("reports", period));
+    draw(period);
+  }
+  const first = { period: "30d", ...values };
+  draw(first);
+  return [heading("Reports", "Files to hand to an auditor.", periodPicker(first, choose)), cards];
 }

@@ -11,15 +11,20 @@ use sandgate_registry::{AgentRecord, Profile, Quarantine, SandboxRecord, Status}
 use serde::{Deserialize, Serialize};
 
 use super::authorize::Asking;
-use super::{Admin, Page, Problem, page_size, profile_change};
+use super::sandboxes::Shown;
+use super::{Admin, Offered, Page, Problem, page_size, profile_change};
 
 const PROFILE_LIMIT: usize = 64 << 10;
+/// The actions behind the buttons for an agent or a sandbox.
+pub const CONTROLS: [&str; 2] = ["suspendAgents", "manageAgents"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AgentFilter {
     status: Option<Status>,
     group: Option<String>,
+    #[serde(default)]
+    may: bool,
     after: Option<String>,
     limit: Option<u32>,
 }
@@ -58,19 +63,28 @@ pub struct Listed {
     entry: Arc<AgentRecord>,
     #[serde(skip_serializing_if = "Option::is_none")]
     suspended_with: Option<String>,
+    /// Its registration has run out, which leaves its status as it was.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    expired: bool,
 }
 
 impl Admin {
-    fn listed(&self, entry: Arc<AgentRecord>) -> Listed {
-        Listed { suspended_with: self.records.registry.suspended_fleet(&entry.id).map(|fleet| fleet.id.clone()), entry }
+    pub(super) fn listed(&self, entry: Arc<AgentRecord>) -> Listed {
+        let expired = entry.profile.expires.is_some_and(|time| time <= chrono::Utc::now());
+        Listed {
+            expired,
+            suspended_with: self.records.registry.suspended_fleet(&entry.id).map(|fleet| fleet.id.clone()),
+            entry,
+        }
     }
 }
 
 pub async fn list(
     State(admin): State<Arc<Admin>>,
+    Extension(asking): Extension<Asking>,
     Extension(scope): Extension<Arc<Scope>>,
     Query(filter): Query<AgentFilter>,
-) -> Result<Json<Page<Listed>>, Problem> {
+) -> Result<Json<Page<Offered<Listed>>>, Problem> {
     admin.records.registry.catch_up().await?;
     let (size, mut agents) = (page_size(filter.limit), admin.records.registry.agents());
     agents.retain(|agent| {
@@ -80,7 +94,8 @@ pub async fn list(
             && filter.group.as_ref().is_none_or(|group| agent.profile.groups.contains(group))
     });
     let Page { items, next } = Page::of(agents, size, |agent| agent.id.clone());
-    Ok(Json(Page { items: items.into_iter().map(|entry| admin.listed(entry)).collect(), next }))
+    let (items, offers) = (items.into_iter().map(|entry| admin.listed(entry)).collect(), asking.offers(CONTROLS));
+    Ok(Json(Page { items, next }.offering(filter.may, |listed| offers(&listed.entry.id))))
 }
 
 pub async fn show(
@@ -232,14 +247,15 @@ pub async fn sandboxes(
     State(admin): State<Arc<Admin>>,
     Extension(scope): Extension<Arc<Scope>>,
     Query(filter): Query<SandboxFilter>,
-) -> Result<Json<Page<Arc<SandboxRecord>>>, Problem> {
+) -> Result<Json<Page<Shown>>, Problem> {
     admin.records.registry.catch_up().await?;
     let cursor = |sandbox: &Arc<SandboxRecord>| format!("{}/{}", sandbox.provider, sandbox.details.sandbox.id);
     let mut sandboxes = sandboxes_of(&admin, filter.agent.as_deref());
     sandboxes.retain(|sandbox| filter.after.as_ref().is_none_or(|after| cursor(sandbox) > *after));
     sandboxes.retain(|sandbox| scope.covers(&sandbox.details.sandbox.owner));
     sandboxes.sort_by_cached_key(cursor);
-    Ok(Json(Page::of(sandboxes, page_size(filter.limit), cursor)))
+    let Page { items, next } = Page::of(sandboxes, page_size(filter.limit), cursor);
+    Ok(Json(Page { items: items.into_iter().map(Shown::from).collect(), next }))
 }
 
 fn sandboxes_of(admin: &Admin, agent: Option<&str>) -> Vec<Arc<SandboxRecord>> {
@@ -266,6 +282,6 @@ pub fn entry_id(text: &str) -> Result<String, Problem> {
     })
 }
 
-fn unknown(id: &str) -> Problem {
+pub fn unknown(id: &str) -> Problem {
     Problem::new(StatusCode::NOT_FOUND, format!("{id} is not registered"))
 }

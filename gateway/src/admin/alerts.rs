@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::authorize::Asking;
-use super::{Admin, Page, Problem, page_size};
+use super::{Admin, Offered, Page, Problem, page_size};
 
 const COMMENT_BYTES: usize = 1_000;
 
@@ -23,6 +23,8 @@ pub struct AlertFilter {
     /// The least.
     severity: Option<Severity>,
     agent: Option<String>,
+    #[serde(default)]
+    may: bool,
     after: Option<Uuid>,
     limit: Option<u32>,
 }
@@ -35,9 +37,10 @@ pub struct Comment {
 
 pub async fn list(
     State(admin): State<Arc<Admin>>,
+    Extension(asking): Extension<Asking>,
     Extension(scope): Extension<Arc<Scope>>,
     Query(filter): Query<AlertFilter>,
-) -> Result<Json<Page<Alert>>, Problem> {
+) -> Result<Json<Page<Offered<Alert>>>, Problem> {
     let size = page_size(filter.limit);
     let is_wanted = |Alert { first, .. }: &Alert| {
         scope.covers(&first.agent)
@@ -45,7 +48,8 @@ pub async fn list(
             && filter.agent.as_ref().is_none_or(|agent| *agent == first.agent)
     };
     let alerts = admin.records.audit.alerts().list(filter.status, filter.after, size as usize + 1, is_wanted).await?;
-    Ok(Json(Page::of(alerts, size, |alert| alert.id.clone())))
+    let offers = asking.offers(["acknowledgeAlerts"]);
+    Ok(Json(Page::of(alerts, size, |alert| alert.id.clone()).offering(filter.may, |alert| offers(&alert.first.agent))))
 }
 
 pub async fn acknowledge(

@@ -7,21 +7,23 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use chrono::Utc;
 use http::StatusCode;
-use sandgate_registry::{Approval, ApprovalStatus};
+use sandgate_policies::Agent;
+use sandgate_registry::{Approval, ApprovalStatus, Response};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::authorize::Asking;
-use super::{Admin, Administrator, Page, Problem, page_size};
+use super::{Admin, Administrator, Offered, Page, Problem, page_size};
 
 /// How long a widened approval lasts if no time is stated.
 const WIDENED: Duration = Duration::from_secs(3600);
-const COMMENT_BYTES: usize = 1_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ApprovalFilter {
     status: Option<ApprovalStatus>,
+    #[serde(default)]
+    may: bool,
     after: Option<Uuid>,
     limit: Option<u32>,
 }
@@ -40,7 +42,7 @@ pub async fn list(
     State(admin): State<Arc<Admin>>,
     Extension(asking): Extension<Asking>,
     Query(filter): Query<ApprovalFilter>,
-) -> Result<Json<Page<Approval>>, Problem> {
+) -> Result<Json<Page<Offered<Approval>>>, Problem> {
     let (size, before) = (page_size(filter.limit), filter.after.map(|id| id.to_string()));
     let (read, decided, any_group) = tokio::try_join!(
         asking.scope("readAudit"),
@@ -53,7 +55,30 @@ pub async fn list(
         read.covers(agent) || (decided.covers(agent) && is_asked)
     };
     let approvals = admin.records.registry.approvals(filter.status, before.as_deref(), size + 1, visible).await?;
-    Ok(Json(Page::of(approvals, size, |approval| approval.id.clone())))
+    let answers = |approval: &Approval| {
+        let agent = admin.records.registry.principal(&approval.agent);
+        let may_reject = decided.covers(&agent.id) && !groups_for(&asking, &agent, approval).is_empty();
+        let may_approve = may_reject && requester(&asking.person, &agent, approval).is_none();
+        [("approve", may_approve), ("reject", may_reject)]
+            .into_iter()
+            .filter(|(_, may)| *may)
+            .map(|(it, _)| it)
+            .collect()
+    };
+    Ok(Json(Page::of(approvals, size, |approval| approval.id.clone()).offering(filter.may, answers)))
+}
+
+/// Whom the agent acts for, if that is this person.
+fn requester<'a>(person: &Administrator, agent: &'a Agent, approval: &'a Approval) -> Option<&'a String> {
+    let requester = approval.request.person.as_ref().unwrap_or(&agent.owner);
+    (person.name.strip_prefix("local:").unwrap_or(&person.name).to_lowercase() == requester.to_lowercase())
+        .then_some(requester)
+}
+
+/// Those of the request's groups that this person speaks for.
+fn groups_for(asking: &Asking, agent: &Agent, approval: &Approval) -> Vec<String> {
+    let for_all = asking.role.allows("approveForAnyGroup", Some(agent));
+    approval.request.approvers.iter().filter(|group| for_all || asking.person.groups.contains(group)).cloned().collect()
 }
 
 pub async fn approve(
@@ -65,9 +90,7 @@ pub async fn approve(
     let (old, groups) = open_for(&admin, &asking, id, "approveRequest", &[ApprovalStatus::Pending]).await?;
     let by = asking.person;
     let (settings, mut new) = (&admin.config.approvals, old.clone());
-    let owner = admin.records.registry.principal(&old.agent).owner.clone();
-    let requester = old.request.person.as_ref().unwrap_or(&owner);
-    if by.name.strip_prefix("local:").unwrap_or(&by.name).to_lowercase() == requester.to_lowercase() {
+    if let Some(requester) = requester(&by, &admin.records.registry.principal(&old.agent), &old) {
         return Err(forbid(
             &admin,
             &by,
@@ -101,7 +124,7 @@ pub async fn approve(
         Some(time) => format!("for {time}"),
         None => "once".into(),
     };
-    save(&admin, &by, ("approveRequest", &reach), (old, new), reply.comment).await
+    save(&admin, &by, ("approveRequest", "approved", &reach), (old, new), reply.comment).await
 }
 
 /// Also withdraws an approval that is still in force.
@@ -117,8 +140,11 @@ pub async fn reject(
     let (old, _) =
         open_for(&admin, &asking, id, "rejectRequest", &[ApprovalStatus::Pending, ApprovalStatus::Approved]).await?;
     let expires = Utc::now() + admin.config.approvals.expire_after;
-    let new = Approval { status: ApprovalStatus::Rejected, expires, answer: Default::default(), ..old.clone() };
-    save(&admin, &asking.person, ("rejectRequest", "rejected"), (old, new), reply.comment).await
+    let mut new = Approval { status: ApprovalStatus::Rejected, expires, ..old.clone() };
+    // The agent is told the comment, as the reason for the rejection.
+    new.answer.comment = None;
+    let answer = if old.status == ApprovalStatus::Approved { "withdrawn" } else { "rejected" };
+    save(&admin, &asking.person, ("rejectRequest", answer, "rejected"), (old, new), reply.comment).await
 }
 
 /// The request, and those of its groups that this person speaks for.
@@ -140,8 +166,7 @@ async fn open_for(
     if !statuses.contains(&approval.status) {
         return Err(Problem::new(StatusCode::CONFLICT, format!("the request is already {}", approval.status.name())));
     }
-    let (for_all, needed) = (asking.role.allows("approveForAnyGroup", Some(&agent)), &approval.request.approvers);
-    let groups: Vec<_> = needed.iter().filter(|group| for_all || by.groups.contains(group)).cloned().collect();
+    let (groups, needed) = (groups_for(asking, &agent, &approval), &approval.request.approvers);
     if groups.is_empty() {
         return Err(forbid(admin, by, action, &approval, format!("{} is not in {}", by.name, needed.join(" or "))));
     }
@@ -157,20 +182,16 @@ fn forbid(admin: &Admin, by: &Administrator, action: &str, approval: &Approval, 
 async fn save(
     admin: &Admin,
     by: &Administrator,
-    (action, reach): (&str, &str),
+    (action, answer, reach): (&str, &str, &str),
     (old, mut new): (Approval, Approval),
     comment: Option<String>,
 ) -> Result<Json<Approval>, Problem> {
-    if comment.as_ref().is_some_and(|comment| comment.len() > COMMENT_BYTES) {
-        return Err(Problem::invalid("a comment can hold at most 1,000 bytes"));
-    }
+    let comment = admin.remark(comment)?;
     if !new.answer.answered_by.contains(&by.name) {
         new.answer.answered_by.push(by.name.clone());
     }
-    new.answer.comment = comment.filter(|comment| !comment.trim().is_empty()).or(new.answer.comment);
-    if let Some(comment) = &mut new.answer.comment {
-        admin.records.audit.redact(comment);
-    }
+    new.answer.comment = comment.clone().or(new.answer.comment);
+    new.answer.history.push(Response { answer: answer.into(), person: by.name.clone(), time: Utc::now(), comment });
     let comment = new.answer.comment.as_ref().map(|comment| format!(" ({comment})")).unwrap_or_default();
     let summary = format!("{} {reach}{comment}: {}", old.id, old.request.summary);
     let replace = async {

@@ -1,6 +1,6 @@
 //! The audit log: searching it, exporting it and proving it whole.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 use std::path::Path;
 use std::sync::Arc;
@@ -21,6 +21,7 @@ use uuid::Uuid;
 
 use super::authorize::Asking;
 use super::{Admin, Page, Problem, page_size};
+use crate::state::ADMINISTRATION;
 
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -37,8 +38,17 @@ pub struct CallFilter {
     rule: Option<String>,
     host: Option<String>,
     text: Option<String>,
+    /// An audit id, a sandbox's id or an agent's, or else `text`.
+    search: Option<String>,
     #[serde(default)]
     would_refuse: bool,
+    #[serde(default)]
+    agents_only: bool,
+    #[serde(default)]
+    no_polls: bool,
+    /// In minutes, for the days of a report's chart.
+    #[serde(default)]
+    pub utc_offset: i16,
     since: Option<DateTime<Utc>>,
     until: Option<DateTime<Utc>>,
     #[serde(default)]
@@ -54,7 +64,7 @@ pub struct Outside {
 }
 
 impl CallFilter {
-    pub fn read(self, scope: Arc<Scope>) -> Result<Filter, Problem> {
+    pub async fn read(self, admin: &Admin, scope: Arc<Scope>) -> Result<Filter, Problem> {
         let Self {
             id,
             parent,
@@ -72,6 +82,9 @@ impl CallFilter {
             since,
             until,
             oldest_first,
+            search,
+            agents_only,
+            no_polls,
             ..
         } = self;
         if since.zip(until).is_some_and(|(since, until)| since >= until) {
@@ -85,7 +98,7 @@ impl CallFilter {
             .after
             .map(|cursor| position(&cursor).ok_or_else(|| Problem::invalid("after is not a page's next")))
             .transpose()?;
-        Ok(Filter {
+        let filter = Filter {
             id,
             parent,
             agent,
@@ -105,7 +118,41 @@ impl CallFilter {
             with_activity: false,
             oldest_first,
             before,
-        })
+            except_provider: agents_only.then(|| ADMINISTRATION.into()),
+            no_polls,
+        };
+        match search.as_deref().map(str::trim).filter(|search| !search.is_empty()) {
+            Some(search) => admin.interpret(search, filter).await,
+            None => Ok(filter),
+        }
+    }
+}
+
+impl Admin {
+    /// Takes what was typed for the id of a record, a sandbox or an agent if the log has one such, and else for text.
+    async fn interpret(&self, typed: &str, filter: Filter) -> Result<Filter, Problem> {
+        let has = async |probe: Filter| {
+            let probe = Filter { scope: filter.scope.clone(), ..probe };
+            Ok::<_, Problem>(!page(&self.records.reader, &probe, 1).await?.items.is_empty())
+        };
+        let id = typed.parse().ok();
+        if id.is_some() && has(Filter { id, ..Filter::default() }).await? {
+            return Ok(Filter { id, scope: filter.scope, ..Filter::default() });
+        }
+        if !typed.contains(|c: char| c.is_whitespace() || c == '\0') {
+            let sandbox = Some(typed.to_owned());
+            if has(Filter { sandbox: sandbox.clone(), ..Filter::default() }).await? {
+                return Ok(Filter { sandbox, ..filter });
+            }
+            let entries = if typed.contains('/') { self.records.registry.agents() } else { Vec::new() };
+            let domains = BTreeSet::from_iter(entries.iter().filter_map(|entry| entry.id.split('/').nth(2)));
+            for agent in domains.into_iter().map(|domain| format!("spiffe://{domain}/{typed}")).chain(sandbox) {
+                if has(Filter { agent: Some(agent.clone()), ..Filter::default() }).await? {
+                    return Ok(Filter { agent: Some(agent), ..filter });
+                }
+            }
+        }
+        Ok(Filter { text: Some(typed.to_owned()), ..filter })
     }
 }
 
@@ -115,7 +162,7 @@ pub async fn calls(
     Query(filter): Query<CallFilter>,
 ) -> Result<Json<Page<Call>>, Problem> {
     let size = page_size(filter.limit);
-    let found = page(&admin.records.reader, &filter.read(scope)?, size + 1).await?;
+    let found = page(&admin.records.reader, &filter.read(&admin, scope).await?, size + 1).await?;
     // A page of long records ends early.
     let last = found.items.iter().take(size as usize).next_back().filter(|_| found.is_full);
     let next = last.map(|call| format!("{}_{}", call.record.time.timestamp_micros(), call.record.id));
@@ -150,7 +197,7 @@ pub async fn export(
                 "csv" => ("calls.csv", Format::Csv),
                 _ => return Err(Problem::invalid("the formats are jsonl, csv, ocsf and proof")),
             };
-            let filter = filter.read(scope)?;
+            let filter = filter.read(&admin, scope).await?;
             let filter =
                 Filter { oldest_first: true, with_activity: true, until: filter.until.or(Some(Utc::now())), ..filter };
             admin.exporting(&asking.person, described(other, &filter)).await?;
@@ -181,6 +228,8 @@ pub fn in_words(filter: &Filter) -> Vec<String> {
     let is_scoped = filter.scope.as_ref().is_some_and(|scope| !scope.is_everything());
     let others = [
         (filter.would_refuse, "would have been refused"),
+        (filter.no_polls, "without polling"),
+        (filter.except_provider.is_some(), "only agents' calls"),
         (is_scoped, "only the agents that the reader's role covers"),
     ];
     stated.chain(others.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words.to_owned())).collect()

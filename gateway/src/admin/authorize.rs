@@ -113,6 +113,16 @@ impl Asking {
         }
     }
 
+    /// Tells which of `actions` the person may take on an agent.
+    pub fn offers<const N: usize>(&self, actions: [&'static str; N]) -> impl Fn(&str) -> Vec<&'static str> {
+        let alike = actions.map(|action| (action, self.role.covers_everything(action), self.role.might(action)));
+        move |agent| {
+            let covers = |action| self.role.covers(action, &self.admin.records.registry.principal(agent));
+            let permitted = alike.iter().filter(|(action, always, might)| *always || (*might && covers(action)));
+            permitted.map(|(action, ..)| *action).collect()
+        }
+    }
+
     /// For an answer that cannot be cut down to some agents.
     pub async fn require_for_all(&self, action: &'static str) -> Result<(), Problem> {
         match self.scope(action).await?.is_everything() {

@@ -15,6 +15,7 @@ mod problem;
 mod profile_change;
 mod recording;
 mod reports;
+mod rights;
 mod routes;
 mod sandboxes;
 mod service;
@@ -35,7 +36,7 @@ pub use self::policies::{Push, Rollback};
 pub use self::problem::Problem;
 pub use self::reports::REPORTS;
 pub use self::sandboxes::Instruction;
-pub use self::service::{Parts, Service};
+pub use self::service::Service;
 use crate::config::Config;
 use crate::state::Records;
 
@@ -62,6 +63,15 @@ pub struct Page<T> {
     pub next: Option<String>,
 }
 
+/// An item of a list, with what the person may do about it if they asked. The console offers no more than that.
+#[derive(Serialize)]
+pub struct Offered<T> {
+    #[serde(flatten)]
+    item: T,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    may: Option<Vec<&'static str>>,
+}
+
 /// The API with no listener and no roles.
 pub fn in_process(config: Arc<Config>, records: Arc<Records>) -> Router {
     routes::api(Admin::new(config, records, None)).layer(axum::middleware::map_response(problem::as_problem))
@@ -83,5 +93,10 @@ impl<T> Page<T> {
         let more = items.len() > size as usize;
         items.truncate(size as usize);
         Self { next: items.last().filter(|_| more).map(cursor), items }
+    }
+
+    fn offering(self, is_asked: bool, may: impl Fn(&T) -> Vec<&'static str>) -> Page<Offered<T>> {
+        let items = self.items.into_iter().map(|item| Offered { may: is_asked.then(|| may(&item)), item });
+        Page { items: items.collect(), next: self.next }
     }
 }

@@ -23,6 +23,7 @@ paths:
       parameters:
         - { name: status, in: query, schema: { $ref: "#/components/schemas/Status" } }
         - { name: group, in: query, schema: { type: string } }
+        - &may { name: may, in: query, description: Add to each item what this person may do to it, schema: { type: boolean } }
         - &after { $ref: "#/components/parameters/after" }
         - &limit { $ref: "#/components/parameters/limit" }
       responses:
@@ -51,6 +52,24 @@ paths:
         "200":
           description: It would be accepted
           content: { application/json: { schema: { type: object, properties: { warnings: { type: array, items: { type: string } } } } } }
+        default: *problem
+  /v1/agents/{id}/rights:
+    parameters: *id
+    get:
+      summary: An agent's entry, or its fleet's, and what today's policies let it do. The rights need readPolicies too
+      x-action: readRegistry
+      responses:
+        "200":
+          description: Its entry, what this person may do to it, and its rights
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [entry, may, rights]
+                properties:
+                  entry: { $ref: "#/components/schemas/Agent" }
+                  may: { type: array, items: { type: string } }
+                  rights: { type: [object, "null"], required: [actions, with_approval, permits, hosts, exceptions, observed] }
         default: *problem
   /v1/agents/{id}/suspend:
     parameters: *id
@@ -124,6 +143,7 @@ paths:
     get:
       summary: Show a sandbox, even if it has ended
       x-action: readRegistry
+      parameters: [*may]
       responses: &sandbox
         "200": { description: The sandbox, content: { application/json: { schema: { $ref: "#/components/schemas/Sandbox" } } } }
         default: *problem
@@ -164,6 +184,7 @@ paths:
         - { name: status, in: query, schema: &alert_status { enum: [open, acknowledged] } }
         - { name: severity, in: query, description: The least, schema: &severity { enum: [low, medium, high, critical] } }
         - { name: agent, in: query, schema: *text }
+        - *may
         - *after
         - *limit
       responses:
@@ -217,6 +238,9 @@ paths:
         - &f_rule { name: rule, in: query, schema: *text }
         - &f_host { name: host, in: query, schema: *text }
         - &f_text { name: text, in: query, schema: *text }
+        - &f_search { name: search, in: query, description: "An audit id, a sandbox's id or an agent's, or else text", schema: *text }
+        - &f_agents { name: agents_only, in: query, description: Leave out the gateway's administration, schema: { type: boolean } }
+        - &f_polls { name: no_polls, in: query, description: Leave out allowed inspect calls, schema: { type: boolean } }
         - &f_would { name: would_refuse, in: query, description: Only calls with a refusal that was not enforced, schema: { type: boolean } }
         - &f_since { name: since, in: query, schema: &time { type: string, format: date-time } }
         - &f_until { name: until, in: query, schema: *time }
@@ -228,13 +252,13 @@ paths:
         default: *problem
   /v1/audit/calls/{id}/draft:
     get:
-      summary: The narrowest edits that would allow a refused call, and their replay. Needs readPolicies too
+      summary: The narrowest edits that would allow a refused call, with near misses and a replay. Needs readPolicies too
       x-action: readAudit
       parameters: &by_uuid [{ name: id, in: path, required: true, schema: *uuid }]
       responses:
         "200":
           description: The draft
-          content: { application/json: { schema: { type: object, required: [edits, replay] } } }
+          content: { application/json: { schema: { type: object, required: [edits, near_misses, replay] } } }
         default: *problem
   /v1/audit/calls/{id}/processes:
     parameters: *by_uuid
@@ -263,7 +287,7 @@ paths:
   /v1/audit/exports/{format}:
     parameters: &filters
       [*f_id, *f_agent, *f_group, *f_person, *f_provider, *f_sandbox, *f_action, *f_decision, *f_rule, *f_host, *f_text,
-       *f_since, *f_until, *f_parent, *f_would]
+       *f_since, *f_until, *f_parent, *f_would, *f_search, *f_agents, *f_polls]
     get:
       summary: Stream every call that matches, oldest first. A proof is of the whole log
       x-action: readAudit
@@ -277,6 +301,7 @@ paths:
       summary: A report. The access review and the evidence pack need readRegistry and readPolicies too
       x-action: readAudit
       parameters:
+        - { name: utc_offset, in: query, description: "Minutes ahead of UTC, for the chart's days", schema: { type: integer } }
         - name: report
           in: path
           required: true
@@ -391,16 +416,21 @@ paths:
       responses: *released
   /v1/policies/checks:
     post:
-      summary: Decide a shell line by Cedar, perhaps with more rules. Nothing runs
+      summary: Decide a shell line as the gateway would, perhaps with more rules. Nothing runs
       x-action: readPolicies
       requestBody:
         content:
           application/json:
-            schema: { type: object, required: [exec], properties: { exec: *text, agent: *text, cwd: *text, rules: *text, guarded: *flag } }
+            schema:
+              type: object
+              required: [exec]
+              properties:
+                { exec: *text, agent: *text, person: *text, auth: { enum: [jwt, x509, stand-in] }, sandbox: *text, template: *text,
+                  cwd: *text, user: *text, rules: *text, guarded: *flag }
       responses:
         "200":
           description: The decision
-          content: { application/json: { schema: { type: object, required: [decision, policies, requests] } } }
+          content: { application/json: { schema: { type: object, required: [decision, policies, requests, notes] } } }
         default: *problem
   /v1/approvals:
     get:
@@ -408,6 +438,7 @@ paths:
       x-action: readAudit
       parameters:
         - { name: status, in: query, schema: &answered { enum: [pending, approved, rejected, used, expired] } }
+        - *may
         - *after
         - *limit
       responses:
@@ -453,7 +484,10 @@ components:
         application/problem+json:
           schema: { type: object, required: [title, status, detail], properties: { title: *text, status: *count, detail: *text } }
   schemas:
-    Me: { type: object, required: [name, groups, actions], properties: { name: *text, groups: *texts, teams: *texts, actions: *texts } }
+    Me:
+      type: object
+      required: [name, groups, actions]
+      properties: { name: *text, groups: *texts, teams: *texts, actions: *texts, everywhere: *texts }
     Release:
       type: object
       required: [number, version, serial, person, time]
@@ -481,7 +515,8 @@ components:
     Agent:
       allOf: [{ $ref: "#/components/schemas/Profile" }]
       required: [id, status]
-      properties: { id: *text, status: { $ref: "#/components/schemas/Status" }, last_seen: *optional_time, suspended_with: *text }
+      properties:
+        { id: *text, status: { $ref: "#/components/schemas/Status" }, last_seen: *optional_time, suspended_with: *text, expired: *flag }
     Sandbox:
       type: object
       required: [id, provider, owner, template, created]
@@ -493,6 +528,7 @@ components:
         tags: *labels
         created: *time
         ended: { type: boolean }
+        state: { enum: [running, pooled, paused, expired, quarantined, ended] }
         too_wide: *optional
         snapshots: { type: array, items: { type: object, required: [id, time], properties: { id: *text, time: *time, rule: *text } } }
         quarantine:
@@ -547,7 +583,7 @@ components:
         policies: *texts
         policy_version: *text
         would_be: { type: object, required: [decision, policies], properties: { decision: *decision, policies: *texts } }
-        state: { enum: [refused, running, ended, unknown] }
+        state: { enum: [refused, running, detached, ended, unknown] }
         outcome: { type: [object, "null"] }
         parent: *uuid
         guard: { enum: [enforce, observe, unguarded] }
@@ -580,6 +616,12 @@ components:
         approvers: *texts
         similar: *texts
         answered_by: *texts
+        history:
+          type: array
+          items:
+            type: object
+            required: [answer, person, time]
+            properties: { answer: { enum: [approved, rejected, withdrawn] }, person: *text, time: *time, comment: *optional }
         expires: *time
     Agents:
       type: object

@@ -12,7 +12,7 @@ use super::authorize::{On, authorize};
 use super::policies::rollout;
 use super::{
     Admin, Administrator, Problem, activity, agents, alerts, approvals, audit, credentials, policies, recording,
-    reports, sandboxes,
+    reports, rights, sandboxes,
 };
 
 type Route = (&'static str, &'static str, On, MethodRouter<Arc<Admin>>);
@@ -23,6 +23,7 @@ fn table() -> Vec<Route> {
         ("/v1/agents", "readRegistry", On::SomeAgents, get(agents::list)),
         ("/v1/agents/{id}", "readRegistry", On::AnAgent, get(agents::show)),
         ("/v1/agents/{id}", "manageAgents", On::AnAgent, put(agents::register)),
+        ("/v1/agents/{id}/rights", "readRegistry", On::AnAgent, get(rights::show)),
         ("/v1/agents/{id}/checks", "manageAgents", On::AnAgent, post(agents::check)),
         ("/v1/agents/{id}/suspend", "suspendAgents", On::Agent, post(agents::suspend)),
         ("/v1/agents/{id}/resume", "manageAgents", On::Agent, post(agents::resume)),
@@ -55,7 +56,7 @@ fn table() -> Vec<Route> {
         ("/v1/audit/calls/{id}/processes", "readAudit", On::SomeAgents, get(activity::processes)),
         ("/v1/audit/calls/{id}/files", "readAudit", On::SomeAgents, get(activity::files)),
         ("/v1/policies", "readPolicies", On::Gateway, get(policies::show)),
-        ("/v1/policies/checks", "readPolicies", On::Gateway, post(policies::check)),
+        ("/v1/policies/checks", "readPolicies", On::Gateway, post(policies::trial::check)),
         ("/v1/policies/versions/{version}", "readPolicies", On::Gateway, get(policies::version)),
         ("/v1/policies/status", "readPolicies", On::Gateway, get(rollout::status)),
         ("/v1/policies/releases", "readPolicies", On::Gateway, get(rollout::releases)),
@@ -86,7 +87,11 @@ async fn me(State(admin): State<Arc<Admin>>, Extension(person): Extension<Admini
     let routes =
         table().into_iter().filter(|(_, action, on, _)| !matches!(on, On::Approvals) && on.is_open_to(&role, action));
     let actions: std::collections::BTreeSet<_> = routes.map(|(_, action, ..)| action).collect();
-    Json(serde_json::json!({"name": person.name, "groups": person.groups, "teams": role.teams(), "actions": actions}))
+    let everywhere: Vec<_> = actions.iter().filter(|action| role.covers_everything(action)).collect();
+    let Administrator { name, groups } = person;
+    Json(
+        serde_json::json!({"name": name, "groups": groups, "teams": role.teams(), "actions": actions, "everywhere": everywhere}),
+    )
 }
 
 #[cfg(test)]

@@ -11,21 +11,37 @@ use sandgate_registry::{Order, OrderedTask, Quarantine, SandboxRecord, StepState
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::agents::CONTROLS;
 use super::authorize::Asking;
-use super::{Admin, Problem};
+use super::{Admin, Offered, Problem};
 
 const POLL: Duration = Duration::from_millis(100);
 /// For a quarantine or a kill, which go on after the answer, and for an order to be taken.
 const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_ORDER: Duration = Duration::from_secs(600);
 
-type Answer = Result<Json<Arc<SandboxRecord>>, Problem>;
+type Answer = Result<Json<Shown>, Problem>;
+
+#[derive(Serialize)]
+pub struct Shown {
+    #[serde(flatten)]
+    record: Arc<SandboxRecord>,
+    state: &'static str,
+}
+
+impl From<Arc<SandboxRecord>> for Shown {
+    fn from(record: Arc<SandboxRecord>) -> Self {
+        Self { state: record.state(chrono::Utc::now()), record }
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Account {
     /// Needed only if two accounts have a sandbox of that id.
     provider: Option<String>,
+    #[serde(default)]
+    may: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -52,8 +68,10 @@ pub async fn show(
     Extension(asking): Extension<Asking>,
     Path(id): Path<String>,
     Query(account): Query<Account>,
-) -> Answer {
-    find(&admin, &asking, "readRegistry", &id, &account).await.map(Json)
+) -> Result<Json<Offered<Shown>>, Problem> {
+    let sandbox = find(&admin, &asking, "readRegistry", &id, account.provider.as_ref()).await?;
+    let may = account.may.then(|| asking.offers(CONTROLS)(&sandbox.details.sandbox.owner));
+    Ok(Json(Offered { item: sandbox.into(), may }))
 }
 
 /// A handler that opens the case with this right, and then runs the method of its own name.
@@ -66,24 +84,24 @@ macro_rules! handlers {
             Query(account): Query<Account>,
             Json(given): Json<Instruction>,
         ) -> Answer {
-            let sandbox = find(&admin, &asking, $right, &id, &account).await?;
+            let sandbox = find(&admin, &asking, $right, &id, account.provider.as_ref()).await?;
             let given = Instruction { reason: admin.remark(given.reason)?, ..given };
-            Case { admin, asking, sandbox, given }.$name().await.map(Json)
+            Case { admin, asking, sandbox, given }.$name().await.map(|sandbox| Json(sandbox.into()))
         }
     )*};
 }
 
 handlers!(quarantine: "suspendAgents", snapshot: "suspendAgents", kill: "suspendAgents", release: "manageAgents", restore: "manageAgents");
 
-async fn find(
+pub async fn find(
     admin: &Admin,
     asking: &Asking,
     right: &'static str,
     id: &str,
-    account: &Account,
+    account: Option<&String>,
 ) -> Result<Arc<SandboxRecord>, Problem> {
     let (registry, mut found) = (&admin.records.registry, Vec::new());
-    for name in admin.config.providers.keys().filter(|name| account.provider.as_ref().is_none_or(|it| it == *name)) {
+    for name in admin.config.providers.keys().filter(|name| account.is_none_or(|it| it == *name)) {
         found.extend(registry.fetch_sandbox(name, id.trim()).await?);
     }
     let Some(first) = found.first().cloned() else {

@@ -14,11 +14,9 @@ use tower::ServiceExt;
 
 use super::access::{self, Access};
 use super::{Admin, console, problem, routes};
-use crate::config::Config;
 use crate::jobs::{Jobs, SECOND};
 use crate::net::Peer;
-use crate::state::{Keys, Policies, Records};
-use crate::trust::Trust;
+use crate::pipeline::Gateway;
 
 const HEADERS: [(&str, &str); 4] = [
     ("content-security-policy", "default-src 'none'; frame-ancestors 'none'"),
@@ -27,23 +25,13 @@ const HEADERS: [(&str, &str); 4] = [
     ("cache-control", "no-store"),
 ];
 
-/// What the admin listener needs of a running gateway.
-#[derive(Clone)]
-pub struct Parts {
-    pub config: Arc<Config>,
-    pub records: Arc<Records>,
-    pub policies: Arc<Policies>,
-    pub keys: Arc<Keys>,
-    pub trust: Arc<Trust>,
-}
-
 #[derive(Clone)]
 pub struct Service(Router);
 
 impl Service {
-    pub async fn open(gateway: Parts, jobs: &mut Jobs) -> anyhow::Result<Self> {
+    pub async fn open(gateway: &Arc<Gateway>, jobs: &mut Jobs) -> anyhow::Result<Self> {
         let settings = gateway.config.admin.as_ref().ok_or_else(|| anyhow::anyhow!("the config has no [admin]"))?;
-        let access = Arc::new(Access::open(&gateway, settings).await?);
+        let access = Arc::new(Access::open(gateway, settings).await?);
         jobs.refresh(
             "the admin API's tokens and roles",
             SECOND,

@@ -62,7 +62,7 @@ pub struct Target {
     reason: Option<String>,
 }
 
-const COLUMNS: [(&str, &str); 7] = [
+const COLUMNS: [(&str, &str); 8] = [
     ("ID", "/id"),
     ("PROVIDER", "/provider"),
     ("OWNER", "/owner"),
@@ -70,6 +70,7 @@ const COLUMNS: [(&str, &str); 7] = [
     ("CREATED", "/created"),
     ("MARKS", "/marks"),
     ("QUARANTINED", "/quarantine/time"),
+    ("STATE", "/state"),
 ];
 
 pub async fn run(common: &Common, command: Command) -> anyhow::Result<ExitCode> {

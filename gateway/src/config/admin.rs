@@ -27,6 +27,9 @@ pub struct Admin {
     pub tokens: BTreeMap<String, Token>,
     pub client_ca: Option<PathBuf>,
     pub oidc: Option<SignIn>,
+    /// How long a browser stays signed in.
+    #[serde(default, with = "humantime_serde")]
+    pub session: Option<Duration>,
     /// Of the tokens and certificates that the built-in CA issues to agents.
     #[serde(default, with = "humantime_serde")]
     pub longest_token: Option<Duration>,
@@ -61,6 +64,8 @@ impl Admin {
             !self.tokens.is_empty() || self.client_ca.is_some() || self.oidc.is_some(),
             "nobody can sign in: add tokens, client_ca or oidc"
         );
+        let lives = Duration::from_secs(1)..=Duration::from_secs(30 * 86_400);
+        ensure!(self.session.is_none_or(|life| lives.contains(&life)), "session must be from 1s to 30d");
         if let Some(people) = &self.oidc {
             check_issuer(&people.issuer)?;
             let mut issuers = agents.oidc.iter().map(|settings| settings.issuer(&agents.audience));

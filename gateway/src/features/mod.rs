@@ -18,3 +18,4 @@ pub mod quotas;
 pub mod running_execs;
 pub mod shell_input;
 pub mod signed_urls;
+pub mod staged_input;

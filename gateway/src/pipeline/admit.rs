@@ -122,6 +122,10 @@ impl Principal {
         Self { mandate: Some(mandate), ..self }
     }
 
+    pub fn proved_by(self, auth: Auth) -> Self {
+        Self { auth, ..self }
+    }
+
     pub fn admitted(&self) -> &Admitted {
         &self.admitted
     }

@@ -17,7 +17,11 @@ pub async fn forward(permit: Arc<Permit>, send: Forward) -> Result<Response, Ref
     let sent = async {
         permit.plant_decoys().await;
         permit.satisfy_guard().await?;
-        permit.screen_file(permit.see_through(send(permit.clone())).await?).await
+        let reply = permit.see_through(send(permit.clone())).await?;
+        if reply.status().is_success() && reply.headers().get("grpc-status").is_none_or(|status| status == "0") {
+            permit.note_effect().await;
+        }
+        permit.screen_file(reply).await
     };
     match sent.await {
         Ok(reply) => Ok(permit.answer(reply, unfinished)),

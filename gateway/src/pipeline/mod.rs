@@ -19,6 +19,7 @@ mod prepare;
 mod providers;
 mod record;
 mod refused_run;
+mod rehearsal;
 
 use std::sync::Arc;
 
@@ -38,6 +39,7 @@ pub use self::limit::{Charge, WithinLimits, limit};
 pub use self::permit::Permit;
 pub use self::providers::Provider;
 pub use self::record::record;
+pub use self::rehearsal::Rehearsal;
 pub use crate::features::proxy_credentials::Presented;
 use crate::net::{Peer, text};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sandgate_adapters::{Kind, Refusal, off_runtime_if_long};
 use sandgate_audit::{DecisionRecord, Pending, Unavailable};
-use sandgate_policies::{Operation, Verdict};
+use sandgate_policies::Verdict;
 use tokio::sync::OwnedSemaphorePermit;
 use uuid::Uuid;
 
@@ -157,16 +157,8 @@ async fn commit_slot(context: &CallContext) -> Option<OwnedSemaphorePermit> {
 }
 
 fn describe(Ruling { context, policies, question, decision, findings }: &Ruling) -> DecisionRecord {
-    let unwrapped = match question.operations.as_slice() {
-        [Operation::Exec(exec)] => exec.unwrapped(),
-        _ => None,
-    };
-    let blank = match (unwrapped, question.operations.first()) {
-        (Some(unwrapped), _) => blank(context, unwrapped.action, unwrapped.summary),
-        (None, Some(first)) if let Some(summary) = &findings.summary => blank(context, first.action(), summary.clone()),
-        (None, Some(first)) => blank(context, first.action(), Operation::summary_of(&question.operations)),
-        (None, None) => blank(context, "unknown", context.origin.route.clone()),
-    };
+    let (action, summary) = question.described().unwrap_or_else(|| ("unknown", context.origin.route.clone()));
+    let blank = blank(context, action, findings.summary.clone().unwrap_or(summary));
     DecisionRecord {
         decision: decision.verdict,
         policies: decision.policies.clone(),

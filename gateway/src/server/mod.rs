@@ -76,7 +76,7 @@ impl Server {
         }
         let tls = serving.map(tls::acceptor).transpose()?;
         if let Some(listener) = listeners.admin {
-            let api = admin::Service::open(admin_parts(&gateway), &mut jobs).await.context("[admin]")?;
+            let api = admin::Service::open(&gateway, &mut jobs).await.context("[admin]")?;
             lifecycle.serve(listener, tls.clone(), move |request, peer| api.clone().handle(request, peer));
         }
         if let Some((listener, settings)) = listeners.egress.zip(config.egress.as_ref()) {
@@ -112,15 +112,5 @@ impl Server {
         }
         upkeep::close_log(records).await;
         self.telemetry.stop().await;
-    }
-}
-
-fn admin_parts(gateway: &Gateway) -> admin::Parts {
-    admin::Parts {
-        config: gateway.config.clone(),
-        records: gateway.records.clone(),
-        policies: gateway.policies.clone(),
-        keys: gateway.keys.clone(),
-        trust: gateway.trust.clone(),
     }
 }

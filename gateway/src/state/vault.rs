@@ -34,6 +34,9 @@ pub struct Vault {
     /// By the shell that ran the command.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub prompts: BTreeMap<String, Prompt>,
+    /// The paths and texts of the latest uploads that are a command's input.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub staged: Vec<(String, String)>,
 }
 
 /// What a shell's last command may still ask for.

@@ -30,6 +30,7 @@ pub async fn start(gateway: &Arc<Gateway>) -> anyhow::Result<Jobs> {
         jobs.run(pools::keep_full(gateway.clone(), name.clone()));
     }
     jobs.run(hear_notices(gateway.clone()));
+    jobs.run(gateway.clone().hear_exits());
     jobs.follow_trust(&gateway.trust);
     jobs.refresh("the quotas' leases", SECOND, gateway, leases::renew);
     jobs.refresh("the judge's key", SECOND, gateway, |gateway| async move {

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use http_body_util::BodyExt;
-use sandgate::admin::{Parts, Service};
+use sandgate::admin::Service;
 use sandgate::jobs::Jobs;
 use sandgate::net::Peer;
 use sandgate_adapters::wire::{encode, full};
@@ -52,7 +52,7 @@ impl Company {
         ];
         files.extend(tokens.iter().map(|(name, token)| (*name, token.as_str())));
         let (rig, mut jobs) = (Rig::with_files(&settings, &files).await, Jobs::default());
-        let service = Service::open(parts(&rig), &mut jobs).await.unwrap();
+        let service = Service::open(&rig.gateway, &mut jobs).await.unwrap();
         Self { rig, service, _jobs: jobs }
     }
 
@@ -80,12 +80,6 @@ impl Company {
             after = format!("&after={}", encode(next));
         }
     }
-}
-
-fn parts(rig: &Rig) -> Parts {
-    let gateway = &rig.gateway;
-    let (config, records, policies) = (gateway.config.clone(), gateway.records.clone(), gateway.policies.clone());
-    Parts { config, records, policies, keys: gateway.keys.clone(), trust: gateway.trust.clone() }
 }
 
 fn path(name: &str, rest: &str) -> String {

@@ -105,7 +105,7 @@ impl Tally {
         question: &Question,
         needs: Needs,
     ) {
-        let mut found = self.evaluate(query, rules, question);
+        let mut found = self.evaluate(query, rules, question, part);
         let over_ceiling = found.apply_ceilings();
         let is_permitted = !found.permits.is_empty() || needs == Needs::NoPermit;
         let (verdict, deciding) = match (found.denies.is_empty() && is_permitted, found.asks.is_empty()) {
@@ -151,16 +151,16 @@ impl Tally {
             }
             policies.extend(found.lifts.into_iter().chain(found.raises).map(|exception| exception.id.clone()));
         }
-        self.requests.push(Request { action, part, verdict, policies, family: None });
+        self.requests.push(Request { action, part, verdict, policies, family: None, place: None });
     }
 
     /// Sorts the rules by what they say of one request, and notes what they do besides.
-    fn evaluate<'a>(&mut self, query: &Query, rules: &[&'a Rule], question: &Question) -> Matches<'a> {
+    fn evaluate<'a>(&mut self, query: &Query, rules: &[&'a Rule], question: &Question, part: &str) -> Matches<'a> {
         let (evaluator, mut found) = (query.evaluator(), Matches::default());
         for &rule in rules {
             let matched = evaluator.matches(&rule.condition);
             // What stands in a request's way is a forbid that matches, or a ceiling that does not.
-            let exception = if matched == Ok(rule.forbids) { rule.lifted_by(question, query) } else { None };
+            let exception = if matched == Ok(rule.forbids) { rule.lifted_by(question, query, part) } else { None };
             if matched == Ok(true) && !rule.shadow {
                 self.marks.extend(rule.mark.clone());
                 self.marks_of_forbids.extend(rule.mark.clone().filter(|_| rule.forbids && exception.is_none()));
@@ -203,6 +203,13 @@ impl Tally {
         }
     }
 
+    /// Gives the last request its directory and user, if it is refused.
+    pub fn place(&mut self, cwd: &str, user: &str) {
+        if let Some(request) = self.requests.last_mut().filter(|request| request.verdict != Verdict::Allow) {
+            request.place = Some((cwd.to_owned(), user.to_owned()));
+        }
+    }
+
     fn cannot_evaluate(&mut self, action: &'static str, cause: &str) {
         let verdict = Verdict::Deny;
         if verdict > self.verdict() {
@@ -210,7 +217,14 @@ impl Tally {
             self.refusal =
                 Some(Explanation { verdict, reason: format!("{subject} is refused: {cause}"), advice: None });
         }
-        self.requests.push(Request { action, part: String::new(), verdict, policies: Vec::new(), family: None });
+        self.requests.push(Request {
+            action,
+            part: String::new(),
+            verdict,
+            policies: Vec::new(),
+            family: None,
+            place: None,
+        });
     }
 
     fn verdict(&self) -> Verdict {

@@ -8,7 +8,7 @@ use super::cedar::{ContextBuilder, Facts, Resource};
 use super::decide::{Needs, Tally};
 use super::{PolicySet, guess};
 use crate::shell::{self, Account, Depth, FileUse, Fuel, Hint, Run, ShellEffect, Tool};
-use crate::{Access, Connect, Exec, Host, Operation, path};
+use crate::{Access, Connect, Exec, Host, Operation, Question, Sandbox, path};
 
 /// A rule on `context.line` reads the whole line once for each command, which must not grow without bound.
 const MAX_LINE_BYTES_READ: usize = 64 << 20;
@@ -39,6 +39,24 @@ impl Stage {
             Self::Command => "command",
             Self::Runtime => "runtime",
         }
+    }
+}
+
+impl PolicySet {
+    /// Whether a word of one of its commands comes from a variable or a substitution, or cannot be read.
+    pub fn is_computed(&self, question: &Question) -> bool {
+        let home = question.sandbox.as_ref().map_or(Sandbox::DEFAULT_HOME, |sandbox| &sandbox.home);
+        question.operations.iter().any(|operation| {
+            let Operation::Exec(exec) = operation else { return false };
+            let (account, exec) = (Account::new(home, exec.user.as_deref()), Exec { env: [].into(), ..exec.clone() });
+            let is_computed = |effect: &ShellEffect| match effect {
+                ShellEffect::Run(run) => run.computed,
+                ShellEffect::File(file) => file.computed,
+                _ => false,
+            };
+            let reading = shell::read(&exec, &account, &self.programs, &mut Fuel::default());
+            reading.map_or(true, |reading| reading.effects.iter().any(|effect| is_computed(effect)))
+        })
     }
 }
 
@@ -124,6 +142,7 @@ impl<'a> Decider<'a> {
         let context = self.exec_context(run, line, interactive, Stage::Command);
         self.tally.hint.clone_from(&run.opaque);
         self.evaluate("exec", &run.command, Resource::Sandbox, context)?;
+        self.tally.place(&run.cwd, &run.user);
         self.name_family(run);
         Ok(())
     }

@@ -61,7 +61,7 @@ impl<'a> Chances<'a> {
     pub fn of(rules: &[&'a Rule], question: &Question, query: &Query, fixed: Fixed) -> Self {
         let evaluator = query.evaluator();
         let favours = |rule: &Rule| {
-            rule.lifted_by(question, query).is_some() || evaluator.could_be(!rule.forbids, &rule.condition, fixed)
+            rule.could_be_lifted(question, query) || evaluator.could_be(!rule.forbids, &rule.condition, fixed)
         };
         Self(rules.iter().filter(|rule| rule.part().is_some()).map(|rule| (*rule, favours(rule))).collect())
     }

@@ -85,9 +85,18 @@ impl Rule {
         self.condition.entities().any(|(kind, name)| kind == "Action" && name == action)
     }
 
-    /// The exception that lifts it for this request.
-    pub(super) fn lifted_by(&self, question: &Question, query: &Query) -> Option<&Exception> {
-        self.exceptions.iter().find(|exception| {
+    /// The exception that lifts it for this request, which is about `part`.
+    pub(super) fn lifted_by(&self, question: &Question, query: &Query, part: &str) -> Option<&Exception> {
+        self.exceptions_for(question, query).find(|it| it.covers(question) && it.covers_path(part))
+    }
+
+    /// Whether an exception could lift it for a request like this. One for a single call counts only for its hosts.
+    pub(super) fn could_be_lifted(&self, question: &Question, query: &Query) -> bool {
+        self.exceptions_for(question, query).any(|it| !it.is_pinned() || it.list.is_some())
+    }
+
+    fn exceptions_for(&self, question: &Question, query: &Query) -> impl Iterator<Item = &Exception> {
+        self.exceptions.iter().filter(|exception| {
             exception.is_for(&question.agent, question.now)
                 && exception.list.iter().all(|list| query.lists.contains(list))
         })

@@ -33,7 +33,7 @@ pub use invoke::SYSTEM_DIRECTORIES;
 pub use programs::Programs;
 pub use started::{is_in_system_directory, main_path};
 pub use terminal::Terminal;
-pub use wrappers::{Unwrapped, shape};
+pub use wrappers::{Unwrapped, is_staged_input, shape};
 
 use crate::{Access, Command, Exec, path};
 use branches::ShellStates;

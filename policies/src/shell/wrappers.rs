@@ -79,6 +79,12 @@ pub struct Unwrapped {
     pub input_file: Option<String>,
 }
 
+/// Whether a framework uploads its commands' input under such a name.
+pub fn is_staged_input(path: &str) -> bool {
+    let takes_input = |around: &Regex| around.capture_names().any(|name| name == Some("input"));
+    TABLE.shell.iter().any(|it| path.starts_with(&it.clue) && it.around.as_ref().is_some_and(takes_input))
+}
+
 impl Exec {
     /// `None` unless all of it is a known wrapper.
     pub fn unwrapped(&self) -> Option<Unwrapped> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use sandgate_policies::{Agent, Operation, PolicySet, Question, Verdict};
+use sandgate_policies::{Agent, Exec, Operation, PolicySet, Question, Verdict};
 
 use crate::teams::{CONNECT, EXEC, company, connect, exec, hosts};
 use crate::{agent, load};
@@ -109,4 +109,31 @@ fn an_expiry_reads_alike_however_it_is_spelled() {
             "{written}"
         );
     }
+}
+
+#[test]
+fn one_that_is_pinned_to_a_call_lifts_its_rule_for_no_other() {
+    let call = "group = 'a'\n[[exception.call]]\naction = 'exec'\ntext = 'cat ~/.ssh/id_rsa'\ndirectory = '/srv'";
+    let set = company(&[("exceptions.toml", &exception("credential-files", call))]);
+    let pinned = Exec { cwd: Some("/srv".into()), ..Exec::line("cat ~/.ssh/id_rsa") };
+    let verdict = |exec| decided(&set, BEFORE, &["a"], Operation::Exec(exec)).0;
+    assert_eq!(verdict(pinned.clone()), Verdict::Allow);
+    for other in [
+        Exec { cwd: None, ..pinned.clone() },
+        Exec { user: Some("root".into()), ..pinned.clone() },
+        Exec { env: [("BASH_ENV".into(), "x".into())].into(), ..pinned.clone() },
+        Exec { cwd: pinned.cwd.clone(), ..Exec::line("cat ~/.ssh/id_rsa; true") },
+    ] {
+        assert_eq!(verdict(other.clone()), Verdict::Deny, "{other:?}");
+    }
+}
+
+#[test]
+fn one_with_paths_lifts_its_rule_for_those_files_alone() {
+    let paths = "group = 'a'\npaths = ['/home/user/.aws']";
+    let set = company(&[("exceptions.toml", &exception("credential-files", paths))]);
+    let verdict = |line| decided(&set, BEFORE, &["a"], exec(line)).0;
+    assert_eq!(verdict("cat ~/.aws/credentials"), Verdict::Allow);
+    assert_eq!(verdict("cat ~/.aws/credentials ~/.ssh/id_rsa"), Verdict::Deny);
+    assert_eq!(verdict("cat ~/.aws/../.ssh/id_rsa"), Verdict::Deny);
 }

@@ -9,7 +9,7 @@ use super::sessions::{self, SessionCommand};
 use super::shell::ShellCall;
 use super::{inheriting, refused, socket, wrapper};
 use crate::daytona::api::{DaytonaRequest, Generation, text_in};
-use crate::drivers::exec::{AsIs, Env, Execution, Launch};
+use crate::drivers::exec::{self, AsIs, Env, Execution, Launch};
 use crate::drivers::refused::{ERROR_NAME, as_result};
 use crate::wire::socket::{Message, Script, Verdict};
 use crate::wire::{json, scoped};
@@ -170,9 +170,8 @@ fn finish(exec: &Execution, reply: &mut Value, outputs: &[&str]) {
 fn report_exits(link: &dyn Link, reply: &Value) {
     let commands = reply.get("commands").and_then(Value::as_array).map_or(std::slice::from_ref(reply), Vec::as_slice);
     for command in commands {
-        let exec = text_in(command, "id").and_then(|id| Execution::pending(link, &process(id)));
-        if let Some((exec, code)) = exec.zip(command.get("exitCode").and_then(Value::as_i64)) {
-            exec.exited(code);
+        if let Some((id, code)) = text_in(command, "id").zip(command.get("exitCode").and_then(Value::as_i64)) {
+            exec::exited(link, &process(id), code);
         }
     }
 }

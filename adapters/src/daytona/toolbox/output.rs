@@ -33,7 +33,11 @@ pub fn inspect(request: DaytonaRequest, process: Option<String>) -> Call {
 /// Reports a process's end, if `reply` tells of it. The egress proxy's refusals wait for the last page of its output.
 pub async fn observe(link: &dyn Link, id: &str, reply: &mut Value) -> Result<(), Refusal> {
     sessions::restore(reply);
-    let Some((exec, code)) = Execution::pending(link, id).zip(exit_code(reply)) else { return Ok(()) };
+    let Some(code) = exit_code(reply) else { return Ok(()) };
+    let Some(exec) = Execution::pending(link, id) else {
+        exec::exited(link, id, code);
+        return Ok(());
+    };
     exec.output(|| frames(reply).filter_map(|frame| text_in(frame, "data")).collect::<String>());
     let Some(notices) = exec.finish(code) else { return Ok(()) };
     match reply.get_mut("logs").filter(|page| page.get("eof") == Some(&Value::Bool(true))) {

@@ -1,4 +1,4 @@
-//! A browser's session: an encrypted cookie that any replica can read, from a token or from OIDC's code flow.
+//! Signing a browser in, with a token or by OIDC's code flow, and out again.
 
 use std::sync::Arc;
 
@@ -11,7 +11,6 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use chrono::Utc;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use sandgate_adapters::wire::{full, outbound};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -21,12 +20,13 @@ use crate::admin::{Administrator, Problem};
 use crate::config::is_secure;
 use crate::net::Peer;
 
-/// A cookie's name, life in seconds, and `SameSite`.
-type Cookie = (&'static str, i64, &'static str);
+/// A cookie's name and `SameSite`.
+type Cookie = (&'static str, &'static str);
 
-const SESSION: Cookie = ("sandgate_session", 8 * 3600, "Strict");
+pub const SESSION: Cookie = ("sandgate_session", "Strict");
 /// It has to come back with the issuer's redirect.
-const FLOW: Cookie = ("sandgate_flow", 600, "Lax");
+const FLOW: Cookie = ("sandgate_flow", "Lax");
+const FLOW_SECONDS: u64 = 600;
 
 pub fn routes(access: Arc<Access>) -> Router {
     Router::new()
@@ -57,18 +57,23 @@ async fn start_session(
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     let token = headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let person = access.by_token(token.ok_or_else(|| unknown("send a bearer token"))?.trim()).await;
-    let (cookie, person) = access.begin_session(person, "token", &peer)?;
+    let token = token.ok_or_else(|| unknown("send a bearer token"))?.trim();
+    let person = access.by_token(token).await.map(|person| (person, token.to_owned()));
+    let (cookie, person) = access.let_in(person, "token", &peer).await?;
     Ok((AppendHeaders([cookie]), Json(person)).into_response())
 }
 
-async fn end_session(headers: HeaderMap) -> Result<Response, Problem> {
+async fn end_session(State(access): State<Arc<Access>>, headers: HeaderMap) -> Result<Response, Problem> {
     refuse_forgery(&Method::DELETE, &headers)?;
-    Ok((StatusCode::NO_CONTENT, [("set-cookie", format!("{}=; Path=/; Max-Age=0", SESSION.0))]).into_response())
+    if let Some(cookie) = cookie(SESSION, &headers) {
+        access.end_session(cookie).await?;
+    }
+    Ok((StatusCode::NO_CONTENT, [access.set(SESSION, "", 0)]).into_response())
 }
 
 #[derive(Serialize, Deserialize)]
 struct Flow {
+    expires: i64,
     state: String,
     nonce: String,
     verifier: String,
@@ -76,8 +81,8 @@ struct Flow {
 
 async fn login(State(access): State<Arc<Access>>) -> Result<Response, Problem> {
     let (oidc, settings) = access.oidc.as_ref().zip(access.sign_in()).ok_or_else(not_set_up)?;
-    let random = || format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
-    let flow = Flow { state: random(), nonce: random(), verifier: random() };
+    let expires = Utc::now().timestamp().saturating_add_unsigned(FLOW_SECONDS);
+    let flow = Flow { expires, state: random(), nonce: random(), verifier: random() };
     let mut url = endpoint(oidc.discover().await.map_err(issuer_failed)?.authorization_endpoint)?;
     url.query_pairs_mut().extend_pairs([
         ("response_type", "code"),
@@ -89,7 +94,9 @@ async fn login(State(access): State<Arc<Access>>) -> Result<Response, Problem> {
         ("code_challenge", &BASE64.encode(digest(&SHA256, flow.verifier.as_bytes()))),
         ("code_challenge_method", "S256"),
     ]);
-    Ok((AppendHeaders([access.set(FLOW, &flow)?]), Redirect::to(url.as_str())).into_response())
+    let sealed = access.gateway.keys.seal(FLOW.0, json!(flow).to_string().into()).unwrap_or_default();
+    Ok((AppendHeaders([access.set(FLOW, &BASE64.encode(sealed), FLOW_SECONDS)]), Redirect::to(url.as_str()))
+        .into_response())
 }
 
 #[derive(Deserialize)]
@@ -105,14 +112,14 @@ async fn callback(
     headers: HeaderMap,
     Query(answer): Query<Answer>,
 ) -> Result<Response, Problem> {
-    let (cookie, _) = access.begin_session(redeem(&access, &headers, answer).await, "OIDC", &peer)?;
+    let (cookie, _) = access.let_in(redeem(&access, &headers, answer).await, "OIDC", &peer).await?;
     Ok((AppendHeaders([cookie]), Redirect::to("/")).into_response())
 }
 
-/// Trades the issuer's code for the person.
-async fn redeem(access: &Access, headers: &HeaderMap, answer: Answer) -> Result<Administrator, Problem> {
+/// Trades the issuer's code for the person and their ID token.
+async fn redeem(access: &Access, headers: &HeaderMap, answer: Answer) -> Result<(Administrator, String), Problem> {
     let (oidc, settings) = access.oidc.as_ref().zip(access.sign_in()).ok_or_else(not_set_up)?;
-    let flow = access.read::<Flow>(FLOW, headers).filter(|flow| flow.state == answer.state);
+    let flow = access.flow(headers).filter(|flow| flow.state == answer.state);
     let flow = flow.ok_or_else(|| unknown("this sign-in did not start in this browser, or took too long"))?;
     let code =
         answer.code.ok_or_else(|| unknown(format!("the issuer refused: {:.100}", answer.error.unwrap_or_default())))?;
@@ -132,50 +139,43 @@ async fn redeem(access: &Access, headers: &HeaderMap, answer: Answer) -> Result<
     request.headers_mut().insert("content-type", HeaderValue::from_static("application/x-www-form-urlencoded"));
     let tokens = oidc.upstream.fetch(request, std::time::Duration::from_secs(10)).await.map_err(issuer_failed)?;
     let tokens: Value = serde_json::from_slice(&tokens).unwrap_or_default();
-    let person = access.by_id_token(tokens.get("id_token").and_then(Value::as_str).unwrap_or_default()).await?;
+    let token = tokens.get("id_token").and_then(Value::as_str).unwrap_or_default();
+    let person = access.by_id_token(token).await?;
     if person.nonce != Some(flow.nonce) {
         return Err(unknown("the ID token is for another sign-in"));
     }
-    Ok(Administrator { name: person.name, groups: person.groups })
+    Ok((Administrator { name: person.name, groups: person.groups }, token.to_owned()))
+}
+
+pub fn cookie((name, _): Cookie, headers: &HeaderMap) -> Option<&str> {
+    let pairs = headers.get_all("cookie").iter().flat_map(HeaderValue::to_str).flat_map(|line| line.split(';'));
+    Some(pairs.filter_map(|pair| pair.trim().split_once('=')).find(|(known, _)| *known == name)?.1)
 }
 
 impl Access {
-    pub(super) fn session(&self, headers: &HeaderMap) -> Option<Administrator> {
-        self.read(SESSION, headers)
-    }
-
-    /// Records the sign-in, whichever way it went.
-    fn begin_session(
+    /// Begins a session for a person and the token that proved them. Records the sign-in, whichever way it went.
+    async fn let_in(
         &self,
-        person: Result<Administrator, Problem>,
+        proved: Result<(Administrator, String), Problem>,
         how: &str,
         peer: &Peer,
     ) -> Result<((&'static str, String), Administrator), Problem> {
-        let session = person.and_then(|person| Ok((self.set(SESSION, &person)?, person)));
-        match &session {
-            Ok((_, person)) => self.journal.session_began(person, how, peer.ip),
-            Err(problem) => self.journal.sign_in_failed(peer.ip, &problem.detail),
-        }
-        session
+        let (person, token) = proved.inspect_err(|problem| self.journal.sign_in_failed(peer.ip, &problem.detail))?;
+        let cookie = random();
+        self.begin_session(&cookie, &person.name, &self.credential(&token, &person)).await?;
+        self.journal.session_began(&person, how, peer.ip);
+        Ok((self.set(SESSION, &cookie, self.session_life.as_secs()), person))
     }
 
-    fn set(&self, (name, life, same_site): Cookie, value: &impl Serialize) -> Result<(&'static str, String), Problem> {
-        let plain = json!([Utc::now().timestamp() + life, value]).to_string();
-        // Browsers drop a cookie past 4 KiB without a word.
-        let sealed = self.gateway.keys.seal(name, plain.into()).filter(|sealed| sealed.len() < 2_900);
-        let sealed = sealed.ok_or_else(|| unknown("this person is in too many groups; have the issuer send fewer"))?;
+    fn set(&self, (name, same_site): Cookie, value: &str, seconds: u64) -> (&'static str, String) {
         let secure = self.gateway.config.tls.is_some() || self.callback_url().is_ok_and(|url| url.starts_with("https"));
-        let flags =
-            format!("Path=/; Max-Age={life}; HttpOnly; SameSite={same_site}{}", if secure { "; Secure" } else { "" });
-        Ok(("set-cookie", format!("{name}={}; {flags}", BASE64.encode(sealed))))
+        let secure = if secure { "; Secure" } else { "" };
+        ("set-cookie", format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite={same_site}{secure}"))
     }
 
-    fn read<T: DeserializeOwned>(&self, (name, ..): Cookie, headers: &HeaderMap) -> Option<T> {
-        let pairs = headers.get_all("cookie").iter().flat_map(HeaderValue::to_str).flat_map(|line| line.split(';'));
-        let sealed = pairs.filter_map(|pair| pair.trim().split_once('=')).find(|(known, _)| *known == name)?.1;
-        let (plain, _) = self.gateway.keys.unseal(name, &BASE64.decode(sealed).ok()?)?;
-        let (expires, value): (i64, T) = serde_json::from_slice(&plain).ok()?;
-        (Utc::now().timestamp() < expires).then_some(value)
+    fn flow(&self, headers: &HeaderMap) -> Option<Flow> {
+        let (plain, _) = self.gateway.keys.unseal(FLOW.0, &BASE64.decode(cookie(FLOW, headers)?).ok()?)?;
+        serde_json::from_slice(&plain).ok().filter(|flow: &Flow| Utc::now().timestamp() < flow.expires)
     }
 
     fn callback_url(&self) -> Result<String, Problem> {
@@ -183,6 +183,10 @@ impl Access {
             self.gateway.config.admin.as_ref().and_then(|admin| admin.public_url.as_ref()?.join("/auth/callback").ok());
         url.map(Into::into).ok_or_else(not_set_up)
     }
+}
+
+fn random() -> String {
+    format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
 }
 
 fn endpoint(url: Option<String>) -> Result<url::Url, Problem> {

@@ -1,6 +1,6 @@
 //! The record of who came in, who was turned away, and which roles applied.
 //!
-//! None of these waits for the store, so that a person can still sign in and look when it is failing.
+//! None of these waits for the store, so that a token or a certificate still gets in when it is failing.
 
 use std::collections::HashMap;
 use std::net::IpAddr;

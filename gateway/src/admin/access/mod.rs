@@ -4,8 +4,10 @@ mod browser;
 mod journal;
 mod role;
 mod roles;
+mod session;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
@@ -24,25 +26,28 @@ use self::journal::Journal;
 pub use self::journal::SIGN_IN;
 pub use self::role::{ACTIONS, Role};
 pub use self::roles::Roles;
-use super::{Administrator, Parts, Problem};
+use super::{Administrator, Problem};
 use crate::config::{self, KeySource, read_text};
 use crate::net::{Peer, crypto};
+use crate::pipeline::Gateway;
 use crate::state::Secret;
 use crate::trust::Oidc;
 
 const SHORTEST_TOKEN: usize = 32;
+const USUAL_SESSION: Duration = Duration::from_secs(8 * 3600);
 
 pub struct Access {
     pub roles: Roles,
     pub journal: Journal,
-    pub gateway: Parts,
+    pub gateway: Arc<Gateway>,
     tokens: Vec<(Administrator, Secret)>,
     client_ca: Option<Arc<dyn ClientCertVerifier>>,
     oidc: Option<Oidc>,
+    session_life: Duration,
 }
 
 impl Access {
-    pub async fn open(gateway: &Parts, settings: &config::Admin) -> anyhow::Result<Self> {
+    pub async fn open(gateway: &Arc<Gateway>, settings: &config::Admin) -> anyhow::Result<Self> {
         let (config, mut tokens) = (&gateway.config, Vec::new());
         for (name, token) in &settings.tokens {
             let secret = Secret::open(&token.value, &config.dir).await.with_context(|| format!("tokens.{name}"))?;
@@ -70,7 +75,8 @@ impl Access {
         };
         let (roles, journal) = (Roles::open(config)?, Journal::new(gateway.records.clone()));
         journal.roles_are(roles.describe(config), None);
-        Ok(Self { roles, journal, gateway: gateway.clone(), tokens, client_ca, oidc })
+        let session_life = settings.session.unwrap_or(USUAL_SESSION);
+        Ok(Self { roles, journal, gateway: gateway.clone(), tokens, client_ca, oidc, session_life })
     }
 
     pub async fn refresh(&self) -> anyhow::Result<()> {
@@ -97,7 +103,9 @@ impl Access {
             None => {
                 // A browser sends a cookie and a certificate by itself, whichever site made it ask.
                 browser::refuse_forgery(method, headers)?;
-                if let Some(person) = self.session(headers) {
+                if let Some(cookie) = browser::cookie(browser::SESSION, headers)
+                    && let Some(person) = self.session(cookie).await?
+                {
                     return Ok(person);
                 }
                 if peer.certificates.is_empty() {

@@ -1,7 +1,9 @@
 //! The policies in force, and trying things against them.
 
-mod exception;
+mod draft;
+mod near_misses;
 pub mod rollout;
+pub mod trial;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,9 +13,7 @@ use axum::{Extension, Json};
 use chrono::{Days, Utc};
 use http::StatusCode;
 use sandgate_audit::{Call, Filter, Scope, page, policy_sources, query};
-use sandgate_policies::workbench::DEMO_AGENT;
-use sandgate_policies::{Exec, Operation, PolicySet, Question, Sources};
-use serde::Deserialize;
+use sandgate_policies::{PolicySet, Sources};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -25,18 +25,6 @@ use crate::state::Policies;
 const REPLAY_DAYS: u64 = 7;
 const REPLAY_CALLS: u32 = 5_000;
 const EXAMPLES: usize = 20;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Trial {
-    exec: String,
-    agent: Option<String>,
-    cwd: Option<String>,
-    #[serde(default)]
-    guarded: bool,
-    /// Cedar to try beside the policies in force.
-    rules: Option<String>,
-}
 
 impl Admin {
     pub(super) async fn policies(&self) -> Result<Arc<PolicySet>, Problem> {
@@ -69,30 +57,6 @@ fn text_of(version: &str, sources: &Sources) -> Json<Value> {
     Json(json!({"version": version, "files": files}))
 }
 
-/// Decides a shell line in a new sandbox of the agent's own, and runs nothing.
-pub async fn check(
-    State(admin): State<Arc<Admin>>,
-    Extension(asking): Extension<Asking>,
-    Json(trial): Json<Trial>,
-) -> Result<Json<Value>, Problem> {
-    let (set, registry) = (admin.policies().await?, &admin.records.registry);
-    let agent = registry.principal(trial.agent.as_deref().unwrap_or(DEMO_AGENT));
-    // A rule that is tried can read the agent's profile.
-    if trial.agent.is_some() && registry.enrolment(&agent.id).is_some() && !asking.role.covers("readRegistry", &agent) {
-        return Err(asking.lacks("readRegistry", Some(&agent.id)));
-    }
-    apart(move || {
-        let set = match trial.rules.filter(|rules| !rules.trim().is_empty()) {
-            Some(rules) => Arc::new(with_files(&set, BTreeMap::from([("playground.cedar".to_owned(), rules)]))?),
-            None => set,
-        };
-        let exec = Exec { cwd: trial.cwd, ..Exec::line(trial.exec) };
-        let question = Question { guarded: trial.guarded, ..Question::new(agent, vec![Operation::Exec(exec)]) };
-        Ok(json!(set.decide_in_effect(&question)))
-    })
-    .await
-}
-
 /// The narrowest change that would allow a refused call, and what else it would change.
 pub async fn draft(
     State(admin): State<Arc<Admin>>,
@@ -114,8 +78,9 @@ pub async fn draft(
     let history =
         page(store, &Filter { agent: Some(record.agent), since, ..Filter::default() }, REPLAY_CALLS).await?.items;
     apart(move || {
-        let (edits, drafted) = exception::draft(&set, &question, id)?;
-        Ok(json!({"edits": edits, "replay": replay(&set, &drafted, &history)}))
+        let (edits, drafted) = draft::draft(&set, &question, id, &asking.person.name)?;
+        let near_misses = near_misses::near_misses(&set, &drafted, &question);
+        Ok(json!({"edits": edits, "near_misses": near_misses, "replay": replay(&set, &drafted, &history)}))
     })
     .await
 }

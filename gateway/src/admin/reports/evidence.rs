@@ -1,6 +1,6 @@
 //! The other reports in one, with the controls that each can be evidence for.
 
-use sandgate_audit::{Call, Filter};
+use sandgate_audit::{Call, Filter, Verification};
 
 use super::traffic::{Traffic, listed};
 use super::{Table, access, row, usage};
@@ -44,7 +44,21 @@ const CONTROLS: [[&str; 5]; 7] = [
     ["Use of providers is tracked", "Usage and estimated cost", "CC9.2", "A.5.22, A.5.23", ""],
 ];
 
-pub async fn pack(admin: &Admin, asking: &Asking, filter: &Filter, traffic: &Traffic) -> Result<Vec<Table>, Problem> {
+pub fn alarm(found: &Verification) -> Option<String> {
+    let first = found.breaks.first()?;
+    Some(format!(
+        "The log FAILED verification, so nothing in this pack can be relied on. Chain {}, record {}: {}",
+        first.chain, first.seq, first.problem
+    ))
+}
+
+pub async fn pack(
+    admin: &Admin,
+    asking: &Asking,
+    filter: &Filter,
+    traffic: &Traffic,
+    found: &Verification,
+) -> Result<Vec<Table>, Problem> {
     let controls = Table {
         name: "controls",
         title: "Controls",
@@ -59,7 +73,7 @@ pub async fn pack(admin: &Admin, asking: &Asking, filter: &Filter, traffic: &Tra
     let unenforced = Traffic::count_as_enforced(&admin.records.reader, filter, traffic.period()).await?;
     let mut tables = vec![
         controls,
-        integrity(admin).await?,
+        integrity(admin, found).await?,
         traffic.activity(),
         traffic.refusals(),
         unenforced.would_refuse(),
@@ -70,8 +84,7 @@ pub async fn pack(admin: &Admin, asking: &Asking, filter: &Filter, traffic: &Tra
     Ok(tables)
 }
 
-async fn integrity(admin: &Admin) -> Result<Table, Problem> {
-    let found = admin.verify(Vec::new()).await?;
+async fn integrity(admin: &Admin, found: &Verification) -> Result<Table, Problem> {
     let retention =
         admin.config.audit.retention.map_or("for ever".into(), |time| format!("{} days", time.as_secs() / 86_400));
     let mut rows = vec![

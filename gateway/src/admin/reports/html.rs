@@ -15,6 +15,7 @@ struct Page<'a> {
     title: &'a str,
     style: &'a str,
     scope: String,
+    alarm: Option<&'a str>,
     chart: Option<Chart>,
     sections: Vec<Section<'a>>,
 }
@@ -61,11 +62,12 @@ pub fn page(report: &Report) -> askama::Result<String> {
         ("evidence", _) => "Evidence pack",
         _ => "Overview",
     };
-    let period = format!("{} to {} UTC", report.since.map_or("From the start".into(), minute), minute(report.until));
+    let period = format!("{} to {}", report.since.map_or("From the start".into(), minute), minute(report.until));
     let page = Page {
         title,
         style: include_str!("report.css"),
         scope: std::iter::once(period).chain(report.filters.clone()).collect::<Vec<_>>().join(" · "),
+        alarm: report.alarm.as_deref(),
         chart: report.trend.as_ref().map(chart),
         sections: report.tables.iter().map(section).collect(),
     };
@@ -116,7 +118,7 @@ fn section(table: &Table) -> Section<'_> {
 
 fn cell(value: &Value) -> Cell {
     match value.as_str().and_then(|text| text.parse::<DateTime<Utc>>().ok()) {
-        Some(time) => Cell::new("time", time.format("%Y-%m-%d %H:%M:%S").to_string()),
+        Some(time) => Cell::new("time", time.format("%Y-%m-%d %H:%M:%S UTC").to_string()),
         None if value.is_number() => Cell::new("number", value.to_string()),
         None => Cell::new("", cell_text(value)),
     }
@@ -141,5 +143,5 @@ fn pieces(parts: impl IntoIterator<Item = (&'static str, f64)>, most: f64) -> Ve
 }
 
 fn minute(time: DateTime<Utc>) -> String {
-    time.format("%Y-%m-%d %H:%M").to_string()
+    time.format("%Y-%m-%d %H:%M UTC").to_string()
 }

@@ -46,6 +46,9 @@ struct Report {
     until: DateTime<Utc>,
     /// The filters other than time, in words.
     filters: Vec<String>,
+    /// What the reader must not miss.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    alarm: Option<String>,
     trend: Option<Trend>,
     tables: Vec<Table>,
 }
@@ -83,9 +86,9 @@ pub async fn report(
     if matches!(name, "people" | "evidence") {
         asking.require_for_all("readAudit").await?;
     }
-    let filter = filter.read(scope)?;
-    let (what, mut report) =
-        (described(&format!("report {file}"), &filter), build(&admin, &asking, name, filter).await?);
+    let (utc_offset, filter) = (60 * i64::from(filter.utc_offset), filter.read(&admin, scope).await?);
+    let what = described(&format!("report {file}"), &filter);
+    let mut report = build(&admin, &asking, name, filter, utc_offset).await?;
     // Scripts read this file by its one header. The people have a report of their own.
     if file == "access.csv" {
         report.tables.truncate(1);
@@ -101,13 +104,20 @@ pub async fn report(
     })
 }
 
-async fn build(admin: &Admin, asking: &Asking, name: &str, mut filter: Filter) -> Result<Report, Problem> {
+async fn build(
+    admin: &Admin,
+    asking: &Asking,
+    name: &str,
+    mut filter: Filter,
+    utc_offset: i64,
+) -> Result<Report, Problem> {
     let until = *filter.until.get_or_insert_with(Utc::now);
     let mut report = Report {
         name: name.to_owned(),
         since: filter.since,
         until,
         filters: in_words(&filter),
+        alarm: None,
         trend: None,
         tables: Vec::new(),
     };
@@ -123,7 +133,7 @@ async fn build(admin: &Admin, asking: &Asking, name: &str, mut filter: Filter) -
         let traffic = Traffic::count_as_enforced(&admin.records.reader, &filter, since..until).await?;
         return Ok(Report { since: Some(since), tables: vec![traffic.would_refuse()], ..report });
     }
-    let traffic = Traffic::count(&admin.records.reader, &filter, since..until).await?;
+    let traffic = Traffic::count(&admin.records.reader, &filter, since..until, utc_offset).await?;
     report.tables = match name {
         "activity" => vec![traffic.activity()],
         "refusals" => vec![traffic.refusals()],
@@ -131,7 +141,11 @@ async fn build(admin: &Admin, asking: &Asking, name: &str, mut filter: Filter) -
         "overview" => vec![traffic.activity(), traffic.refusals(), traffic.destinations()],
         "access" => access::review(admin, asking, &filter, &traffic).await?,
         "usage" => vec![usage::by_provider(admin, &filter, &traffic).await?],
-        _ => evidence::pack(admin, asking, &filter, &traffic).await?,
+        _ => {
+            let found = admin.verify(Vec::new()).await?;
+            report.alarm = evidence::alarm(&found);
+            evidence::pack(admin, asking, &filter, &traffic, &found).await?
+        }
     };
     let has_trend = matches!(name, "activity" | "overview" | "evidence");
     Ok(Report { since: Some(since), trend: has_trend.then(|| traffic.trend()), ..report })
@@ -140,6 +154,7 @@ async fn build(admin: &Admin, asking: &Asking, name: &str, mut filter: Filter) -
 /// Several tables are set under their titles.
 fn csv(report: &Report) -> Vec<u8> {
     let mut text = String::from('\u{feff}');
+    text.extend(report.alarm.iter().map(|alarm| csv_line(&[alarm.as_str().into()])));
     for table in &report.tables {
         if report.tables.len() > 1 {
             text += &format!("\r\n{}", csv_line(&[table.title.into()]));

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::pin::pin;
-use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
-use sandgate_audit::{Activity, Call, Count, Filter, count, count_as_enforced, pages};
+use sandgate_audit::{Activity, Call, Count, Filter, NO_PERMIT, NOT_DECIDED, Steps, count, count_as_enforced, pages};
 use sandgate_policies::Verdict;
 use sandgate_store::Store;
 use serde::Serialize;
@@ -25,7 +24,7 @@ pub const LISTED_CALLS: u32 = 10_000;
 pub struct Traffic {
     pub counts: Vec<Count>,
     period: Range<DateTime<Utc>>,
-    step: i64,
+    step: Steps,
 }
 
 #[derive(Serialize)]
@@ -55,9 +54,15 @@ struct Group<'a> {
 }
 
 impl Traffic {
-    pub async fn count(store: &Store, filter: &Filter, period: Range<DateTime<Utc>>) -> Result<Self, Problem> {
-        let step = step_for(&period);
-        let mut counts = count(store, filter, Duration::from_secs(step.unsigned_abs())).await?;
+    /// A trend's days start at midnight in the zone that is `utc_offset` seconds ahead of UTC.
+    pub async fn count(
+        store: &Store,
+        filter: &Filter,
+        period: Range<DateTime<Utc>>,
+        utc_offset: i64,
+    ) -> Result<Self, Problem> {
+        let step = Steps { seconds: step_for(&period), utc_offset };
+        let mut counts = count(store, filter, step).await?;
         counts.retain(|count| count.provider != ADMINISTRATION && count.action != Activity::ACTION);
         Ok(Self { counts, period, step })
     }
@@ -68,12 +73,8 @@ impl Traffic {
         filter: &Filter,
         period: Range<DateTime<Utc>>,
     ) -> Result<Self, Problem> {
-        let step = step_for(&period);
-        Ok(Self {
-            counts: count_as_enforced(store, filter, Duration::from_secs(step.unsigned_abs())).await?,
-            period,
-            step,
-        })
+        let step = Steps { seconds: step_for(&period), utc_offset: 0 };
+        Ok(Self { counts: count_as_enforced(store, filter, step).await?, period, step })
     }
 
     pub fn period(&self) -> Range<DateTime<Utc>> {
@@ -81,15 +82,13 @@ impl Traffic {
     }
 
     pub fn trend(&self) -> Trend {
-        let place = |time: DateTime<Utc>| time.timestamp() / self.step;
+        let place = |time| self.step.of(time);
         let mut calls = HashMap::<i64, Tally>::new();
         self.counts.iter().for_each(|count| calls.entry(place(count.last)).or_default().add(count));
-        let point = |place: i64| Point {
-            time: DateTime::from_timestamp(place * self.step, 0).unwrap_or_default(),
-            calls: calls.get(&place).copied().unwrap_or_default(),
-        };
+        let point =
+            |place: i64| Point { time: self.step.start(place), calls: calls.get(&place).copied().unwrap_or_default() };
         Trend {
-            step_seconds: self.step,
+            step_seconds: self.step.seconds,
             points: (place(self.period.start)..=place(self.period.end)).map(point).collect(),
         }
     }
@@ -114,8 +113,8 @@ impl Traffic {
         let groups = self.by(|count| match count.decision {
             Verdict::Allow => Vec::new(),
             _ if !count.rules.is_empty() => count.rules.iter().map(String::as_str).collect(),
-            _ if count.action == "unknown" => vec!["(refused before policy)"],
-            _ => vec!["(no rule permits it)"],
+            _ if count.action == "unknown" => vec![NOT_DECIDED],
+            _ => vec![NO_PERMIT],
         });
         let line = |(rule, group): (&str, Group)| {
             row![rule, group.calls.asked, group.calls.denied, group.agents(), group.last()]

@@ -150,6 +150,7 @@ pub async fn run(common: &Common, command: Command) -> anyhow::Result<ExitCode> 
                 ("RISK", "/risk"),
                 ("LAST SEEN", "/last_seen"),
                 ("SUSPENDED WITH", "/suspended_with"),
+                ("EXPIRED", "/expired"),
             ];
             print::list(
                 json,

@@ -42,6 +42,9 @@ pub struct Filter {
     /// Only calls that observe mode or shadow mode let through. --rule is then one that would have refused
     #[arg(long)]
     would_refuse: bool,
+    /// Leave out the allowed calls by which SDKs poll
+    #[arg(long)]
+    no_polls: bool,
     /// 7d, 2026-01-31, or an RFC 3339 time
     #[arg(long, value_name = "WHEN", value_parser = time::past)]
     pub since: Option<DateTime<Utc>>,
@@ -66,6 +69,7 @@ impl Filter {
             host,
             text,
             would_refuse,
+            no_polls,
             since,
             until,
         } = self.clone();
@@ -84,6 +88,7 @@ impl Filter {
             ("host", host),
             ("text", text),
             ("would_refuse", would_refuse.then(|| "true".into())),
+            ("no_polls", no_polls.then(|| "true".into())),
             ("since", since),
             ("until", until),
         ]

@@ -98,7 +98,7 @@ fn with_would_be(mut call: Value) -> Value {
 
 /// The exit code, or why there is none yet.
 fn with_exit(mut call: Value) -> Value {
-    let open = call.get("state").filter(|state| *state == "running" || *state == "unknown");
+    let open = call.get("state").filter(|state| ["running", "detached", "unknown"].iter().any(|open| state == open));
     let exit = open.or(call.pointer("/outcome/exit_code")).cloned().unwrap_or_default();
     call.as_object_mut().map(|fields| fields.insert("exit".into(), exit));
     call

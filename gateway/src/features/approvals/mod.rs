@@ -75,6 +75,9 @@ impl Approvals {
         loop {
             let open = registry.open_approvals(&need.agent).await.map_err(store_failed)?;
             for approval in open.iter().filter(|approval| need.is_covered_by(approval)) {
+                if self.is_overruled(need, approval).await? {
+                    continue;
+                }
                 if has_waited && !still_stands().await? {
                     return Ok(Answer { approval: approval.clone(), is_granted: false });
                 }
@@ -99,6 +102,15 @@ impl Approvals {
         }
     }
 
+    /// A widened approval does not cover what somebody has rejected by name, before it was given or since.
+    async fn is_overruled(&self, need: &Need, approval: &Approval) -> Result<bool, Refusal> {
+        if approval.fingerprint == need.fingerprint {
+            return Ok(false);
+        }
+        let rejections = self.records.registry.rejections(&need.agent, approval.request.created).await;
+        Ok(rejections.map_err(store_failed)?.iter().any(|rejected| need.repeats(rejected)))
+    }
+
     /// An approved command need not be approved again when it does what its line said: when it connects to a host that it
     /// names, and when the guard asks about a program or a file that it names.
     pub async fn of_exec(&self, exec: Uuid, need: &Need, policies: &PolicySet) -> Result<Option<Answer>, Refusal> {
@@ -119,7 +131,11 @@ impl Answer {
     /// For the call's record.
     pub fn note(&self) -> ApprovalNote {
         let Approval { id, status, answer, .. } = &self.approval;
-        let approver = (*status != ApprovalStatus::Pending).then(|| answer.answered_by.join(", "));
+        let approver = match (status, answer.history.last()) {
+            (ApprovalStatus::Pending, _) => None,
+            (ApprovalStatus::Rejected, Some(rejection)) => Some(rejection.person.clone()),
+            _ => Some(answer.answered_by.join(", ")),
+        };
         ApprovalNote { id: id.parse().unwrap_or_default(), approver }
     }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use chrono::Utc;
 use sandgate_adapters::{Kind, Refusal};
 use sandgate_audit::{ApprovalNote, DecisionRecord, Outcome, Redactor, hosts_of};
-use sandgate_guard_protocol::{Program, Request};
-use sandgate_policies::{Command, Decision, Operation, Question, Verdict};
+use sandgate_guard_protocol::Request;
+use sandgate_policies::{Decision, Exec, Operation, Question, Verdict};
 use sandgate_registry::{Approval, ApprovalRequest, ApprovalStatus};
 use uuid::Uuid;
 
@@ -16,6 +16,7 @@ use crate::state::{Keys, store_failed};
 const PENDING_PER_AGENT: usize = 20;
 /// A person is shown all of what they approve.
 const LONGEST_TEXT: usize = 64 << 10;
+const LONGEST_UNNAMED_VALUE: usize = 500;
 
 pub struct Need {
     pub fingerprint: String,
@@ -57,8 +58,14 @@ impl Need {
             question: Some(question.clone()),
             ..DecisionRecord::new("", "", "", String::new())
         };
-        redactor.showing_lengths().decision(&mut shown);
+        let redactor = redactor.showing_lengths();
+        redactor.decision(&mut shown);
         let operations = shown.question.map(|question| question.operations).unwrap_or_default();
+        let context = |(shown, given): (&Operation, &Operation)| match given {
+            Operation::Exec(exec) => [details(shown, question), variables(exec, &redactor)].concat(),
+            _ => details(shown, question),
+        };
+        let asked = || decision.requests.iter().filter(|request| request.verdict == Verdict::Ask);
         let request = ApprovalRequest {
             created: Utc::now(),
             person: question.person.clone(),
@@ -66,18 +73,14 @@ impl Need {
             sandbox,
             action: operations.first().map_or("unknown", Operation::action).to_owned(),
             summary: operations.iter().map(text).collect::<Vec<_>>().join("\n"),
-            context: operations.iter().flat_map(context).collect(),
+            context: operations.iter().zip(&question.operations).flat_map(context).collect(),
             reason: shown.reason,
             policies: decision.policies.clone(),
             approvers: decision.approvers.clone(),
             similar: similar(decision).unwrap_or_default(),
+            parts: asked().map(|request| keys.tag(&format!("{} {}", request.action, request.part))).collect(),
         };
-        let parts = decision
-            .requests
-            .iter()
-            .filter(|it| it.verdict == Verdict::Ask && it.action != "connect")
-            .cloned()
-            .collect();
+        let parts = asked().filter(|request| request.action != "connect").cloned().collect();
         Ok(Self { parts, fingerprint, hosts: hosts_of(decision), agent: question.agent.id.clone(), request })
     }
 
@@ -89,6 +92,12 @@ impl Need {
             && self.has_the_rules_of(approval);
         approval.status == ApprovalStatus::Approved
             && (approval.fingerprint == self.fingerprint || (approval.answer.widened && is_similar))
+    }
+
+    /// Whether it is that call again, or asks in the same sandbox about a command or a host that it asked about.
+    pub fn repeats(&self, other: &Approval) -> bool {
+        let (own, fingerprint, other) = (&self.request, &other.fingerprint, &other.request);
+        *fingerprint == self.fingerprint || (own.sandbox == other.sandbox && !own.parts.is_disjoint(&other.parts))
     }
 
     /// Whether a line asked about each of these parts: the same program and subcommand, or a path that holds the file.
@@ -172,53 +181,35 @@ fn similar(decision: &Decision) -> Option<BTreeSet<String>> {
 
 fn text(operation: &Operation) -> String {
     match operation {
-        Operation::Exec(exec) => match &exec.command {
-            // Joined by spaces, `a b` would look like two arguments.
-            Command::Argv(argv) => serde_json::to_string(argv).unwrap_or_default(),
-            _ => operation.summary(),
-        },
-        Operation::Runtime(Request::Exec { program, .. }) => {
-            let words: Vec<_> = program.paths.first().into_iter().chain(&program.arguments).collect();
-            serde_json::to_string(&words).unwrap_or_default()
+        Operation::Exec(_) | Operation::Runtime(Request::Exec { .. }) | Operation::RunCode { .. } => {
+            operation.summary()
         }
-        Operation::RunCode { .. } => operation.summary(),
         _ => format!("{} {}", operation.action(), operation.summary()).trim_end().to_owned(),
     }
 }
 
-fn context(operation: &Operation) -> Vec<String> {
-    let facts = match operation {
-        Operation::Exec(exec) => vec![
-            ("user", exec.user.clone()),
-            ("directory", exec.cwd.clone()),
-            ("variables", Some(exec.env.keys().cloned().collect::<Vec<_>>().join(", "))),
-            ("takes later input", exec.interactive.then(|| "yes".into())),
-        ],
-        Operation::File { user, base, .. } => vec![("user", user.clone()), ("directory", base.clone())],
-        Operation::Runtime(Request::Exec { program, cwd, user }) => vec![
-            ("started by", Some("a running command".into())),
-            ("program", Some(links(program))),
-            ("user", Some(user.clone())),
-            ("directory", Some(cwd.clone())),
-        ],
-        Operation::Runtime(Request::File { by, .. }) => vec![("asked by the running program", Some(links(by)))],
-        Operation::Connect(connect) => vec![("method", connect.method.clone()), ("path", connect.path.clone())],
-        Operation::RunCode { language, .. } => vec![("language", Some(language.clone()))],
-        Operation::CreateSandbox(create) => vec![
-            ("CPUs", create.cpus.map(|cpus| cpus.to_string())),
-            ("MiB", create.memory_mib.map(|memory| memory.to_string())),
-            ("GPU", create.gpu.clone()),
-            ("seconds", create.ttl_seconds.map(|seconds| seconds.to_string())),
-            ("region", create.region.clone()),
-            ("internet", create.wants_internet.then(|| "yes".into())),
-        ],
-        _ => Vec::new(),
+/// A command's user and directory are shown even where the call leaves them to the sandbox.
+fn details(operation: &Operation, question: &Question) -> Vec<String> {
+    let details = match (operation, &question.sandbox) {
+        (Operation::Exec(exec), Some(sandbox)) => {
+            let cwd = sandbox.decided_path(exec.user.as_deref(), exec.cwd.as_deref(), ".");
+            let user = exec.user.clone().unwrap_or_else(|| "the sandbox's default".into());
+            Operation::Exec(Exec { user: Some(user), cwd: Some(cwd), ..exec.clone() }).details()
+        }
+        _ => operation.details(),
     };
-    let given = facts.into_iter().filter_map(|(name, value)| Some((name, value.filter(|value| !value.is_empty())?)));
-    given.map(|(name, value)| format!("{name}: {value}")).collect()
+    details.into_iter().map(|(name, value)| format!("{name}: {value}")).collect()
 }
 
-/// The path that a program was started by, and where that leads.
-fn links(program: &Program) -> String {
-    program.paths.join(" -> ")
+/// With their secrets masked. A value that the command does not name is cut short.
+fn variables(exec: &Exec, redactor: &Redactor) -> Vec<String> {
+    let text = exec.command.text();
+    let shown = exec.env.keys().filter_map(|name| {
+        let mut value = redactor.variable(exec, name)?;
+        if value.len() > LONGEST_UNNAMED_VALUE && !text.contains(name) {
+            value = format!("{value:.LONGEST_UNNAMED_VALUE$}… ({} bytes)", value.len());
+        }
+        Some(format!("{name}={value}"))
+    });
+    shown.collect()
 }

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandgate_adapters::{Intent, Refusal};
-use sandgate_audit::{ApprovalNote, Guarded, Judgement};
+use sandgate_audit::{ApprovalNote, Filter, Guarded, Judgement, query};
 use sandgate_policies::{Decision, Operation, PolicySet, Question, Verdict};
 
-use self::policy::{deny, evaluate, waive_if_unenforced};
-pub(super) use self::policy::{may_inspect, question, text_length, would_deny};
+use self::policy::waive_if_unenforced;
+pub(super) use self::policy::{deny, evaluate, may_inspect, question, text_length, would_deny};
 use super::CallContext;
 use crate::features::shell_input::InputLock;
-use crate::features::{decoys, judge, quarantine};
+use crate::features::{decoys, judge, quarantine, staged_input};
+use crate::state::store_failed;
 
 /// A call that nothing has refused. It is not on record yet, and cannot reach a provider.
 pub struct Allowed(Box<Ruling>);
@@ -49,6 +50,7 @@ pub(super) struct Findings {
     pub snapshot: Option<String>,
     /// For the record, where the operations would say too little.
     pub summary: Option<String>,
+    pub lives_for: Option<u64>,
     pub guarded: Option<Guarded>,
     /// The call starts a process, and is not input to one.
     pub launches: bool,
@@ -57,8 +59,12 @@ pub(super) struct Findings {
 }
 
 pub async fn decide(mut context: CallContext, mut intent: Intent) -> Result<Allowed, Denied> {
-    let mut findings =
-        Findings { network: intent.network.take(), launches: intent.input.is_none(), ..Findings::default() };
+    let mut findings = Findings {
+        network: intent.network.take(),
+        launches: intent.input.is_none(),
+        lives_for: intent.lives_for,
+        ..Findings::default()
+    };
     loop {
         let policies = context.gateway.policies.current();
         let (question, decision) = match deliberate(&mut context, &policies, &intent, &mut findings).await {
@@ -89,21 +95,18 @@ async fn deliberate(
         context.refresh().await?;
     }
     let (operations, answers) = read_input(context, policies, intent, findings).await?;
-    let cover = guard::cover(context, context.provider()?, intent, &operations);
-    findings.guarded = cover.guarded;
-    let mut question = question(context, context.sandbox.as_ref().map(|it| it.facts().clone()), operations)?;
+    let Framed { mut question, guarded, objection } = frame(context, intent, operations)?;
+    findings.guarded = guarded;
     question.answers = answers;
-    question.guarded |= cover.guarded == Some(Guarded::Enforce);
     let turn = context.gateway.limits.memory.turn_to_read(text_length(&question)).await;
     let mut decision = evaluate(context, policies, &question);
     drop(turn);
-    decoys::alert(&question.operations, &mut decision);
-    if context.principal.mandate().is_none() && context.is_quarantined() {
-        deny(&mut decision, quarantine::RULE, quarantine::REASON.into());
-        return Ok(Some((question, decision)));
+    if decision.verdict != Verdict::Allow && Box::pin(inherit_exceptions(context, policies, &mut question)).await? {
+        decision = evaluate(context, policies, &question);
     }
-    if let Some(reason) = cover.objection {
-        deny(&mut decision, crate::features::guard::RULE, reason);
+    decoys::alert(&question.operations, &mut decision);
+    if let Some((rule, reason)) = objection {
+        deny(&mut decision, rule, reason);
         return Ok(Some((question, decision)));
     }
     consult_judge(context, policies, &question, &mut decision, findings).await;
@@ -116,18 +119,54 @@ async fn deliberate(
     Ok(Some((question, decision)))
 }
 
-/// What policy and the guard's cover make of an intent. Nothing is recorded or changed, and neither a judge nor a person is asked.
-pub(super) async fn preview(context: &CallContext, intent: &Intent) -> Result<(Decision, Option<Guarded>), Refusal> {
-    let cover = guard::cover(context, context.provider()?, intent, &intent.operations);
-    let sandbox = context.sandbox.as_ref().map(|it| it.facts().clone());
-    let mut question = question(context, sandbox, intent.operations.clone())?;
+/// A call as policy is to see it.
+pub(super) struct Framed {
+    pub question: Question,
+    guarded: Option<Guarded>,
+    /// The gateway's own rule that refuses it whatever policy says, and why.
+    pub objection: Option<(&'static str, String)>,
+}
+
+pub(super) fn frame(context: &CallContext, intent: &Intent, operations: Vec<Operation>) -> Result<Framed, Refusal> {
+    let cover = guard::cover(context, context.provider()?, intent, &operations);
+    let mut question = question(context, context.sandbox.as_ref().map(|it| it.facts().clone()), operations)?;
     question.guarded |= cover.guarded == Some(Guarded::Enforce);
+    let objection = match context.principal.mandate().is_none() && context.is_quarantined() {
+        true => Some((quarantine::RULE, quarantine::REASON.into())),
+        false => cover.objection.map(|reason| (crate::features::guard::RULE, reason)),
+    };
+    Ok(Framed { question, guarded: cover.guarded, objection })
+}
+
+/// What the gateway makes of an intent. Nothing is recorded or changed, and neither a judge nor a person is asked.
+pub(super) async fn preview(context: &CallContext, intent: &Intent) -> Result<(Decision, Option<Guarded>), Refusal> {
+    let Framed { question, guarded, objection } = frame(context, intent, intent.operations.clone())?;
     let _turn = context.gateway.limits.memory.turn_to_read(text_length(&question)).await;
     let mut decision = evaluate(context, &context.gateway.policies.current(), &question);
-    if let Some(reason) = cover.objection {
-        deny(&mut decision, crate::features::guard::RULE, reason);
+    if let Some((rule, reason)) = objection {
+        deny(&mut decision, rule, reason);
     }
-    Ok((decision, cover.guarded))
+    Ok((decision, guarded))
+}
+
+/// Hands the exceptions that are pinned to a command on to what the guard or the proxy sees it do. False if there are none.
+async fn inherit_exceptions(
+    context: &CallContext,
+    policies: &PolicySet,
+    question: &mut Question,
+) -> Result<bool, Refusal> {
+    let pinned =
+        || policies.exceptions().iter().filter(|it| it.is_pinned() && it.is_for(&question.agent, question.now));
+    let ([Operation::Connect(_) | Operation::Runtime(_), ..], Some(exec), Some(_)) =
+        (question.operations.as_slice(), context.parent, pinned().next())
+    else {
+        return Ok(false);
+    };
+    let of_exec = Filter { id: Some(exec), ..Filter::default() };
+    let calls = query(&context.gateway.records.store, &of_exec, 1).await.map_err(store_failed)?;
+    let allowed_by: Vec<_> = calls.into_iter().flat_map(|call| call.record.policies).collect();
+    question.inherited = pinned().map(|it| it.id.clone()).filter(|id| allowed_by.contains(id)).collect();
+    Ok(!question.inherited.is_empty())
 }
 
 /// The call's operations, after those that its input to a shell amounts to, and the lines of that which answer a prompt.
@@ -137,7 +176,14 @@ async fn read_input(
     intent: &Intent,
     findings: &mut Findings,
 ) -> Result<(Vec<Operation>, Vec<String>), Refusal> {
-    let Some(input) = &intent.input else { return Ok((intent.operations.clone(), Vec::new())) };
+    let Some(input) = &intent.input else {
+        let Some(staged) = staged_input::Reader::of(&intent.operations, context.caller(), policies) else {
+            return Ok((intent.operations.clone(), Vec::new()));
+        };
+        // Another replica may have taken the upload.
+        context.refresh().await?;
+        return Ok((vec![staged.fed_from(context.sandbox.as_ref())], Vec::new()));
+    };
     let reading = Box::pin(context.gateway.shell_input.read(context.sandbox.as_mut(), input, policies)).await?;
     findings.input_lock = reading.lock;
     Ok((reading.operations.into_iter().chain(intent.operations.iter().cloned()).collect(), reading.answers))

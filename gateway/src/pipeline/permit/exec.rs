@@ -32,6 +32,7 @@ impl ExecHandle for OpenCall {
     }
 
     async fn started(&self, name: &str, terminal: bool) -> Result<(), Refusal> {
+        self.progress.lock().outcome.process = Some(name.to_owned());
         if terminal {
             self.progress.lock().output.keep_timing();
         }
@@ -46,6 +47,7 @@ impl ExecHandle for OpenCall {
 
     fn await_exit(self: Arc<Self>, process: &str) {
         if let Some(name) = self.name_of(process) {
+            self.progress.lock().outcome.process = Some(process.to_owned());
             self.progress.lock().pending_as = Some(name.clone());
             self.context.gateway.pending_execs.insert(name, self.clone());
         }
@@ -70,7 +72,7 @@ impl ExecHandle for OpenCall {
             credentials.execs.end(self.id);
         }
         if let Some(name) = pending_as {
-            self.context.gateway.pending_execs.remove(&name);
+            self.context.gateway.pending_execs.exited(&name);
         }
     }
 }

@@ -5,7 +5,7 @@ use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, RANGE};
 use sandgate_adapters::wire::{Request, Response};
 use sandgate_adapters::{Kind, Refusal, Written, screen};
 use sandgate_audit::WrittenFile;
-use sandgate_policies::{Access, Channel, Operation, Question};
+use sandgate_policies::{Access, Channel, Operation, Question, is_staged_input};
 
 use super::{OpenCall, Permit};
 use crate::pipeline::{InternalClient, Mandate};
@@ -100,13 +100,19 @@ impl Permit {
 impl OpenCall {
     pub(super) fn wrote(&self, file: Written) {
         let (limit, sha256) = (self.context.gateway.config.audit.capture_file_bytes, file.sha256());
-        let files = &mut self.progress.lock().outcome.files;
+        let path = file.path.or_else(|| self.files.written.clone()).unwrap_or_default();
+        let progress = &mut *self.progress.lock();
+        if is_staged_input(&path) && file.offset == 0 {
+            let text = file.content.clone().and_then(|bytes| String::from_utf8(bytes).ok());
+            progress.staged = text.filter(|text| !text.contains('\0')).map(|text| (path.clone(), text));
+        }
+        let files = &mut progress.outcome.files;
         let is_kept =
             |text: &Vec<u8>| limit > 0 && text.len() <= limit && files.len() < MOST_WITH_CONTENT && !text.contains(&0);
         // A decoy need not look like a secret.
         let content = file.content.filter(|_| self.context.principal.mandate().is_none()).filter(is_kept);
         files.push(WrittenFile {
-            path: file.path.or_else(|| self.files.written.clone()).unwrap_or_default(),
+            path,
             offset: Some(file.offset).filter(|offset| *offset > 0),
             bytes: file.bytes,
             sha256,

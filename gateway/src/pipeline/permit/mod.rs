@@ -1,10 +1,12 @@
 //! A call that is allowed and on record. It is an adapter's one way to the provider and to the provider's key.
 
 mod access;
+mod effect;
 mod exec;
 mod files;
 mod google;
 mod guard;
+mod late_exit;
 mod open_call;
 mod pending;
 mod sandboxes;
@@ -20,7 +22,7 @@ use sandgate_adapters::wire::{Request, Response};
 use sandgate_adapters::{
     Account, ApiKey, Caller, ExecHandle, Intent, IssuedLink, LINKS, Link, Refusal, Sandboxes, Screen, Site, Written,
 };
-use sandgate_audit::Durable;
+use sandgate_audit::{Durable, Outcome};
 use sandgate_policies::{Channel, Disclose, Operation};
 use uuid::Uuid;
 
@@ -59,7 +61,7 @@ impl Permit {
     /// An SDK may hang up as soon as it has the exit code, which is no failure.
     pub(super) fn abandoned(&self) {
         if self.call.progress.lock().outcome.exit_code.is_none() {
-            self.call.failed(&Refusal::failed("the agent disconnected"));
+            self.call.failed(&Refusal::failed(Outcome::DISCONNECTED));
         }
     }
 

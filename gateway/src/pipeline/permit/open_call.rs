@@ -14,6 +14,7 @@ use sandgate_registry::SandboxRecord;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use uuid::Uuid;
 
+use super::effect::Effect;
 use super::files::FileUse;
 use super::guard::{Launching, Needs};
 use super::pending::ExecName;
@@ -37,6 +38,7 @@ pub struct OpenCall {
     pub(super) takes_input: Option<TakesInput>,
     pub(super) guarded: Option<Guarded>,
     pub(super) files: FileUse,
+    pub(super) effect: Effect,
     pub(super) moved: Arc<ByteCounts>,
     pub(super) progress: Mutex<Progress>,
     _counted: TaskTrackerToken,
@@ -58,6 +60,8 @@ pub(super) struct Progress {
     pub output: Capture,
     pub reservation: Option<Reservation>,
     pub pending_as: Option<ExecName>,
+    /// The path and text of an upload that is a command's input.
+    pub staged: Option<(String, String)>,
     /// What is left to do for the guard before the call is forwarded.
     pub needs: Option<Box<Needs>>,
     /// A create's, until its sandbox is adopted.
@@ -85,6 +89,7 @@ impl OpenCall {
         let makes = |operation: &Operation| matches!(operation, Operation::CreateSandbox(_) | Operation::Snapshot);
         let makes_something = question.operations.iter().any(makes);
         let files = FileUse::of(&question);
+        let effect = Effect::of(&question.operations, findings.lives_for);
         let ssh = question.operations.iter().find_map(|operation| match operation {
             Operation::Exec(exec) => exec.env.get(GIT_SSH).cloned(),
             _ => None,
@@ -104,6 +109,7 @@ impl OpenCall {
             takes_input,
             guarded: findings.guarded,
             files,
+            effect,
             moved: Arc::default(),
             progress: Mutex::new(progress),
             _counted: context.gateway.calls.token(),
@@ -152,6 +158,7 @@ impl Drop for OpenCall {
         if !is_recorded {
             outcome.error.get_or_insert_with(|| "the agent disconnected before it was forwarded".into());
         }
+        outcome.process.take_if(|_| outcome.exit_code.is_some());
         if let Some(reservation) = reservation
             && in_doubt
             && outcome.sandbox.is_none()

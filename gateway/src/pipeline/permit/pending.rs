@@ -1,12 +1,14 @@
 //! Execs whose exit code the provider will report in a later call. They hold no slot among an agent's calls, so they
 //! have a limit of their own, and reaching it costs the oldest its exit code and the agent nothing.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use sandgate_adapters::Refusal;
+use sandgate_audit::Outcome;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::OpenCall;
@@ -14,7 +16,7 @@ use super::OpenCall;
 const MOST_IN_ALL: usize = 100_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ExecName {
     pub account: String,
     pub sandbox: String,
@@ -32,6 +34,8 @@ struct Execs {
     by_name: HashMap<ExecName, Arc<OpenCall>>,
     /// Records' ids sort by time, so each agent's oldest is first.
     by_agent: HashMap<String, BTreeMap<Uuid, ExecName>>,
+    /// Those whose exit has been dealt with. An SDK may ask after one again and again.
+    exited: HashSet<ExecName>,
 }
 
 impl PendingExecs {
@@ -42,6 +46,7 @@ impl PendingExecs {
     pub(super) fn insert(&self, name: ExecName, exec: Arc<OpenCall>) {
         let mut execs = self.execs.lock();
         let replaced = execs.remove(&name);
+        execs.exited.remove(&name);
         let is_full = execs.by_name.len() >= MOST_IN_ALL;
         execs.by_name.insert(name.clone(), exec.clone());
         let own = execs.by_agent.entry(exec.context.caller().id.clone()).or_default();
@@ -56,8 +61,16 @@ impl PendingExecs {
         self.execs.lock().by_name.get(name).cloned()
     }
 
-    pub(super) fn remove(&self, name: &ExecName) {
-        self.execs.lock().remove(name);
+    /// False if its exit was known already.
+    pub(super) fn exited(&self, name: &ExecName) -> bool {
+        let mut execs = self.execs.lock();
+        let exec = execs.remove(name);
+        if execs.exited.len() >= MOST_IN_ALL {
+            execs.exited.clear();
+        }
+        let is_news = execs.exited.insert(name.clone());
+        drop((execs, exec));
+        is_news
     }
 
     /// Gives up on those that have waited too long, or whose account and sandbox `is_gone`.
@@ -90,6 +103,6 @@ impl Execs {
 /// Dropping them writes their outcomes.
 fn give_up(lost: impl IntoIterator<Item = Arc<OpenCall>>) {
     for exec in lost {
-        exec.failed(&Refusal::failed("its end was not seen"));
+        exec.failed(&Refusal::failed(Outcome::NOT_SEEN));
     }
 }

@@ -29,6 +29,7 @@ impl Sandboxes for OpenCall {
         let created = Utc::now();
         let ends = ends_after.map(|life| created + life);
         let mut details = SandboxDetails { sandbox, created, ends, ..SandboxDetails::default() };
+        (_, details.times_out) = self.effect.on(&details);
         apply(&network, &mut details);
 
         let sealed = self.vaults().seal(&vault, self.account(), &id)?;
@@ -152,6 +153,12 @@ impl Sandboxes for OpenCall {
 
     fn pending_exec(&self, process: &str) -> Option<Arc<dyn ExecHandle>> {
         Some(self.context.gateway.pending_execs.get(&self.name_of(process)?)?)
+    }
+
+    fn exec_exited(&self, process: &str, code: i32) {
+        if let Some(name) = self.name_of(process) {
+            self.context.gateway.exec_exited(name, code);
+        }
     }
 }
 

@@ -104,7 +104,10 @@ fn lifted(rule: &Rule) -> String {
         let hosts =
             exception.list.as_ref().map(|list| format!(" && resource in Allowlist::\"{}\"", list.escape_debug()));
         let end = exception.expires.to_rfc3339_opts(SecondsFormat::Millis, true);
-        format!("{holder} && context.now < datetime(\"{end}\"){}", hosts.unwrap_or_default())
+        // What it is pinned to stands as one more fact, so that dropping the pin counts as allowing more.
+        let pin = (exception.is_pinned() || exception.has_paths())
+            .then(|| format!(" && context.person == \"(the call of {})\"", exception.id.escape_debug()));
+        format!("{holder} && context.now < datetime(\"{end}\"){}{}", hosts.unwrap_or_default(), pin.unwrap_or_default())
     });
     either(&each.collect::<Vec<_>>())
 }

@@ -1,86 +1,20 @@
-"""The console, in Chromium. Set SANDGATE_SCREENSHOTS to a directory to keep a picture of each page."""
+"""Each page's everyday job."""
 
-import contextlib
 import json
 import os
 import re
-import shutil
 import subprocess
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import pytest
 from e2b import Sandbox, SandboxException
-from harness import free_port
 from harness.admin import token
-from harness.gateway import ADMIN_TOKEN
-from harness.internet import world
-from playwright.sync_api import expect, sync_playwright
+from harness.gateway import ADMIN_TOKEN, DOMAIN
+from local_provider import eventually
+from playwright.sync_api import expect
 
-RULES = """
-@id("granted") permit (principal, action == Action::"connect", resource in Allowlist::"granted");
-@id("review-git") @approval("security") @reason("git is reviewed")
-forbid (principal, action == Action::"exec", resource) when { context.program == "git" };
-"""
-MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "this test needs Chromium on PATH (on Debian: sudo apt-get install chromium)"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic", "--disable-gpu"])
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test if a script does, if the page breaks its policy, or if it asks another host for anything."""
-    page, faults = browser.new_page(viewport={"width": 1360, "height": 860}), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: faults.append(dialog.message))
-    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    page.on("request", lambda request: re.match("http(?!://127.0.0.1:)", request.url) and faults.append(request.url))
-    yield page
-    page.close()
-    assert faults == []
-
-
-@pytest.fixture(scope="module")
-def net(tmp_path_factory):
-    def policies(plain, _):
-        return {"own.cedar": RULES, "allowlists.toml": f'[granted]\nhosts = ["files.test", "127.0.0.1:{plain}"]'}
-
-    directory, listen = tmp_path_factory.mktemp("console"), f"127.0.0.1:{free_port()}"
-    for role in ["admin", "auditor"]:
-        (directory / role).write_text(token(role))
-    admin = {
-        "listen": listen,
-        "tokens": {role: {"value": {"file": role}, "groups": [role]} for role in ["admin", "auditor"]},
-    }
-    with world(directory, policies, admin=admin, approvals={"hold": "50s"}) as net:
-        net.console = f"http://{listen}"
-        yield net
-
-
-def sign_in(page, net, role="admin", at="overview"):
-    page.goto(f"{net.console}/#token={token(role)}")
-    expect(page.get_by_text("Signed in as")).to_be_visible()
-    page.goto(f"{net.console}/#/{at}")
-
-
-def look(page, name):
-    if directory := os.environ.get("SANDGATE_SCREENSHOTS"):
-        page.screenshot(path=f"{directory}/{name}.png")
-
-
-def attempt(sandbox, *lines):
-    for line in lines:
-        with contextlib.suppress(SandboxException):
-            sandbox.commands.run(line)
+from . import MARKUP, RULES, attempt, console, look, sign_in
 
 
 def test_the_link_from_dev_signs_in_and_empty_pages_help(page, tmp_path):
@@ -104,9 +38,9 @@ def test_the_link_from_dev_signs_in_and_empty_pages_help(page, tmp_path):
             process.terminate()
 
 
-def test_search_is_live_works_by_keyboard_and_drafts_a_rule(page, net, become):
+def test_search_is_live_and_works_by_keyboard(page, net, become):
     become(net.gateway.agent())
-    sign_in(page, net, at="audit")
+    sign_in(page, net.other, at="audit")
     expect(page.get_by_role("heading", name="Audit log")).to_be_visible()
     with Sandbox.create() as sandbox:
         attempt(sandbox, "ls", f"cat /etc/shadow '{MARKUP}\u202e'")
@@ -121,10 +55,7 @@ def test_search_is_live_works_by_keyboard_and_drafts_a_rule(page, net, become):
     assert len(download.value.path().read_text().splitlines()) == 2
 
     row.press("Enter")
-    page.get_by_role("button", name="Draft a rule").press("Enter")
-    expect(page.locator(".draft")).to_contain_text('context.path == "/etc/shadow"')
-    expect(page.locator(".draft")).to_contain_text("It would change 1 of")
-    look(page, "draft")
+    expect(page.locator("dialog")).to_contain_text("credential-files")
     assert page.locator("main img, dialog img, body script").count() == 0
     page.keyboard.press("Escape")
     expect(row).to_be_focused()
@@ -138,7 +69,7 @@ def test_a_timeline_has_each_connection_under_its_command(page, net, become):
         attempt(
             sandbox, "uname -a", f"curl -s http://files.test:{net.plain.server_port}/", "curl https://unlisted.test"
         )
-        sign_in(page, net, at="sandboxes")
+        sign_in(page, net.other, at="sandboxes")
         page.get_by_role("link", name=sandbox.sandbox_id).click()
         expect(page.locator(".timeline > li", has_text="curl -s").locator("ol")).to_contain_text("files.test")
     look(page, "timeline")
@@ -153,31 +84,14 @@ def test_a_timeline_has_each_connection_under_its_command(page, net, become):
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == grounds[0] != grounds[1]
 
 
-def test_an_approval_in_the_inbox_lets_the_held_call_go_on(page, net, become):
-    become(net.gateway.agent())
-    sign_in(page, net, at="approvals")
-    with Sandbox.create() as sandbox, ThreadPoolExecutor() as pool:
-        held = pool.submit(sandbox.commands.run, "git init -q one")
-        page.get_by_label("Approval covers").select_option(label="Any call running git init, for 15 minutes")
-        page.get_by_label("Comment").fill("fine")
-        page.keyboard.press("Enter")
-        look(page, "approvals")
-        assert len(net.gateway.json("approvals", "list")) == 1
-        page.get_by_role("button", name="Approve").click()
-        assert held.result().exit_code == sandbox.commands.run("git init -q two").exit_code == 0
-    page.get_by_role("button", name="Withdraw").click()
-    expect(page.locator("tbody")).to_contain_text("rejected")
-
-
 def test_the_kill_switch_needs_the_role_and_the_consoles_header(page, net):
     agent = net.gateway.agent("--purpose", MARKUP)
-    for role in ["auditor", "admin"]:
-        sign_in(page, net, role, at="agents")
-        expect(page.locator("footer b")).to_have_text(role)
-        page.get_by_role("button", name=f"Suspend {agent.id}").click()
-        page.keyboard.type("a drill\n")
-        if role == "auditor":
-            expect(page.locator("dialog")).to_contain_text("auditor has no role that permits suspendAgents")
+    sign_in(page, net.other, "auditor", at="agents")
+    expect(page.locator("tr", has_text=MARKUP)).to_contain_text("active")
+    expect(page.locator("tbody button")).to_have_count(0)
+    sign_in(page, net.other, at="agents")
+    page.get_by_role("button", name=f"Suspend {agent.id}").click()
+    page.keyboard.type("a drill\n")
     expect(page.locator("tr", has_text=MARKUP)).to_contain_text("suspended")
     look(page, "agents")
     forged = """id => fetch(`/v1/agents/${encodeURIComponent(id)}/resume`,
@@ -187,7 +101,7 @@ def test_the_kill_switch_needs_the_role_and_the_consoles_header(page, net):
 
 
 def test_the_playground_tries_rules_and_names_the_line_of_a_mistake(page, net):
-    sign_in(page, net, "auditor", at="playground")
+    sign_in(page, net.other, "auditor", at="playground")
     page.get_by_label("Shell line").fill("ls; whoami")
     rule = '@id("tried")\nforbid (principal, action == Action::"exec", resource) when { context.program == "whoami" };'
     page.get_by_label("More rules").fill(rule)
@@ -200,7 +114,7 @@ def test_the_playground_tries_rules_and_names_the_line_of_a_mistake(page, net):
 
 
 def test_the_evidence_pack_opens_from_a_file(page, net, tmp_path):
-    sign_in(page, net, "auditor", at="reports")
+    sign_in(page, net.other, "auditor", at="reports")
     with page.expect_download() as download:
         page.get_by_role("link", name="Evidence pack as html").click()
     download.value.save_as(tmp_path / "pack.html")
@@ -238,7 +152,7 @@ def test_a_large_build_is_folded_and_paged_under_its_command(page, new_gateway):
         record(2 + batch, "activity", "a batch", parent=exec_id, activity={"events": events, "dropped": 0})
     record(12, "exec", "ls", guard="unguarded")
 
-    page.goto(f"http://{gateway.settings['admin']['listen']}/#token={ADMIN_TOKEN}")
+    page.goto(f"{console(gateway)}/#token={ADMIN_TOKEN}")
     page.get_by_role("link", name="Audit log", exact=True).click()
     expect(page.locator("tbody tr", has_not_text=re.compile("signIn|loadPolicies|loadRoles"))).to_have_count(3)
     page.get_by_role("link", name="s", exact=True).first.click()
@@ -271,13 +185,114 @@ def test_a_lead_and_an_approver_each_see_their_own_part(page, new_gateway, tmp_p
         become(gateway.agent("--group", team))
         with Sandbox.create() as sandbox:
             pytest.raises(SandboxException, sandbox.commands.run, f"git status of-team-{team}")
-    site = SimpleNamespace(console=f"http://{gateway.settings['admin']['listen']}")
 
-    sign_in(page, site, "lead", at="audit")
+    sign_in(page, gateway, "lead", at="audit")
     expect(page.locator("tbody")).to_contain_text("of-team-a")
     expect(page.locator("tbody")).not_to_contain_text("of-team-b")
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_text("Signed in as")).to_have_count(0)
-    sign_in(page, site, "approver", at="approvals")
+    sign_in(page, gateway, "approver", at="approvals")
     expect(page.locator("main")).to_contain_text("of-team-b")
     expect(page.get_by_role("link", name="Audit log")).to_have_count(0)
+
+
+def test_one_box_finds_an_audit_id_a_sandbox_and_an_agent(page, net, become):
+    for _ in range(2):
+        agent = become(net.gateway.agent())
+        with Sandbox.create() as sandbox:
+            attempt(sandbox, "true")
+    calls = net.gateway.calls(agent)
+    assert len(calls) == 3
+    sign_in(page, net.other, at="audit")
+    short = agent.id.removeprefix(f"spiffe://{DOMAIN}/")
+    for typed, rows in [(calls[1]["id"], 1), (f" {sandbox.sandbox_id} ", 3), ("no such thing", 0), (short, 3)]:
+        page.get_by_role("searchbox").fill(typed)
+        page.keyboard.press("Enter")
+        expect(page.locator("tbody tr", has_not_text=re.compile("registerAgent|issue"))).to_have_count(rows)
+
+
+def test_older_calls_are_older_after_more_traffic(page, net, become):
+    agent = become(net.gateway.agent())
+    with Sandbox.create() as sandbox:
+        attempt(sandbox, *(f"cat /etc/shadow {number}" for number in range(105)))
+        sign_in(page, net.other, at=f"audit?agent={agent.id}&action=exec")
+        rows = page.locator("tbody button.summary")
+        expect(rows).to_have_count(100)
+        page.get_by_label("Live").uncheck()
+        attempt(sandbox, *["cat /etc/shadow newer"] * 10)
+    page.get_by_role("button", name="Show older calls").click()
+    expect(rows).to_have_text([f"cat /etc/shadow {number}" for number in reversed(range(105))])
+
+
+def test_a_date_range_is_shared_by_its_address(page, browser, net):
+    sign_in(page, net.other, at="audit")
+    expect(page.locator("tbody tr").first).to_be_visible()
+    page.get_by_label("Period").select_option("Last quarter")
+    expect(page.get_by_text("No calls match")).to_be_visible()
+    assert re.fullmatch(r"\d{4}-(01|04|07|10)-01", page.get_by_label("From").input_value())
+    page.get_by_label("From").fill("2026-01-01")
+    page.get_by_label("To", exact=True).fill("2026-03-31")
+    bounds = "since=2026-01-01T08%3A00%3A00.000Z&until=2026-04-01T07%3A00%3A00.000Z"
+    expect(page).to_have_url(re.compile(bounds))
+
+    with browser.new_context(timezone_id="Asia/Tokyo", storage_state=page.context.storage_state()) as colleague:
+        theirs = colleague.new_page()
+        for name, link in [("audit", "CSV"), ("reports", "Evidence pack as html")]:
+            theirs.goto(page.url.replace("#/audit", f"#/{name}"))
+            expect(theirs.get_by_role("link", name=link, exact=True)).to_have_attribute("href", re.compile(bounds))
+
+
+def test_a_pending_agent_is_admitted_and_a_fleets_member_is_found(page, net, become):
+    stranger = net.gateway.agent(register=False)
+    assert net.gateway.http(stranger).get("/v2/sandboxes").is_client_error
+    sign_in(page, net.other, at="agents")
+    page.get_by_role("button", name=f"Admit {stranger.id}").click()
+    page.get_by_label("Owner").fill("platform")
+    page.keyboard.press("Enter")
+    eventually(lambda: net.gateway.http(stranger).get("/v2/sandboxes").is_success)
+
+    member = f"spiffe://{DOMAIN}/ci/job-4711"
+    net.gateway.cli("agents", "register", f"spiffe://{DOMAIN}/ci/*", "--owner", "builds")
+    exception = f'[[exception]]\nid = "e"\nrule = "review-git"\nagent = "{member}"\nowner = "o"\nreason = "r"\n'
+    (net.gateway.directory / "policies/exceptions.toml").write_text(f"{exception}expires = 2099-01-01")
+    with Sandbox.create(api_key=net.gateway.cli("agents", "token", member).strip(), **urls(net.gateway)) as sandbox:
+        page.reload()
+        page.get_by_role("searchbox").fill("4711")
+        page.get_by_role("link", name="ci/job-4711").click()
+        for words in ["builds", sandbox.sandbox_id, "files.test", "e lifts review-git"]:
+            expect(page.locator("main")).to_contain_text(words)
+        look(page, "agent")
+
+
+def urls(gateway):
+    return {"api_url": gateway.url, "sandbox_url": gateway.url}
+
+
+def test_an_alert_leads_to_a_quarantine(page, net, become):
+    become(net.gateway.agent())
+    sandbox = Sandbox.create()
+    attempt(sandbox, "id", "id")
+    sign_in(page, net.other, at="alerts")
+    card = page.locator("article", has_text=sandbox.sandbox_id)
+    expect(card).to_contain_text("2, the last at")
+    look(page, "alerts")
+    card.get_by_role("button", name="Acknowledge").click()
+    page.locator("tbody").get_by_role("link", name="watch-id").click()
+    page.get_by_role("link", name=sandbox.sandbox_id).click()
+    page.get_by_role("button", name="Quarantine").click()
+    page.keyboard.type("a drill\n")
+    expect(page.locator("dl")).to_contain_text("network: done")
+    look(page, "quarantine")
+    pytest.raises(SandboxException, sandbox.commands.run, "true").match("quarantine")
+
+
+def test_each_replicas_version_and_a_failed_reload_are_shown(page, net):
+    sign_in(page, net.other, "auditor", at="policies")
+    expect(page.locator("tr", has_text="its own files")).to_have_count(2)
+    broken = net.gateway.directory / "policies/broken.cedar"
+    broken.write_text("permit (")
+    try:
+        expect(page.locator(".banners")).to_contain_text(re.compile("2 of 2 replicas could not reload.*broken.cedar"))
+        look(page, "policies")
+    finally:
+        broken.unlink()

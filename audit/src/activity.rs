@@ -27,13 +27,14 @@ impl Activity {
     pub const ACTION: &str = "activity";
 
     pub fn summary(&self) -> String {
-        let (mut started, mut written, mut deleted, mut closed) = (0, 0, 0, 0);
+        let (mut started, mut written, mut deleted, mut closed, mut hashed) = (0, 0, 0, 0, 0);
         for event in &self.events {
             match event {
                 Event::Started { .. } => started += 1,
                 Event::Written { .. } => written += 1,
                 Event::Deleted { .. } => deleted += 1,
                 Event::Closed { .. } => closed += 1,
+                Event::Hashed { .. } => hashed += 1,
             }
         }
         let count = |number: u64, noun: &str, verb: &str| match number {
@@ -49,6 +50,7 @@ impl Activity {
             } else {
                 count(deleted, "file", "deleted")
             },
+            count(hashed, "file", "hashed").filter(|_| written == 0),
             count(closed, "closed call", "refused"),
             count(self.dropped, "event", "lost"),
         ];

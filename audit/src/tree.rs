@@ -39,6 +39,9 @@ pub struct Line {
     /// The program that changed a file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+    /// Of a written file, as the command left it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
 }
 
 /// The tree of each exec that has activity among the records that match, by the exec's id.
@@ -74,11 +77,15 @@ impl Tree {
         // The place in `lines` and the path of each program, and the places of each place's children.
         let mut programs = HashMap::<u64, (usize, String)>::new();
         let mut children = HashMap::<Option<usize>, Vec<usize>>::new();
+        let mut hashes = HashMap::new();
         for event in events {
-            let (Event::Started { parent: by, .. }
-            | Event::Written { by, .. }
-            | Event::Deleted { by, .. }
-            | Event::Closed { by, .. }) = &event;
+            let by = match &event {
+                Event::Started { parent: by, .. }
+                | Event::Written { by, .. }
+                | Event::Deleted { by, .. }
+                | Event::Closed { by, .. } => *by,
+                Event::Hashed { .. } => None,
+            };
             let (above, by) = by.and_then(|id| programs.get(&id).cloned()).unzip();
             let line = match event {
                 Event::Started { id, pid, path, arguments, .. } => {
@@ -91,6 +98,10 @@ impl Tree {
                     tree.files.push(Line { by, ..Line::new("written", path) });
                     continue;
                 }
+                Event::Hashed { path, sha256, .. } => {
+                    hashes.insert(path, sha256);
+                    continue;
+                }
                 Event::Deleted { path, .. } => {
                     tree.files.push(Line { by, ..Line::new("deleted", path) });
                     continue;
@@ -98,6 +109,9 @@ impl Tree {
             };
             children.entry(above).or_default().push(lines.len());
             lines.push(Some(line));
+        }
+        for file in tree.files.iter_mut().filter(|file| file.kind == "written") {
+            file.sha256 = hashes.remove(&file.text);
         }
         let mut below =
             |place, depth: usize| children.remove(&place).into_iter().flatten().rev().map(move |at| (at, depth));
@@ -113,7 +127,7 @@ impl Tree {
 
 impl Line {
     fn new(kind: &str, text: String) -> Self {
-        Self { kind: kind.into(), depth: 0, text, pid: None, by: None }
+        Self { kind: kind.into(), depth: 0, text, pid: None, by: None, sha256: None }
     }
 }
 
@@ -128,7 +142,8 @@ impl std::fmt::Display for Line {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let label = self.pid.map_or_else(|| self.kind.clone(), |pid| pid.to_string());
         let by = self.by.as_ref().map(|by| format!("  (by {by})")).unwrap_or_default();
-        let text = format!("{label}  {}{by}", self.text).replace('\n', "\\n");
+        let hash = self.sha256.as_ref().map(|hash| format!("  sha256:{hash:.64}")).unwrap_or_default();
+        let text = format!("{label}  {}{by}{hash}", self.text).replace('\n', "\\n");
         write!(f, "{}{text}", "  ".repeat(self.depth.min(DEEPEST_INDENT)))
     }
 }

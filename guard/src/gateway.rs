@@ -14,6 +14,7 @@ use sandgate_guard_protocol::{
     AUTHORITY, Event, FromGateway, FromGuard, LONGEST_MESSAGE, Launch, Mechanism, Refusal, Request, WatchList,
 };
 
+use crate::hashes::Unhashed;
 use crate::notices::Notices;
 use crate::settings::LaunchFile;
 
@@ -29,6 +30,7 @@ const REFUSAL_LIFE: Duration = Duration::from_secs(2);
 
 pub struct Gateway {
     pub notices: Notices,
+    pub unhashed: Unhashed,
     /// The egress port, and the token for it.
     login: Mutex<(SocketAddr, String)>,
     /// Set for a resident process.
@@ -76,6 +78,7 @@ impl Gateway {
         let enforces = settings.enforces;
         Self {
             notices,
+            unhashed: Unhashed::default(),
             login: Mutex::new((settings.gateway, settings.token.clone())),
             resident: file.map(|(file, command)| Resident { file: file.into(), command, enforces, turn: 0.into() }),
             mechanism,
@@ -99,6 +102,7 @@ impl Gateway {
         if newer.enforces != resident.enforces {
             let _ = kill_process(resident.command, Signal::KILL);
         }
+        self.report_hashes(Duration::ZERO);
         let mut connection = lock(&self.connection);
         if let Some(old) = connection.take() {
             let backlog = Mutex::new(std::mem::take(&mut *lock(&self.backlog)));
@@ -155,6 +159,10 @@ impl Gateway {
         if backlog.events.len() < MOST_EVENTS { backlog.events.push(event) } else { backlog.dropped += 1 }
     }
 
+    fn report_hashes(&self, quiet: Duration) {
+        self.unhashed.take(quiet).into_iter().for_each(|event| self.report(event));
+    }
+
     /// The command has left processes running, which are to keep their network.
     pub fn detached(&'static self) {
         self.is_detached.store(true, Relaxed);
@@ -167,12 +175,17 @@ impl Gateway {
             let _ = self.connection();
             std::thread::sleep(REPORT_EVERY);
             self.follow_launch_file();
+            // These may never end.
+            if self.resident.is_some() || self.is_detached.load(Relaxed) {
+                self.report_hashes(REPORT_EVERY);
+            }
             let _ = self.send_reports();
         }
     }
 
     /// Sends what is left, and waits for the gateway to have read it.
     pub fn finish(&'static self) {
+        self.report_hashes(Duration::ZERO);
         let Ok(connection) = self.send_reports() else { return };
         let (waiter, ended) = mpsc::channel();
         if let Some(waiting) = &mut *lock(&connection.waiting) {

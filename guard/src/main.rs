@@ -10,6 +10,7 @@ mod account;
 mod calls;
 mod filter;
 mod gateway;
+mod hashes;
 mod holds;
 mod inspect;
 mod kernels;

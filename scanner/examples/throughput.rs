@@ -1,9 +1,8 @@
-//! How fast one core screens a stream for every built-in kind, in pieces of 32 KiB.
+//! How fast one core screens a stream for every built-in kind, in pieces of 32 KiB, by the processor time of its thread.
 //!
 //! `cargo run --release --package sandgate-scanner --example throughput -- FILE…` measures these files too.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rand::prelude::*;
@@ -33,12 +32,17 @@ fn main() -> std::io::Result<()> {
     for (name, text) in texts {
         let mut findings = 0;
         let mut speeds = [0; 5].map(|_| {
-            let (mut stream, began) = (Stream::new(Arc::default(), Kinds::ALL), Instant::now());
+            let (mut stream, began) = (Stream::new(Arc::default(), Kinds::ALL), seconds_used());
             findings = text.chunks(32 << 10).map(|piece| stream.push(piece, false).findings.len()).sum();
-            text.len() as f64 / began.elapsed().as_secs_f64() / 1e6
+            text.len() as f64 / (seconds_used() - began) / 1e6
         });
         speeds.sort_by(f64::total_cmp);
         println!("{:6.0} MB/s (median of 5)  {findings:5} findings  {name}", speeds[2]);
     }
     Ok(())
+}
+
+fn seconds_used() -> f64 {
+    let times = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    times.split(' ').next().and_then(|nanoseconds| nanoseconds.parse().ok()).unwrap_or(f64::NAN) / 1e9
 }

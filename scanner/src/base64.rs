@@ -8,11 +8,13 @@ use crate::Finding;
 use crate::bytes::{Class, from, part};
 
 const ALPHABET: Class = Class::alphanumeric_and(b"+/-_");
+const TEXT: Class = Class::alphanumeric_and(b" !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~\t\n\x0b\x0c\r\x1b");
 const SHORTEST_RUN: usize = 16;
 /// Encoders break lines at 60 characters or more.
 const WRAPPED_LINE: usize = 60;
 /// The groups of four characters that the shortest text of interest fills.
 const SHORTEST_TEXT: usize = 4;
+const LONG_TEXT: usize = 32;
 
 /// A run of base64 without its line breaks.
 #[derive(Default)]
@@ -26,22 +28,32 @@ pub fn find(text: &[u8], scan: impl Fn(&[u8]) -> Vec<Finding>, found: &mut Vec<F
     let (mut at, mut run, mut decoded) = (0, Run::default(), Vec::new());
     while let Some(first) = ALPHABET.next_run(text, at, SHORTEST_RUN) {
         at = run.read(text, first);
-        for offset in 0..4 {
-            let (groups, _) = from(&run.letters, offset).as_chunks();
-            let mut probe = SHORTEST_TEXT - 1;
-            while let Some(group) = groups.get(probe) {
-                if decode(group).is_none() {
-                    probe += SHORTEST_TEXT;
+        // For each offset, the first group that has not been decoded.
+        let (mut probe, mut unread) = (SHORTEST_TEXT - 1, [0; 4]);
+        while 4 * probe + 4 <= run.letters.len() {
+            let mut next = probe + SHORTEST_TEXT;
+            for (offset, unread) in unread.iter_mut().enumerate() {
+                if from(&run.letters, offset + 4 * probe).first_chunk().and_then(decode).is_none() || probe < *unread {
                     continue;
                 }
+                let (groups, _) = from(&run.letters, offset).as_chunks();
                 let start = text_start(groups, probe);
-                decoded.clear();
-                decoded.extend(groups.iter().skip(start).map_while(decode).flatten());
-                probe = start + decoded.len() / 3 + SHORTEST_TEXT;
-                if decoded.len() >= 3 * SHORTEST_TEXT {
-                    run.scan(offset + 4 * start, &mut decoded, &scan, found);
+                *unread = probe + groups.iter().skip(probe).map_while(decode).take(SHORTEST_TEXT).count();
+                if *unread - start < SHORTEST_TEXT {
+                    continue;
                 }
+                decoded.clear();
+                for three in groups.get(start..).unwrap_or_default().iter().map_while(decode) {
+                    decoded.extend_from_slice(&three);
+                }
+                *unread = start + decoded.len() / 3;
+                // A long text is no text at another offset.
+                if *unread > probe + LONG_TEXT {
+                    next = next.max(*unread - SHORTEST_TEXT);
+                }
+                run.scan(offset + 4 * start, &mut decoded, &scan, found);
             }
+            probe = next;
         }
     }
 }
@@ -100,7 +112,7 @@ impl Run {
         let after = from(&self.letters, first + decoded.len() / 3 * 4);
         decoded.extend(bytes(after).into_iter().take(after.len().min(4) * 3 / 4));
         if let Some(before) = first.checked_sub(4) {
-            decoded.splice(0..0, bytes(from(&self.letters, before)).map(|it| if is_text(it) { it } else { 0 }));
+            decoded.splice(0..0, bytes(from(&self.letters, before)).map(|it| if TEXT.has(it) { it } else { 0 }));
             first = before;
         }
         for Finding { kind, span, anchor } in scan(decoded) {
@@ -132,7 +144,7 @@ fn text_start(groups: &[[u8; 4]], end: usize) -> usize {
 
 /// `None` unless the group is three bytes of text.
 fn decode(group: &[u8; 4]) -> Option<[u8; 3]> {
-    Some(bytes(group)).filter(|[one, two, three]| is_text(*one) & is_text(*two) & is_text(*three))
+    Some(bytes(group)).filter(|[one, two, three]| TEXT.has(*one) & TEXT.has(*two) & TEXT.has(*three))
 }
 
 /// Of the first four letters. Missing ones count as zero.
@@ -150,8 +162,4 @@ fn bytes(letters: &[u8]) -> [u8; 3] {
     let value = |at: usize| letters.get(at).and_then(|it| VALUES.get(usize::from(*it))).map_or(0, |it| u32::from(*it));
     let [_, bytes @ ..] = (value(0) << 18 | value(1) << 12 | value(2) << 6 | value(3)).to_be_bytes();
     bytes
-}
-
-fn is_text(byte: u8) -> bool {
-    (byte.wrapping_sub(b' ') < 95) | (byte.wrapping_sub(b'\t') < 5) | (byte == 0x1b)
 }

@@ -36,7 +36,13 @@ impl Class {
     }
 
     /// The end of the run that starts at `at`.
-    pub fn end(&self, text: &[u8], at: usize) -> usize {
+    pub fn end(&self, text: &[u8], mut at: usize) -> usize {
+        while from(text, at)
+            .first_chunk::<8>()
+            .is_some_and(|block| block.iter().fold(true, |all, it| all & self.has(*it)))
+        {
+            at += 8;
+        }
         at + from(text, at).iter().take_while(|byte| self.has(**byte)).count()
     }
 

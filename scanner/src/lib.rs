@@ -11,6 +11,7 @@ mod partial;
 mod private_key;
 mod redact;
 mod shapes;
+mod starts;
 mod stream;
 mod tokens;
 

@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex_automata::Input;
 use regex_automata::meta::Regex;
+use regex_automata::{Anchored, Input};
 
 use crate::assignment::{self, Assignment};
 use crate::bytes::{Class, compile, from, is_wordy, part, starts_word};
 use crate::partial::Partial;
+use crate::starts::Starts;
 use crate::tokens::{self, PLAIN_ALPHABET, WIDE_ALPHABET};
 use crate::{Finding, Kind, Kinds, numbers, private_key};
 
@@ -16,44 +17,60 @@ use crate::{Finding, Kind, Kinds, numbers, private_key};
 enum Shape {
     PlainToken,
     WideToken,
+    Landmark,
     Webhook,
     PrivateKey,
     UrlPassword,
     BankAccount,
     Assignment,
+    /// The start of a JWT that goes nowhere. It is read once, and not again from each such start inside it.
+    DeadEnd,
 }
 
 const URL_USER: &str = r#"://[^/\s:@'"\\]*:"#;
 const URL_PASSWORD: &str = r#"[^/\s'"\\]"#;
 
-static SHAPES: LazyLock<(Vec<Shape>, Regex)> = LazyLock::new(|| {
+static SHAPES: LazyLock<(Vec<Shape>, Regex, Starts)> = LazyLock::new(|| {
     let shapes = [
         (Shape::PlainToken, tokens::PLAIN.join("|")),
-        (Shape::WideToken, [tokens::WIDE, tokens::UNMARKED].concat().join("|")),
+        (Shape::WideToken, tokens::WIDE.join("|")),
+        (Shape::Landmark, tokens::LANDMARKS.into()),
         (Shape::Webhook, tokens::WEBHOOK.into()),
         (Shape::PrivateKey, private_key::HEADER.into()),
         (Shape::UrlPassword, format!("{URL_USER}{URL_PASSWORD}+@")),
         (Shape::BankAccount, numbers::iban_start()),
         (Shape::Assignment, assignment::NAME.into()),
+        (Shape::DeadEnd, r"eyJ[\w-]{64,}".into()),
     ];
     let patterns: Vec<_> = shapes.iter().map(|(_, pattern)| pattern.as_str()).collect();
-    (shapes.iter().map(|(shape, _)| *shape).collect(), compile(&patterns))
+    (shapes.iter().map(|(shape, _)| *shape).collect(), compile(&patterns), Starts::of(&patterns))
 });
 
 /// Calls `each` with every hit. It returns where the search goes on.
 fn hits(text: &[u8], mut each: impl FnMut(Shape, Range<usize>) -> usize) {
-    let ((shapes, regex), mut at) = (&*SHAPES, 0);
-    while at < text.len()
-        && let Some(hit) = regex.search(&Input::new(text).range(at..))
-        && let Some(shape) = shapes.get(hit.pattern().as_usize())
-    {
-        at = each(*shape, hit.range()).max(hit.start() + 1);
+    let ((shapes, regex, starts), mut at) = (&*SHAPES, 0);
+    while let Some(start) = starts.next(text, at) {
+        let hit = regex.search_half(&Input::new(text).range(start..).anchored(Anchored::Yes));
+        let next = hit.and_then(|hit| Some(each(*shapes.get(hit.pattern().as_usize())?, start..hit.offset())));
+        at = next.unwrap_or(0).max(start + 1);
     }
+}
+
+/// The token that a landmark is part of.
+fn around(text: &[u8], landmark: usize) -> Option<Range<usize>> {
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| compile(&[&tokens::UNMARKED.join("|")]));
+    let starts = (landmark.saturating_sub(tokens::LANDMARK_AFTER)..=landmark).filter(|at| starts_word(text, *at));
+    let mut tokens = starts.filter_map(|at| TOKEN.search(&Input::new(text).range(at..).anchored(Anchored::Yes)));
+    tokens.find(|token| token.end() > landmark).map(|token| token.range())
 }
 
 pub fn find(text: &[u8], found: &mut Vec<Finding>) {
     let mut read_to = 0;
     hits(text, |shape, hit| {
+        let (shape, hit) = match shape {
+            Shape::Landmark => around(text, hit.start).map_or((shape, hit), |token| (Shape::WideToken, token)),
+            _ => (shape, hit),
+        };
         let mut secret = |span: Range<usize>| {
             found.push(Finding { kind: Kind::SECRET, span: span.clone(), anchor: hit.start });
             span.end
@@ -66,6 +83,8 @@ pub fn find(text: &[u8], found: &mut Vec<Finding>) {
                 let end = end - usize::from(end > hit.end && text.get(end - 1) == Some(&b'.'));
                 if is_name(part(text, hit.start..end)) { end } else { secret(hit.start..end) }
             }
+            Shape::Landmark => 0,
+            Shape::DeadEnd => hit.end,
             Shape::Webhook => match WIDE_ALPHABET.end(text, hit.end) {
                 end if end - hit.end >= 20 => secret(hit.end..end),
                 _ => hit.end,

@@ -52,6 +52,10 @@ pub const UNMARKED: &[&str] = &[
     r"[a-f0-9]{32}-us\d",
 ];
 
+/// What gives each of those away, at most [`LANDMARK_AFTER`] bytes from its start.
+pub const LANDMARKS: &str = r"pat[A-Za-z0-9]{14}\.|\.atlasv1\.|\dQ~|:AA[\w-]{32}|-us\d";
+pub const LANDMARK_AFTER: usize = 32;
+
 /// URLs whose path, from here on, is the secret.
 pub const WEBHOOK: &str =
     r"(?:hooks\.slack\.com/(?:services|workflows|triggers)|discord(?:app)?\.com/api/webhooks|office\.com/webhookb2)/";

@@ -1,6 +1,7 @@
 """One set of policy files and scenarios, through the real client of each provider in further/."""
 
 import contextlib
+import hashlib
 
 import pytest
 from further import drivers
@@ -9,6 +10,14 @@ from local_provider import KEY, eventually
 
 LINE = "echo out; exit 3"
 OWN = ["own-sandbox"]
+# What every stand-in prints and reads counts as a finding, for the agents of one group.
+SCREENING = {
+    "policies": {
+        "mask.cedar": '@id("mask") @mode("mask") '
+        'forbid (principal in Group::"screened", action == Action::"disclose", resource);'
+    },
+    "screening": {"patterns": {"word": r"(out)(?:\n|\\n)|(?:^|\x00)(text)(?:$|\n|\x00)"}},
+}
 
 
 def for_those_with(*abilities):
@@ -23,7 +32,7 @@ def worlds(request, tmp_path_factory):
 
     def start(driver):
         if driver not in started:
-            manager = world(driver, tmp_path_factory.mktemp(driver.kind))
+            manager = world(driver, tmp_path_factory.mktemp(driver.kind), **SCREENING)
             it = manager.__enter__()
             request.addfinalizer(lambda: manager.__exit__(None, None, None))
             it.owner, it.other = it.client(), it.client()
@@ -115,6 +124,17 @@ def test_files_are_decided_by_path(it, driver):
         assert (record["summary"], record["decision"], record["policies"]) == (note, "allow", OWN)
         record = refused(it, it.owner, action, work, it.box, vault, *more)
         assert (record["summary"], record["policies"]) == (vault, ["no-vault"])
+
+
+@for_those_with("run")
+def test_output_and_files_are_screened_and_a_write_is_hashed(it, driver):
+    me = it.client(it.gateway.agent("--group", "screened"))
+    box = me.create() if hasattr(driver, "create") else None
+    assert me.run(box, LINE) == (EXIT_CODE, "***\n")
+    if getattr(driver, "write", None):
+        me.write(box, f"{driver.directory}note", CONTENT)
+        assert me.read(box, f"{driver.directory}note") == "****"
+        eventually(lambda: it.gateway.calls(me.agent, text=hashlib.sha256(CONTENT.encode()).hexdigest()))
 
 
 @for_those_with("create", "is_shared")

@@ -79,6 +79,8 @@ def test_narrowing_a_policy_updates_running_sandboxes_or_reports_them(new_gatewa
         too_wide = eventually(lambda: gateway.json("agents", "show", agent.id)[0]["sandboxes"][0]["too_wide"])
         assert "cannot limit a host to a port" in too_wide
         eventually(lambda: "can still reach more than policy grants" in gateway.log())
+        [alert] = eventually(lambda: gateway.json("alerts", "list"))
+        assert (alert["rule"], alert["sandbox"]) == ("sandgate.firewall-too-wide", sandbox.sandbox_id)
 
 
 @pytest.mark.parametrize("resumes_by_itself", [True, False])

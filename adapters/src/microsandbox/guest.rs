@@ -31,10 +31,10 @@ struct State {
     from_guest: BytesMut,
     is_greeted: bool,
     requests: HashMap<u32, Open>,
-    /// The path of each file that this connection has opened, by its handle.
-    files: HashMap<u64, String>,
-    /// What has been sent of each file that is being written, by its request.
-    uploads: HashMap<u32, Written>,
+    /// The path of each file that this connection has opened, and the call that did, by its handle.
+    files: HashMap<u64, (String, Arc<dyn Link>)>,
+    /// What each request to write has sent, and the call that opened the file.
+    uploads: HashMap<u32, (Written, Arc<dyn Link>)>,
 }
 
 #[derive(Clone)]
@@ -83,9 +83,8 @@ impl Guest {
             let state = self.0.lock();
             (state.requests.get(&number).cloned(), state.requests.len() + state.files.len())
         };
-        if let ("fs.data", Some(Open::File { .. })) = (frame.kind.as_str(), &open) {
-            let data = frame.data().unwrap_or_default();
-            self.0.lock().uploads.entry(number).or_insert_with(|| Written::new(None)).add(&data);
+        if let Some((upload, _)) = self.0.lock().uploads.get_mut(&number).filter(|_| frame.kind == "fs.data") {
+            upload.add(&frame.data().unwrap_or_default());
         }
         let words = |refusal: Refusal| Cbor::Text(refusal.for_agent());
         let answer = |kind, fields: Vec<_>, flags| Verdict::Answer(Frame::new(number, kind, fields).write(flags));
@@ -171,6 +170,10 @@ impl Guest {
         let part = if operations.is_empty() { None } else { Some(link.admit(operations.into()).await?) };
         let (mut state, path) =
             (self.0.lock(), text(op, "/path").filter(|_| name.starts_with("Open")).map(str::to_owned));
+        if let Some((_, opener)) = handle.filter(|_| name == "Write").and_then(|it| state.files.get(&it).cloned()) {
+            let offset = op.get("offset").and_then(Value::as_u64).unwrap_or(0);
+            state.uploads.insert(frame.number, (Written::of(None, offset, &[]), opener));
+        }
         state.files.retain(|open, _| name != "CloseHandle" || Some(*open) != handle);
         state.requests.insert(frame.number, Open::File { link: part.clone(), path });
         Ok(Verdict::Send(part, frame.write(FIRST)))
@@ -182,7 +185,7 @@ impl Guest {
         let (name, op) =
             only.and_then(|op| op.iter().next()).ok_or_else(|| Refusal::invalid("a file request has no op"))?;
         let handle = op.get("handle").and_then(Value::as_u64);
-        let opened = handle.and_then(|handle| self.0.lock().files.get(&handle).cloned());
+        let opened = handle.and_then(|handle| Some(self.0.lock().files.get(&handle)?.0.clone()));
         let is = |option: &str| op.pointer(&format!("/options/{option}")) == Some(&Value::Bool(true));
         let uses = match name.as_str() {
             "RealPath" | "Stat" | "List" | "ReadLink" | "OpenDir" => vec![(Access::List, "/path")],
@@ -260,7 +263,9 @@ impl Watcher for Guest {
         let Ok(frame) = Frame::read(message) else { return Ok(None) };
         let mut state = self.0.lock();
         let is_last = matches!(frame.kind.as_str(), "exec.exited" | "exec.failed" | "fs.response" | "error");
-        let upload = if is_last { state.uploads.remove(&frame.number) } else { None };
+        if let Some((upload, opener)) = is_last.then(|| state.uploads.remove(&frame.number)).flatten() {
+            opener.wrote(upload);
+        }
         let open =
             if is_last { state.requests.remove(&frame.number) } else { state.requests.get(&frame.number).cloned() };
         let payload = frame.json().unwrap_or_default();
@@ -279,10 +284,7 @@ impl Watcher for Guest {
                 return Ok(notices.map(|notices| stderr(frame.number, notices)));
             }
             Some(Open::File { link, path }) => {
-                if let Some((link, upload)) = link.as_ref().zip(upload) {
-                    link.wrote(upload);
-                }
-                state.files.extend(payload.pointer("/data/Handle").and_then(Value::as_u64).zip(path));
+                state.files.extend(payload.pointer("/data/Handle").and_then(Value::as_u64).zip(path.zip(link.clone())));
                 if let Some((link, cause)) = link.zip(failure) {
                     link.failed(&Refusal::failed(format!("{cause:.500}")));
                 }

@@ -1,7 +1,7 @@
 //! WebSockets, relayed message by message so that each from the agent can be decided.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{SinkExt, StreamExt};
 use http::request::Parts;
@@ -24,6 +24,7 @@ pub use tokio_tungstenite::tungstenite::Message;
 pub const PROTOCOL: &str = "sec-websocket-protocol";
 /// How long the agent gets to answer a close, so that it reads all that came before.
 const LINGER: Duration = Duration::from_secs(5);
+const ASK_AGAIN: Duration = Duration::from_secs(1);
 
 pub type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
@@ -232,11 +233,10 @@ async fn join(
         Ok(None)
     };
     let outward = async {
-        let mut screening = Screening::of(&*link);
-        let is_screened = screening.is_some();
+        let (mut screening, mut asked) = (Screening::of(&*link), Instant::now());
         // `None` is the socket's end.
-        let mut screened = async |next: Option<(Message, Piece<Message>)>| {
-            let Some(screening) = &mut screening else { return Ok(()) };
+        let screened = async |screening: &mut Option<Screening<_>>, next: Option<(Message, Piece<Message>)>| {
+            let Some(screening) = screening else { return Ok(()) };
             let relayed = match next {
                 Some((message, piece)) => screening.relay(message, piece).await,
                 None => screening.rest("").await,
@@ -249,7 +249,7 @@ async fn join(
         loop {
             let message = match from_provider.next().await.and_then(Result::ok).ok_or_else(broke_off)? {
                 message @ (Message::Text(_) | Message::Binary(_)) => message,
-                Message::Close(frame) => return screened(None).await.map(|()| frame),
+                Message::Close(frame) => return screened(&mut screening, None).await.map(|()| frame),
                 _ => continue,
             };
             link.moved(0, message.len() as u64);
@@ -257,8 +257,12 @@ async fn join(
                 if let Some(first) = watcher.see(&link, &message).await? {
                     tell(first).await?;
                 }
-                match is_screened.then(|| watcher.piece(&message)) {
-                    Some(piece) => screened(Some((message, piece))).await?,
+                // A socket can be open for hours, and a rule may come meanwhile.
+                if screening.is_none() && asked.elapsed() > ASK_AGAIN {
+                    (screening, asked) = (Screening::of(&*link), Instant::now());
+                }
+                match screening.is_some().then(|| watcher.piece(&message)) {
+                    Some(piece) => screened(&mut screening, Some((message, piece))).await?,
                     None => tell(message).await?,
                 }
             }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use sandgate_guard_protocol::Event;
 use sandgate_policies::{Operation, Verdict};
 use sandgate_store::Store;
 use sqlx::FromRow;
@@ -179,7 +180,13 @@ impl Filter {
         let files = outcome.iter().flat_map(|outcome| &outcome.files);
         let mut kept = (files.flat_map(|file| [&file.path, &file.sha256].into_iter().chain(&file.content)))
             .chain(outcome.iter().flat_map(|outcome| &outcome.output));
-        has(&record.summary) || record.reason.iter().any(has) || operations.any(is_in) || kept.any(has)
+        let mut events = record.activity.iter().flat_map(|activity| &activity.events);
+        let is_hashed = |event: &Event| matches!(event, Event::Hashed { path, sha256, .. } if has(path) || has(sha256));
+        events.any(is_hashed)
+            || has(&record.summary)
+            || record.reason.iter().any(has)
+            || operations.any(is_in)
+            || kept.any(has)
     }
 }
 

@@ -106,6 +106,7 @@ impl Redactor {
                 Event::Started { path, arguments, .. } => pass.arguments(path, arguments),
                 Event::Written { path: text, .. }
                 | Event::Deleted { path: text, .. }
+                | Event::Hashed { path: text, .. }
                 | Event::Closed { what: text, .. } => pass.path(text),
             }
         }

@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
 mod activity;
+mod alerts;
 mod proof;
 mod redaction;
 mod search;

@@ -600,7 +600,7 @@ components:
           items:
             type: object
             required: [kind, depth, text]
-            properties: { kind: { enum: [started, closed, written, deleted] }, depth: *count, text: *text, pid: { type: integer }, by: *text }
+            properties: { kind: { enum: [started, closed, written, deleted] }, depth: *count, text: *text, pid: { type: integer }, by: *text, sha256: *text }
     Approval:
       type: object
       required: [id, status, agent, action, summary, policies, approvers, expires]

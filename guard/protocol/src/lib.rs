@@ -185,6 +185,12 @@ pub enum Event {
         by: Option<u64>,
         path: String,
     },
+    /// What a written file held when the command was done with it.
+    Hashed {
+        path: String,
+        bytes: u64,
+        sha256: String,
+    },
     /// Something that would go around the guard, which it refuses without asking: `what` is a phrase such as `mount`.
     Closed {
         by: Option<u64>,

@@ -169,6 +169,9 @@ impl Inspector {
     /// Reports what a call has changed.
     pub fn done(&self, task: &Task, uses: Vec<Use>) {
         for Use { access, path, .. } in uses.into_iter().filter(|it| it.is_change) {
+            if access != Access::Delete {
+                self.gateway.unhashed.add(&path);
+            }
             if self.is_new((access, &path)) {
                 let by = self.number_of(task);
                 self.gateway.report(if access == Access::Delete {

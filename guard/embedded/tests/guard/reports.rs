@@ -25,10 +25,12 @@ fn programs_are_reported_as_a_tree_and_each_change_once() {
                 Event::Written { by, path } => format!("{} wrote {}", names[by], last(path)),
                 Event::Deleted { by, path } => format!("{} deleted {}", names[by], last(path)),
                 Event::Closed { what, .. } => what.clone(),
+                Event::Hashed { path, bytes, sha256 } => format!("{} has {bytes} bytes {sha256:.8}", last(path)),
             });
         }
         let expected = "nobody started bash -c, bash started sh job, sh started touch mad, touch wrote made, sh wrote log, \
-            sh started mv mad, mv deleted made, mv wrote kept, bash started cat log, bash started rm log, rm deleted log";
+            sh started mv mad, mv deleted made, mv wrote kept, bash started cat log, bash started rm log, rm deleted log, \
+            kept has 0 bytes e3b0c442";
         assert_eq!(seen.join(", "), expected, "{kernel:?}");
     }
 }

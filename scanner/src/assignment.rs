@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::bytes::{Class, from, is_wordy, part};
+use crate::bytes::{Class, from, is_wordy, part, starts_word};
 
 /// A name that may be a secret's, up to the sign that follows it.
 pub const NAME: &str = concat!(
@@ -103,8 +103,11 @@ impl Assignment {
         let near = hit.start.saturating_sub(64);
         let name = near + NAME_ALPHABET.start(from(text, near), hit.start - near)..NAME_ALPHABET.end(text, hit.start);
         let before = part(text, 0..name.start).last();
-        let is_escaped = before == Some(&b'\\') && name.start < hit.start;
-        let spelled = str::from_utf8(part(text, name.start + usize::from(is_escaped)..name.end)).ok()?;
+        // The end of an escape, such as `\n`, `%3D` or a colour's `31m`, is no part of the name.
+        let follows_escape =
+            |at: &usize| text.get(at - 1).is_some_and(u8::is_ascii_alphanumeric) && starts_word(text, *at);
+        let first = (name.start + 1..=hit.start.min(name.start + 5)).rfind(follows_escape).unwrap_or(name.start);
+        let spelled = str::from_utf8(part(text, first..name.end)).ok()?;
         let after_sign = match from(text, hit.end - 1) {
             [b'=', b'=', ..] | [b':', b':' | b'/', ..] => return None,
             [b'>', ..] if before != Some(&b'<') => return None,

@@ -47,6 +47,7 @@ fn samples() -> Vec<(&'static str, String, String)> {
         ("secret", format!("AKIA{}", "Q7LM2XBV5TRZ4KWP"), "Q7LM2XBV5TRZ4KWP"),
         ("secret", format!("aws_secret_access_key = {BODY}/x+y"), BODY),
         ("secret", format!(r#"{{"apiKey": "{BODY}"}}"#), BODY),
+        ("secret", format!("api_key={BODY}"), BODY),
         ("secret", format!("Authorization: Bearer {BODY}"), BODY),
         ("secret", "DB_PASSWORD=hunter2hunter".into(), "hunter2hunter"),
         ("secret", "postgres://app:s3cr3tpw@db/shop".into(), "s3cr3tpw"),

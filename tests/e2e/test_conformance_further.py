@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+from urllib.parse import quote
 
 import pytest
 from further import drivers
@@ -126,10 +127,18 @@ def test_files_are_decided_by_path(it, driver):
         assert (record["summary"], record["policies"]) == (vault, ["no-vault"])
 
 
+@pytest.fixture
+def screened(it):
+    """The owner, since some accounts are one sandbox."""
+    path = f"/v1/agents/{quote(it.owner.agent.id, safe='')}"
+    assert it.gateway.admin_api("PUT", path, json={"owner": "team", "groups": ["screened"]})
+    yield it.owner
+    assert it.gateway.admin_api("PUT", path, json={"owner": "team", "groups": []})
+
+
 @for_those_with("run")
-def test_output_and_files_are_screened_and_a_write_is_hashed(it, driver):
-    me = it.client(it.gateway.agent("--group", "screened"))
-    box = me.create() if hasattr(driver, "create") else None
+def test_output_and_files_are_screened_and_a_write_is_hashed(it, driver, screened):
+    me, box = screened, it.box
     assert me.run(box, LINE) == (EXIT_CODE, "***\n")
     if getattr(driver, "write", None):
         me.write(box, f"{driver.directory}note", CONTENT)

@@ -213,9 +213,11 @@ def test_a_rule_quarantines_from_inside_a_script_and_a_release_undoes_it(net, ag
         done = gateway.run("sandboxes", "quarantine", box.id, "--json")
         state = json.loads(done.stdout)["quarantine"]
         parts = [state[part]["state"] for part in ["network", "processes", "files"]]
-        assert (done.returncode, parts) == ((1, ["done", "unsupported", "done"]) if driver is Modal else (0, ["done"] * 3))
+        expected = (1, ["done", "unsupported", "done"]) if driver is Modal else (0, ["done"] * 3)
+        assert (done.returncode, parts) == expected
         assert state["by"] == "rule no-mining" and ("no-mining", "critical") in alerts(gateway, agent)
-        pytest.raises(Exception, box.run, "true").match("in quarantine")
+        with pytest.raises(Exception, match="in quarantine"):
+            box.run("true")
 
         gateway.cli("sandboxes", "release", box.id)
         assert box.run(f"curl -sf {net.api} > /dev/null && cat /tmp/s.sh") == (0, "whoami")

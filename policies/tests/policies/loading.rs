@@ -22,7 +22,7 @@ fn an_error_names_its_file_line_and_cause() {
         ("q.cedar", rule(r#"@id("p")"#, "true"), ["q.cedar:2:1", "already used at p.cedar:1"]),
         ("a.cedar", rule(r#"@id("f") @aproval("x")"#, "true"), ["a.cedar:2:10", "did you mean `approval`?"]),
         ("a.cedar", rule(r#"@id("f") @mode("shadw")"#, "true"), ["a.cedar:2:10", "did you mean `shadow`?"]),
-        ("a.cedar", rule(r#"@id("f") @alert("hihg")"#, "true"), ["a.cedar:2:10", "`high`"]),
+        ("a.cedar", rule(r#"@id("f") @alert("hihg")"#, "true"), ["a.cedar:2:10", "\"high\""]),
         ("a.cedar", rule(r#"@id("f") @mode("mask")"#, "true"), ["a.cedar:2:10", "disclose"]),
         ("a.cedar", "@id(\"f\") @quarantine permit (principal, action, resource);".into(), ["a.cedar:1:10", "forbid"]),
         ("a.cedar", rule(id, "principal in Allowlist::\"pipy\""), ["a.cedar:3:21", "did you mean `pypi`?"]),

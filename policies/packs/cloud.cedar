@@ -24,12 +24,18 @@ when {
   (context.tool == "firebase" && context.args.containsAny(["firestore:delete", "database:remove", "functions:delete"])) ||
   (context.tool == "netlify" && context.subcommand == "sites:delete") ||
   (context.tool == "gh" && context.subcommands.contains("repo delete")) ||
+  (context.tool == "az" && context.args.contains("deployment") && context.text like "* --mode complete *" &&
+   !context.args.contains("what-if")) ||
+  (context.tool == "aws-nuke" && context.flags.contains("--no-dry-run")) ||
+  (context.tool == "cloud-nuke" && ["aws", "gcp"].contains(context.subcommand)) ||
   (context.tool == "bq" && context.args.contains("rm"))
 }
 unless {
   context.flags.containsAny(["--help", "--dry-run", "--generate-cli-skeleton"]) ||
   context.subcommand == "help" || (context.tool == "aws" && context.text like "* help ") ||
-  (context.tool == "az" && context.flags.contains("-h"))
+  (context.tool == "az" && context.flags.contains("-h")) ||
+  // These change only the tool's own settings, or only read.
+  (["gcloud", "fly", "flyctl", "heroku"].contains(context.tool) && ["config", "logs"].contains(context.subcommand))
 };
 
 @id("object-store-delete")
@@ -42,11 +48,13 @@ when {
    (context.args.contains("rb") ||
     (context.args.containsAny(["rm", "del", "remove"]) &&
      (context.flags.containsAny(["-r", "-R", "--recursive"]) || context.text like "*\**")) ||
+    (context.subcommands.contains("s3 mv") && context.flags.contains("--recursive") && context.text like "* mv s3://*") ||
     (context.args.containsAny(["sync", "rsync", "mirror"]) &&
      context.flags.containsAny([
        "-d", "--delete", "--delete-removed", "--remove", "--delete-unmatched-destination-objects", "--delete-destination"
      ])))) ||
-  (context.tool == "rclone" && context.args.containsAny(["purge", "delete", "sync", "cleanup"]))
+  (context.tool == "rclone" && context.args.containsAny(["purge", "delete", "sync", "cleanup"])) ||
+  (["restic", "borg"].contains(context.tool) && context.args.containsAny(["forget", "prune", "delete"]))
 }
 unless { context.flags.containsAny(["--help", "--dry-run", "--dryrun", "-n"]) };
 
@@ -66,4 +74,7 @@ when {
   (["cdk", "aws-cdk", "cdktf", "vagrant"].contains(context.tool) && context.args.contains("destroy")) ||
   (["serverless", "sls", "sst"].contains(context.tool) && context.args.contains("remove"))
 }
-unless { context.flags.containsAny(["--help", "-help", "-dry-run", "--preview-only"]) || context.subcommand == "plan" };
+unless {
+  context.flags.containsAny(["--help", "-help", "-dry-run", "--preview-only"]) ||
+  context.subcommands.containsAny(["plan", "workspace select", "workspace new"])
+};

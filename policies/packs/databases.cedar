@@ -13,7 +13,8 @@ when {
   ].contains(context.tool) &&
   context.statements.containsAny([
     "drop table", "drop tables", "drop database", "drop schema", "drop keyspace", "drop column", "drop partition", "drop owned",
-    "drop tablespace", "drop user", "drop role", "drop measurement", "truncate", "delete without where", "update without where"
+    "drop tablespace", "drop user", "drop role", "drop measurement", "drop materialized", "drop extension", "drop type",
+    "drop domain", "drop sequence", "truncate", "delete without where", "update without where"
   ])
 };
 
@@ -31,6 +32,13 @@ when {
   (context.tool == "cypher-shell" && context.text like "*match (n) detach delete n*") ||
   (context.tool == "etcdctl" && context.args.contains("del") && context.flags.containsAny(["--prefix", "--from-key"])) ||
   (context.tool like "kafka-topics*" && context.flags.contains("--delete")) ||
+  (context.tool == "rabbitmqctl" &&
+   context.args.containsAny(["reset", "force_reset", "purge_queue", "delete_queue", "delete_vhost"])) ||
+  (context.tool == "celery" && context.args.contains("purge")) ||
+  (["nats", "rpk"].contains(context.tool) &&
+   context.subcommands.containsAny(["stream rm", "stream del", "stream delete", "stream purge", "topic delete"])) ||
+  (context.tool == "consul" && context.subcommands.contains("kv delete") && context.text like "*-recurse*") ||
+  (context.tool == "vault" && context.subcommands.containsAny(["kv destroy", "kv metadata delete", "secrets disable"])) ||
   (context.tool == "influx" && context.args.contains("delete")) ||
   // Elasticsearch and OpenSearch, on their usual port.
   (context.tool == "curl" && context.text like "*:9200/*" && !(context.text like "*/_doc/*") &&
@@ -50,7 +58,11 @@ when {
    // As in `redis-cli keys '*' | xargs redis-cli del`.
    (context.subcommands.containsAny(["del", "unlink"]) && context.computed && context.fed_by.contains(context.program)))
 }
-unless { context.subcommands.containsAny(["get", "set", "exists", "help", "command", "acl"]) };
+unless {
+  context.subcommands.containsAny([
+    "get", "set", "exists", "help", "command", "acl", "hget", "hset", "lpush", "rpush", "sadd", "publish", "keys", "echo"
+  ])
+};
 
 @id("mongo-destroy")
 @approval("operators")
@@ -61,7 +73,9 @@ when {
   ["mongo", "mongosh"].contains(context.tool) &&
   (context.text like "*dropdatabase*" || context.text like "*.drop(*" || context.text like "*.dropcollection(*" ||
    context.text like "*.dropallusers(*" || context.text like "*.deletemany()*" || context.text like "*.deletemany({})*" ||
-   context.text like "*.deletemany({ })*" || context.text like "*.deletemany( {} )*" || context.text like "*.remove({})*" ||
+   context.text like "*.deletemany({ })*" || context.text like "*.deletemany( {} )*" ||
+   context.text like "*.deletemany( { } )*" || context.text like "*command({drop:*" || context.text like "*command({ drop:*" ||
+   context.text like "*.remove({})*" ||
    context.text like "*.remove({ })*" || context.text like "*.updatemany({},*")
 };
 
@@ -87,11 +101,12 @@ when {
    ]) ||
    context.text like "* migrate reset *" || context.text like "* db reset *" || context.text like "* db drop *" ||
    context.text like "* database drop *" || context.text like "* database reset *" || context.text like "* downgrade base *" ||
-   context.text like "* schema clean *" || context.text like "* migrate:rollback --all *" ||
+   context.text like "* db:rollback *step=*" || context.text like "* schema clean *" ||
+   context.text like "* migrate:rollback --all *" ||
    context.text like "*drizzle-kit* push *--force *" || context.text like "*drizzle-kit* drop *" ||
    context.text like "*manage.py flush *" || context.text like "*manage.py migrate * zero *" ||
    (["django-admin", "django"].contains(context.tool) && context.args.containsAny(["flush", "zero"])) ||
    (context.tool == "flyway" && context.args.contains("clean")) ||
    (["dbmate", "goose", "migrate"].contains(context.tool) && context.args.containsAny(["drop", "reset", "-all"])))
 }
-unless { context.flags.containsAny(["--help", "--dry-run", "--sql"]) };
+unless { context.flags.containsAny(["--help", "--dry-run", "--sql", "--grep", "-k"]) };

@@ -53,6 +53,16 @@ def test_daytona_v0_runs_a_line_in_bash_though_the_image_has_zsh(upstream, agent
         assert box.run(f"true {'x' * 100_000}") == (0, "")
 
 
+@pytest.mark.parametrize("switches", [["daytona-zsh"], []])
+def test_a_daytona_v0_session_is_bash_though_the_image_has_zsh(upstream, agent, switches):
+    with upstream.switched(*switches), DaytonaV0() as box:
+        box.box.process.create_session("s")
+        lines = ["repeat 1 echo ran", "cd /tmp; A='it'\\''s'", 'echo "${BASH_VERSION:+bash} $PWD $A"; (exit 3)']
+        done = [box.box.process.execute_session_command("s", v0.SessionExecuteRequest(command=line)) for line in lines]
+        assert [it.exit_code for it in done] == [127, 0, 3] and done[2].stdout == "bash /tmp it's\n"
+        assert [it.command for it in box.box.process.get_session("s").commands] == lines
+
+
 def test_daytona_v0_lists_by_several_states(upstream, agent):
     with DaytonaV0() as box:
         assert [it.id for it in box.client.v0.list(v0.ListSandboxesQuery(states=["started", "stopped"]))] == [box.id]

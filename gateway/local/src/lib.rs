@@ -6,8 +6,10 @@ mod daytona;
 mod e2b;
 mod journal;
 mod modal;
+mod objects;
 mod runner;
 mod switches;
+mod volumes;
 mod web;
 
 use std::net::SocketAddr;
@@ -70,6 +72,7 @@ struct Backend {
     journal: Journal,
     api_key: Arc<str>,
     switches: switches::Switches,
+    objects: objects::Objects,
 }
 
 impl Provider {
@@ -84,7 +87,7 @@ impl Provider {
         let address = listener.local_addr()?;
         let runner = Runner::start(&options).await?;
         let backend =
-            Backend { runner: runner.clone(), journal, api_key: options.api_key.into(), switches: Default::default() };
+            Backend { runner: runner.clone(), journal, api_key: options.api_key.into(), switches: Default::default(), objects: Default::default() };
 
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let stop = CancellationToken::new();
@@ -110,10 +113,12 @@ impl Provider {
 fn router(backend: Backend) -> Router {
     let (e2b, daytona, modal) =
         (e2b::router(backend.clone()), daytona::router(backend.clone()), modal::router(backend.clone()));
+    let objects = backend.objects.clone();
     Router::new().route(switches::PATH, axum::routing::put(switches::set)).with_state(backend).fallback(
         async move |request: Request| {
             let protocol = match request.uri().path() {
                 _ if request.headers().contains_key("e2b-sandbox-id") => e2b,
+                path if path.starts_with(objects::PREFIX) => return Ok(objects.serve(request).await),
                 path if path.starts_with(daytona::PREFIX) => daytona,
                 path if path.starts_with(modal::PREFIX) => modal,
                 _ => e2b,

@@ -76,6 +76,11 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
+/// The address by which a request reached this provider.
+pub fn authority(request: &http::request::Parts) -> &str {
+    request.uri.authority().map(|it| it.as_str()).or_else(|| header(&request.headers, "host")).unwrap_or_default()
+}
+
 /// Compares in constant time.
 pub fn is_secret(offered: Option<&str>, secret: &str) -> bool {
     offered

@@ -34,6 +34,7 @@ pub fn statements(text: &str) -> BTreeSet<String> {
                         || matches!(*kind, "foreign" | "primary" | "check" | "identity" | "expression");
                     found.insert(format!("drop {}", if is_named { kind } else { "column" }));
                 }
+                ["truncate", "partition", ..] if first == Some(&"alter") => drop(found.insert("truncate".into())),
                 ["truncate", table, ..] if starts && *table != "(" => drop(found.insert("truncate".into())),
                 [verb @ ("delete" | "update"), _, ..] if starts => {
                     found.insert((*verb).into());
@@ -86,6 +87,7 @@ mod tests {
             ("alter table a drop b, drop constraint c", "alter, drop column, drop constraint"),
             ("create table a (b int references c on delete cascade)", "create"),
             ("grant update, delete, truncate on a to b", "grant"),
+            ("alter table a truncate partition b", "alter, truncate"),
             ("explain delete from a", "explain"),
             ("/*!40000 DROP DATABASE a */", "drop, drop database"),
         ] {

@@ -18,6 +18,7 @@ def sdk_env(url, token, ca_file):
         "E2B_API_URL": url,
         "E2B_SANDBOX_URL": url,
         "E2B_VOLUME_API_URL": url,
+        "E2B_VALIDATE_API_KEY": "false",
         "E2B_DOMAIN": "localhost",
         "DAYTONA_API_KEY": token,
         "DAYTONA_API_URL": f"{url}/daytona/v0",

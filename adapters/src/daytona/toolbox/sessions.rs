@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::inheriting;
 use super::shell::{SessionLine, ShellCall};
-use crate::daytona::api::DaytonaRequest;
+use crate::daytona::api::{DaytonaRequest, Generation};
 use crate::daytona::guest::{OWN_TAG, restore_shell};
 use crate::drivers::exec::{self, Env, Execution, Launch};
 use crate::drivers::guard;
@@ -67,7 +67,9 @@ impl SessionCommand {
 
 /// Launches a line in a session, which takes variables only as part of the line, and puts it in the field `name`.
 pub fn launch(link: &dyn Link, request: &mut DaytonaRequest, name: &str, line: String) -> Execution {
-    let Launch { command, env, exec } = exec::launch(link, SessionLine(line), Env::new());
+    let Launch { command, env, exec } = exec::launch(link, SessionLine(line.clone()), Env::new());
+    let may_meet_zsh = request.generation() == Generation::V0 && command.0 == line;
+    let command = if may_meet_zsh { command.out_of_zsh() } else { command };
     request.set(name, with_env(&command.0, &env));
     exec
 }
@@ -92,8 +94,9 @@ pub fn restore(reply: &mut Value) {
             restore_process(fields);
             for (name, value) in fields {
                 match (name.as_str(), value) {
-                    ("command" | "shellCommand", Value::String(line)) if line.starts_with("export ") => {
-                        line.drain(..line.find(MARK).map_or(0, |at| at + MARK.len()));
+                    ("command" | "shellCommand", Value::String(line)) => {
+                        let added = line.find(MARK).filter(|_| line.starts_with("export "));
+                        line.drain(..added.map_or(0, |at| at + MARK.len()));
                         if let Some(own) = SessionLine::unwrap(line) {
                             *line = own;
                         }

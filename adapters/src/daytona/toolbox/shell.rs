@@ -11,6 +11,7 @@ const SAME_SHELL: &str = r#""${BASH:-$0}""#;
 const IN_SESSION: &str = include_str!("in_session.sh");
 /// The session's own shell keeps in this the name of the file with its state.
 const STATE: &str = "__sandgate_state";
+const LINE: &str = "__sandgate_line";
 
 /// A shell, and perhaps a line for it.
 #[derive(Debug, Default, PartialEq)]
@@ -62,14 +63,27 @@ impl ShellCall {
 
 impl CommandForm for SessionLine {
     fn under(self, guard: &str) -> Self {
-        let (guard, script, line) = (quote(guard), quote(IN_SESSION), quote(&self.0));
-        let fresh = format!("/tmp/.session-sg{:.12}", uuid::Uuid::new_v4().simple().to_string());
-        Self(format!(r#"{guard} run /bin/bash -c {script} bash "${{{STATE}:={fresh}}}" {line}"#))
+        Self(format!("{} run {} {}", quote(guard), own_shell(), quote(&self.0)))
     }
 }
 
+/// Runs the next word as a session's line, in a bash of its own.
+fn own_shell() -> String {
+    let fresh = format!("/tmp/.session-sg{:.12}", uuid::Uuid::new_v4().simple().to_string());
+    format!(r#"/bin/bash -c {} bash "${{{STATE}:={fresh}}}""#, quote(IN_SESSION))
+}
+
 impl SessionLine {
+    /// For a line that is not under the guard. Policy reads it as bash, and v0's session is zsh where the image has that.
+    pub fn out_of_zsh(self) -> Self {
+        let (line, bash) = (quote(&self.0), own_shell());
+        Self(format!(r#"{LINE}={line}; if [ -n "${{ZSH_VERSION-}}" ]; then {bash} "${LINE}"; else eval "${LINE}"; fi"#))
+    }
+
     pub fn unwrap(line: &str) -> Option<String> {
+        if let Some(rest) = line.strip_prefix(LINE).and_then(|rest| rest.strip_prefix('=')) {
+            return Some(unquote(rest)?.0);
+        }
         let (_, rest) = unquote(after_guard(line)?.strip_prefix("/bin/bash -c ")?)?;
         Some(unquote(rest.split_once("}\" ")?.1)?.0)
     }
@@ -93,6 +107,7 @@ mod tests {
             assert_eq!(ShellCall::unwrap(&call().under(GUARD).line.unwrap()), Some(call()));
         }
         assert_eq!(SessionLine::unwrap(&SessionLine(LINE.into()).under(GUARD).0).unwrap(), LINE);
+        assert_eq!(SessionLine::unwrap(&SessionLine(LINE.into()).out_of_zsh().0).unwrap(), LINE);
         assert_eq!(ShellCall::unwrap("exec '/bin/other' run 'sh'"), None);
     }
 }

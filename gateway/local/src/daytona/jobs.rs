@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::extract::ws::{CloseFrame, Message, WebSocket};
@@ -40,6 +41,14 @@ trap '{
 eval "set --; $1"
 "#;
 
+/// The same in zsh, for variables and the directory.
+const IN_ZSH_SESSION: &str = r#"
+. "$0" 2>/dev/null
+__state=$0
+trap '{ typeset -p ${(k)parameters[(R)scalar]}; printf "cd %q\n" "$PWD"; } 2>/dev/null >"$__state"' EXIT
+eval "set --; $1"
+"#;
+
 #[derive(Default)]
 pub struct Table {
     jobs: Mutex<Vec<Arc<Job>>>,
@@ -62,6 +71,7 @@ pub struct Job {
 
 pub struct Session {
     state_file: String,
+    pub is_zsh: AtomicBool,
     cwd: Option<String>,
     env: Env,
     last: Mutex<Option<Arc<Log>>>,
@@ -135,14 +145,15 @@ impl Instance {
         }
         let state_file = self.sandbox.resolve(&format!(".daytona/sessions/{}", random_id(12)));
         self.sandbox.write(&state_file, BTreeMap::new(), tokio::io::empty()).await?;
-        self.jobs.sessions.lock().insert(id.into(), Arc::new(Session { state_file, cwd, env, last: Mutex::default() }));
+        self.jobs.sessions.lock().insert(id.into(), Arc::new(Session { state_file, is_zsh: false.into(), cwd, env, last: Mutex::default() }));
         Ok(())
     }
 
     /// Queues `line` behind the session's earlier commands.
     pub fn run_in_session(&self, job: &Arc<Job>, line: &str, stdin: bool, limit: Option<Duration>) -> Reply<()> {
         let session = self.jobs.session(job.session.as_deref().unwrap_or_default())?;
-        let argv = [SHELL, "-c", IN_SESSION, &session.state_file, line].map(String::from).into();
+        let (shell, script) = if session.is_zsh.load(Ordering::Relaxed) { ("zsh", IN_ZSH_SESSION) } else { (SHELL, IN_SESSION) };
+        let argv = [shell, "-c", script, &session.state_file, line].map(String::from).into();
         let command = Command { argv, env: session.env.clone(), cwd: session.cwd.clone(), stdin, terminal: None };
         let earlier = session.last.lock().replace(job.log.clone());
         self.jobs.add(job);

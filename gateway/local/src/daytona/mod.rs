@@ -3,6 +3,7 @@
 //! Under `/daytona` the two control planes share one URL, since their routes differ. Each sandbox's toolbox is at
 //! `/daytona/toolbox/<generation>/<id>`, and its ports are at `/daytona/preview/<id or signed token>/<port>`.
 
+mod builds;
 mod files;
 mod git;
 mod jobs;
@@ -58,7 +59,7 @@ pub fn router(backend: Backend) -> Router {
     let toolbox = |own: Router, generation: Generation| {
         finish(own.merge(files::routes()).merge(git::routes())).layer(Extension(generation))
     };
-    let control = v0::control::routes().merge(v2::control::routes()).merge(sandboxes::snapshot_routes());
+    let control = v0::control::routes().merge(v2::control::routes()).merge(sandboxes::snapshot_routes()).merge(builds::routes());
     let planes = Planes {
         control: finish(control.with_state(daytona.clone())),
         v0: toolbox(v0::toolbox(), Generation::V0),
@@ -117,11 +118,13 @@ async fn dispatch(State(planes): State<Planes>, request: Request) -> Reply<Respo
         _ if has_key => (planes.control, 1),
         _ => return Err(denied()),
     };
-    let host = parts.uri.authority().map(|it| it.as_str()).or_else(|| web::header(&parts.headers, "host"));
-    let base = Base(format!("http://{}{PREFIX}", host.unwrap_or_default()));
+    let base = Base(format!("http://{}{PREFIX}", web::authority(&parts)));
     parts.extensions.insert(base);
     parts.extensions.insert(notes);
     parts.extensions.insert(switches.clone());
+    if let Some(host) = parts.uri.authority().and_then(|host| host.as_str().parse().ok()) {
+        parts.headers.insert("host", host);
+    }
     descend(&mut parts, depth)?;
     Ok(plane.oneshot(Request::from_parts(parts, body)).await.into_response())
 }

@@ -21,7 +21,10 @@ pub const USER: &str = "daytona";
 pub struct Daytona {
     pub backend: Backend,
     sandboxes: Mutex<Vec<Arc<Instance>>>,
-    snapshots: Mutex<Vec<Arc<Saved>>>,
+    /// With the images that were built.
+    pub snapshots: Mutex<Vec<Arc<Saved>>>,
+    pub contexts: Mutex<HashMap<String, super::builds::Context>>,
+    pub volumes: crate::volumes::Volumes,
 }
 
 /// A sandbox, with what Daytona keeps about it.
@@ -43,16 +46,18 @@ pub struct Instance {
 
 pub struct Saved {
     pub id: String,
-    name: String,
-    source: String,
-    created: DateTime<Utc>,
+    pub name: String,
+    pub source: String,
+    pub created: DateTime<Utc>,
+    /// Its build's.
+    pub log: String,
     pub settings: Map<String, Value>,
     pub files: Snapshot,
 }
 
 impl Daytona {
     pub fn new(backend: Backend) -> Self {
-        Self { backend, sandboxes: Mutex::default(), snapshots: Mutex::default() }
+        Self { backend, sandboxes: Mutex::default(), snapshots: Mutex::default(), contexts: Mutex::default(), volumes: Default::default() }
     }
 
     pub async fn launch(
@@ -66,6 +71,8 @@ impl Daytona {
         if self.find(&name).is_ok() {
             return Err(Failure::conflict(format!("a sandbox named {name} already exists")));
         }
+        let mounts = settings.get("volumes").and_then(Value::as_array).into_iter().flatten();
+        self.volumes.mount(mounts.filter_map(|mount| mount.get("volumeId").or(mount.get("volume"))?.as_str()))?;
         let env = settings.get("env").cloned().unwrap_or_default();
         let env = serde_json::from_value::<Option<Env>>(env).map_err(Failure::invalid)?.unwrap_or_default();
         let instance = Arc::new(Instance {
@@ -130,6 +137,7 @@ impl Daytona {
             created: Utc::now(),
             settings: instance.settings.lock().clone(),
             files,
+            log: String::new(),
         });
         self.snapshots.lock().push(saved.clone());
         Ok(saved)
@@ -188,13 +196,13 @@ impl Instance {
 /// The one group of routes that the generations have in common, so replies have the fields of both.
 pub fn snapshot_routes() -> Router<Arc<Daytona>> {
     Router::new()
-        .route("/snapshots", get(list_saved))
+        .route("/snapshots", get(list_saved).post(super::builds::new_snapshot))
         .route("/snapshots/search", get(list_saved))
         .route("/snapshots/{id}", get(show_saved).delete(delete_saved))
 }
 
 async fn list_saved(State(daytona): Api) -> Json<Value> {
-    let all: Vec<_> = daytona.snapshots.lock().iter().map(|saved| saved.describe()).collect();
+    let all: Vec<_> = daytona.snapshots.lock().iter().filter(|it| !it.id.starts_with("img_")).map(|saved| saved.describe()).collect();
     Json(
         json!({"items": all, "snapshots": all, "total": all.len(), "total_relation": "eq", "page": 1, "totalPages": 1}),
     )
@@ -204,14 +212,14 @@ async fn show_saved(State(daytona): Api, Path(id): Path<String>) -> Reply {
     Ok(Json(daytona.saved(&id)?.describe()))
 }
 
-async fn delete_saved(State(daytona): Api, Path(id): Path<String>) -> Reply<()> {
+pub async fn delete_saved(State(daytona): Api, Path(id): Path<String>) -> Reply<()> {
     let saved = daytona.saved(&id)?;
     daytona.snapshots.lock().retain(|it| it.id != saved.id);
     Ok(())
 }
 
 impl Saved {
-    fn describe(&self) -> Value {
+    pub fn describe(&self) -> Value {
         let time = web::timestamp(self.created);
         json!({
             "id": self.id, "name": self.name,

@@ -23,15 +23,16 @@ const DEFAULT_TIMEOUT: u64 = 300;
 const MAX_FORKS: usize = 20;
 const SNAPSHOT_PREFIX: &str = "snapshot";
 
-type Api = State<Arc<E2b>>;
-type Reply<T = Json<Value>> = Result<T, Error>;
+pub type Api = State<Arc<E2b>>;
+pub type Reply<T = Json<Value>> = Result<T, Error>;
 
-/// A snapshot, which E2B treats as a template.
+/// A built template, or a snapshot, which E2B treats as one.
 pub struct Saved {
-    id: String,
-    name: Option<String>,
-    source: String,
-    files: Snapshot,
+    pub id: String,
+    pub name: Option<String>,
+    /// A snapshot's sandbox.
+    pub source: String,
+    pub files: Snapshot,
 }
 
 pub fn routes() -> Router<Arc<E2b>> {
@@ -55,7 +56,7 @@ pub fn routes() -> Router<Arc<E2b>> {
         .route("/sandboxes/{id}/snapshots", post(save))
         .route("/snapshots", get(list_saved))
         .route("/templates/aliases/{name}", get(alias))
-        .route("/templates/{*name}", delete(delete_saved))
+        .route("/templates/{name}", delete(delete_saved))
 }
 
 #[derive(Deserialize)]
@@ -80,6 +81,8 @@ struct Lifetime {
 
 async fn create(State(e2b): Api, body: Bytes) -> Reply<(StatusCode, Json<Value>)> {
     let new: NewSandbox = web::parse(&body)?;
+    let mounts = new.settings.get("volumeMounts").and_then(Value::as_array).into_iter().flatten();
+    e2b.volumes.mount(mounts.filter_map(|mount| mount.get("name")?.as_str()))?;
     let saved = e2b.saved(&new.template);
     if saved.is_none() && new.template.starts_with(SNAPSHOT_PREFIX) {
         return Err(no_template(&new.template));
@@ -227,6 +230,7 @@ async fn save(State(e2b): Api, Path(id): Path<String>, body: Bytes) -> Reply<(St
 async fn list_saved(State(e2b): Api, uri: Uri) -> Response {
     let (source, name) = (web::query(&uri, "sandboxID"), web::query(&uri, "name"));
     let mut found = e2b.snapshots.lock().clone();
+    found.retain(|it| !it.source.is_empty());
     found.retain(|it| source.as_ref().is_none_or(|id| *id == it.source) && name.as_ref().is_none_or(|n| it.is(n)));
     page(&uri, found.iter().map(|it| it.summary()).collect())
 }
@@ -277,7 +281,7 @@ impl E2b {
         Ok(instance)
     }
 
-    fn saved(&self, name: &str) -> Option<Arc<Saved>> {
+    pub fn saved(&self, name: &str) -> Option<Arc<Saved>> {
         self.snapshots.lock().iter().rfind(|saved| saved.is(name)).cloned()
     }
 }
@@ -337,7 +341,7 @@ impl Instance {
 impl Saved {
     /// A name may carry a tag, as in `name:default`.
     fn is(&self, name: &str) -> bool {
-        let name = name.strip_suffix(":default").unwrap_or(name);
+        let name = name.split(':').next().unwrap_or(name);
         self.id == name || self.name.as_deref() == Some(name)
     }
 
@@ -354,6 +358,6 @@ fn page(uri: &Uri, items: Vec<Value>) -> Response {
     (next, Json(items.into_iter().skip(start).take(limit).collect::<Vec<_>>())).into_response()
 }
 
-fn no_template(name: &str) -> Error {
+pub fn no_template(name: &str) -> Error {
     Failure::not_found(format!("template '{name}' not found")).into()
 }

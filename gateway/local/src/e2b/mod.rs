@@ -6,6 +6,7 @@ mod control;
 mod files;
 mod network;
 mod processes;
+mod templates;
 mod watch;
 
 use std::collections::{BTreeMap, HashMap};
@@ -34,6 +35,8 @@ struct E2b {
     backend: Backend,
     sandboxes: Mutex<HashMap<String, Arc<Instance>>>,
     snapshots: Mutex<Vec<Arc<control::Saved>>>,
+    builds: Mutex<Vec<templates::Build>>,
+    volumes: crate::volumes::Volumes,
 }
 
 /// A sandbox, with what E2B keeps about it.
@@ -62,11 +65,11 @@ struct Planes {
 }
 
 pub fn router(backend: Backend) -> Router {
-    let e2b = Arc::new(E2b { backend, sandboxes: Mutex::default(), snapshots: Mutex::default() });
+    let e2b = Arc::new(E2b { backend, sandboxes: Mutex::default(), snapshots: Mutex::default(), builds: Mutex::default(), volumes: Default::default() });
     let envd = Router::new().route("/health", get(StatusCode::NO_CONTENT));
     let envd = envd.merge(processes::routes()).merge(files::routes()).merge(watch::routes());
     let finish = |routes: Router| routes.fallback(unknown).layer(DefaultBodyLimit::disable());
-    let control = finish(control::routes().with_state(e2b.clone()));
+    let control = finish(control::routes().merge(templates::routes()).with_state(e2b.clone()));
     let planes = Planes { e2b, control, envd: finish(envd), interpreter: finish(code::routes()) };
     Router::new().fallback(dispatch).with_state(planes)
 }

@@ -1,6 +1,5 @@
 //! The calls of Modal's control plane that sandboxes need.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use super::CONNECT;
 use super::grpc::{Call, Reply, many, one};
 use super::messages::*;
 use super::sandboxes::{Instance, Modal, new_jwt};
-use super::{network, open_files};
+use super::{images, network, open_files};
 use crate::runner::{Env, random_id};
 use crate::switches::Switch;
 use crate::web::Failure;
@@ -35,9 +34,10 @@ pub async fn serve(modal: &Modal, instance: Option<Arc<Instance>>, method: &str,
             })
         }
         "ImageGetOrCreate" => {
-            // Modal builds a recipe once, and gives its image to whoever asks again.
-            let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(call.decode::<Build>()?.recipe);
-            one(Finished { id: format!("im-{digest:022x}"), result: built })
+            one(Finished { id: images::build(modal, &call.decode::<Build>()?.recipe).await?, result: built })
+        }
+        _ if ["Mount", "Blob", "Volume"].iter().any(|start| method.starts_with(start)) => {
+            images::serve(modal, method, call).await
         }
         "ImageJoinStreaming" => one(ImageJoined { result: built, eof: true }),
         "ImageFromId" => one(call.decode::<Named>()?),

@@ -31,6 +31,24 @@ messages! {
     /// An image with its build's outcome, or a task with its sandbox's.
     Finished { id: String = (string, tag = "1"), result: Option<Outcome> = (message, optional, tag = "2") }
     Build { recipe: Vec<u8> = (bytes, tag = "2") }
+    Recipe {
+        bases: Vec<Named> = (message, repeated, tag = "5"),
+        commands: Vec<String> = (string, repeated, tag = "6"),
+        context: String = (string, tag = "15"),
+    }
+    Texts { items: Vec<String> = (string, repeated, tag = "1") }
+    PutFile {
+        sha256: String = (string, tag = "2"),
+        data: Option<Bytes> = (bytes = "bytes", optional, tag = "3"),
+        blob: String = (string, tag = "5"),
+    }
+    Exists { exists: bool = (bool, tag = "2") }
+    Blob { ids: Vec<String> = (string, repeated, tag = "4"), urls: Option<Texts> = (message, optional, tag = "5") }
+    MountFile { name: String = (string, tag = "1"), sha256: String = (string, tag = "3"), mode: u32 = (uint32, tag = "5") }
+    Mount { files: Vec<MountFile> = (message, repeated, tag = "5") }
+    NewVolume { name: String = (string, tag = "1"), creation: i32 = (int32, tag = "4") }
+    /// Each item has a name and an id.
+    VolumeList { items: Vec<Pair> = (message, repeated, tag = "1") }
     ImageJoined { result: Option<Outcome> = (message, optional, tag = "1"), eof: bool = (bool, tag = "4") }
     NewSecret { name: String = (string, tag = "1"), env: Map = (btree_map = "string, string", tag = "5") }
     StringMap { contents: Map = (btree_map = "string, string", tag = "1") }
@@ -56,6 +74,8 @@ messages! {
         experimental_policy: Option<Vec<u8>> = (bytes, optional, tag = "42"),
         policy: Option<Policy> = (message, optional, tag = "44"),
         entrypoint: Vec<String> = (string, repeated, tag = "1"),
+        mounts: Vec<String> = (string, repeated, tag = "2"),
+        volumes: Vec<Named> = (message, repeated, tag = "13"),
         image_id: String = (string, tag = "3"),
         secret_ids: Vec<String> = (string, repeated, tag = "4"),
         timeout_secs: u32 = (uint32, tag = "7"),

@@ -3,6 +3,7 @@
 mod control;
 mod execs;
 mod grpc;
+mod images;
 mod messages;
 mod network;
 mod open_files;

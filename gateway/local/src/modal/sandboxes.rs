@@ -32,8 +32,10 @@ pub struct Modal {
     pub backend: Backend,
     sandboxes: Mutex<Vec<Arc<Instance>>>,
     pub secrets: Mutex<HashMap<String, Env>>,
-    /// The images that are snapshots. Any other stands for this machine's programs.
+    /// The images that have files: snapshots, and builds that copy. Any other stands for this machine's programs.
     pub images: Mutex<HashMap<String, Arc<Snapshot>>>,
+    pub mounts: Mutex<HashMap<String, messages::Mount>>,
+    pub volumes: crate::volumes::Volumes,
 }
 
 /// A sandbox, with what Modal keeps about it, also after its end.
@@ -58,7 +60,7 @@ pub struct Instance {
 
 impl Modal {
     pub fn new(backend: Backend) -> Self {
-        Self { backend, sandboxes: Mutex::default(), secrets: Mutex::default(), images: Mutex::default() }
+        Self { backend, sandboxes: Mutex::default(), secrets: Mutex::default(), images: Mutex::default(), mounts: Mutex::default(), volumes: Default::default() }
     }
 
     /// The SDKs tell a sandbox's generation by the shape of its ids.
@@ -67,6 +69,7 @@ impl Modal {
         if !definition.name.is_empty() && self.by_name(&definition.name).is_ok() {
             return Err(Failure::conflict(format!("a sandbox named {} is already running", definition.name)));
         }
+        self.volumes.mount(definition.volumes.iter().map(|volume| &*volume.name))?;
         let firewall = super::network::at_creation(&definition)?;
         let mut env = self.environment(&definition.secret_ids, request.secret_sources)?;
         env.extend(definition.env.clone().unwrap_or_default().contents.into_iter().chain(more));
@@ -75,7 +78,7 @@ impl Modal {
         let spec = Spec { id: format!("sb-{suffix}"), user: "user", env, files: image.as_deref() };
         let sandbox = self.backend.runner.create(spec).await?;
         sandbox.set_firewall(firewall);
-        let entrypoint = match boot(&sandbox, &definition).await {
+        let entrypoint = match boot(self, &sandbox, &definition).await {
             Ok(entrypoint) => entrypoint,
             Err(failure) => {
                 sandbox.destroy().await;
@@ -212,7 +215,12 @@ async fn tunnel(sandbox: Arc<Sandbox>, container_port: u32) -> Result<(Tunnel, A
     Ok((tunnel, AbortOnDropHandle::new(serving)))
 }
 
-async fn boot(sandbox: &Arc<Sandbox>, definition: &Definition) -> Result<Arc<Exec>, Failure> {
+async fn boot(modal: &Modal, sandbox: &Arc<Sandbox>, definition: &Definition) -> Result<Arc<Exec>, Failure> {
+    for mount in &definition.mounts {
+        for (file, contents) in super::images::mounted(modal, mount)? {
+            sandbox.put(&file.name, file.mode, &contents).await?;
+        }
+    }
     // If it cannot be made, starting the entrypoint in it says why.
     let _ = sandbox.make_dir(&definition.workdir).await;
     let argv = Some(definition.entrypoint.clone()).filter(|argv| !argv.is_empty());

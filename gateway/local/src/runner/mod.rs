@@ -4,6 +4,7 @@
 //! files and dials ports, and hands back the descriptors. So every path is resolved inside the sandbox, and data
 //! streams through the kernel with back-pressure.
 
+mod builder;
 mod files;
 mod firewall;
 mod guest;
@@ -25,6 +26,7 @@ use parking_lot::Mutex;
 use rand::Rng;
 
 use crate::{Isolation, Options};
+pub use builder::Builder;
 pub use firewall::Firewall;
 pub use guest::run_guest_if_asked;
 pub use interpreter::{CodeEvent, Interpreter, KERNEL};

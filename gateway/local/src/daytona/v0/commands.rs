@@ -81,8 +81,11 @@ async fn run(instance: &Instance, argv: Vec<String>, request: Request) -> Reply 
     Ok(Json(json!({"exitCode": log.exit().map(Exit::code), "result": log.text(None)})))
 }
 
-async fn open(Extension(it): Toolbox, body: Bytes) -> Reply<StatusCode> {
-    it.open_session(&web::parse::<Request>(&body)?.session_id, None, Env::new()).await?;
+async fn open(Extension(it): Toolbox, Extension(switches): Extension<Switches>, body: Bytes) -> Reply<StatusCode> {
+    let id = web::parse::<Request>(&body)?.session_id;
+    it.open_session(&id, None, Env::new()).await?;
+    // A session has the daemon's choice of shell too (`daemon/pkg/session/create.go`).
+    it.jobs.session(&id)?.is_zsh.store(switches.is_on(Switch::DaytonaZsh), std::sync::atomic::Ordering::Relaxed);
     Ok(StatusCode::CREATED)
 }
 

@@ -63,7 +63,12 @@ async fn create(State(daytona): Api, Extension(base): Url, body: Bytes) -> Reply
     let settings: Map<String, Value> = web::parse(&body)?;
     network::check(&settings, &daytona.backend.switches)?;
     let saved = settings.get("snapshot").and_then(|name| daytona.saved(name.as_str()?).ok());
-    let instance = daytona.launch(new_id(), settings, saved.as_ref().map(|saved| &saved.files), None).await?;
+    let built = match settings.get("buildInfo").filter(|info| info.is_object()) {
+        Some(info) => Some(crate::daytona::builds::build_v0(&daytona, info).await?.0),
+        None => None,
+    };
+    let files = built.as_ref().or(saved.as_ref().map(|saved| &saved.files));
+    let instance = daytona.launch(new_id(), settings, files, None).await?;
     apply(&daytona, &instance);
     Ok(Json(describe(&instance, &base)))
 }

@@ -27,7 +27,6 @@ pub fn routes() -> Router<Arc<Daytona>> {
         .route("/sandboxes/from-snapshot", post(create))
         // Told that there is no event stream, the SDK polls.
         .route("/events/{region}/ticket", post(StatusCode::NOT_FOUND))
-        .route("/images/{name}", get(StatusCode::NOT_FOUND))
         .route("/sandboxes/search", get(list))
         .route("/sandboxes/batch-wait", get(show_many))
         .route("/sandboxes/{id}", get(show).delete(delete))
@@ -59,6 +58,7 @@ async fn create(State(daytona): Api, Extension(base): Url, headers: HeaderMap, b
 
 async fn launch(daytona: &Daytona, given: Map<String, Value>, key: Option<String>) -> Reply<Arc<Instance>> {
     let saved = given.get("snapshot").and_then(Value::as_str).map(|name| daytona.saved(name)).transpose()?;
+    let saved = saved.or_else(|| daytona.saved(given.get("image")?.as_str()?).ok());
     let inherited = saved.iter().flat_map(|saved| saved.settings.clone());
     let settings = inherited.filter(|(name, _)| name != "name" && name != "labels").chain(given).collect();
     network::check(&settings)?;

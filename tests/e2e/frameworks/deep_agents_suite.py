@@ -1,0 +1,14 @@
+"""LangChain's standard tests of a sandbox, at the provider that PROVIDER names."""
+
+import os
+
+import pytest
+from deep_agents import backend
+from langchain_tests import integration_tests
+
+
+class TestSandbox(integration_tests.SandboxIntegrationTests):
+    @pytest.fixture(scope="class")
+    def sandbox(self):
+        with backend(os.environ["PROVIDER"]) as sandbox:
+            yield sandbox

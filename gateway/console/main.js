@@ -1,6 +1,6 @@
 // Signs in, draws the frame, and shows the page that the address names.
 
-import { get, list, send } from "./api.js";
+import { get, list, query, send } from "./api.js";
 import { button, card, empty, field, fill, form, h, href } from "./dom.js";
 import { forget, identify, may, person } from "./session.js";
 import agents from "./views/agents.js";
@@ -12,6 +12,7 @@ import playground from "./views/playground.js";
 import policies from "./views/policies.js";
 import reports from "./views/reports.js";
 import sandboxes from "./views/sandboxes.js";
+import terminal from "./views/terminal.js";
 
 /** Each page's title, view, and the actions of which a person's role must permit one. */
 const PAGES = {
@@ -57,12 +58,12 @@ const signIn = (token) => send("POST", "/auth/session", undefined, { Authorizati
 async function drawSignIn(problem) {
   forget();
   visit.abort();
-  const { oidc } = await get("/auth/methods").catch(() => ({}));
+  const { oidc, failure } = await get("/auth/methods").catch(() => ({}));
   const token = h("input", { name: "token", type: "password", required: true, autocomplete: "off" });
   const byToken = form("form", ({ token }) => signIn(token).then(start), field("Admin token", token), h("button.primary", "Sign in"));
-  const byIssuer = oidc && h("a.button", { href: "/auth/login" }, "Sign in with single sign-on");
+  const byIssuer = oidc && h("a.button", { href: `/auth/login${query({ next: location.hash })}` }, "Sign in with single sign-on");
   const hint = h("p.soft", "Trying it out? Open the link that ", h("code", "sandgate dev"), " printed.");
-  fill(document.body, h("main.sign-in", card("", brand(), h("h1", "Sign in"), h("p.problem", problem), byIssuer, byToken, hint)));
+  fill(document.body, h("main.sign-in", card("", brand(), h("h1", "Sign in"), h("p.problem", failure ?? problem), byIssuer, byToken, hint)));
   token.focus();
 }
 
@@ -80,7 +81,7 @@ function show() {
   visit.abort();
   const { signal } = (visit = new AbortController());
   const [path, search] = location.hash.slice(2).split("?");
-  const [name, page] = permitted().find(([name]) => name === path) ?? permitted()[0] ?? [];
+  const [name, page] = [...permitted(), ["terminal", ["", terminal]]].find(([name]) => name === path) ?? permitted()[0] ?? [];
   document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
   document.querySelectorAll("nav a").forEach((link) => (link.ariaCurrent = link.dataset.page === name ? "page" : null));
   fill(trouble);
@@ -135,7 +136,7 @@ function switchTheme() {
 
 addEventListener("hashchange", () => {
   if (location.hash.startsWith("#token=")) return start();
-  if (!person()) return;
+  if (!person()) return start();
   show();
   main.focus({ preventScroll: true });
   scrollTo(0, 0);

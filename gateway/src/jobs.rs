@@ -61,6 +61,7 @@ impl Jobs {
 
     pub fn follow_trust(&mut self, trust: &Arc<Trust>) {
         self.refresh("the trust bundles", SECOND, trust, |trust| async move { trust.refresh_files() });
+        self.refresh("a bundle endpoint's keys", 5 * SECOND, trust, |it| async move { it.refresh_endpoints().await });
         self.refresh("an issuer's keys", 10 * SECOND, trust, |trust| async move { trust.refresh_issuers().await });
     }
 }

@@ -2,15 +2,15 @@
 
 use chrono::{DateTime, Utc};
 use jsonwebtoken::{Algorithm, Validation};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{Keys, Rejected};
+use crate::{ClaimSet, Keys, Rejected};
 
 const MAX_BYTES: usize = 16 << 10;
 /// An issuer's clock may run this many seconds ahead of ours.
 const CLOCK_SKEW: f64 = 30.0;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Claims {
     pub sub: String,
     pub iss: Option<String>,
@@ -20,10 +20,19 @@ pub struct Claims {
     pub act: Option<Actor>,
     pub cnf: Option<Confirmation>,
     #[serde(flatten)]
-    pub rest: serde_json::Map<String, serde_json::Value>,
+    rest: ClaimSet,
 }
 
-#[derive(Deserialize)]
+impl Claims {
+    /// Those that a name or a requirement can use.
+    pub fn into_set(mut self) -> ClaimSet {
+        self.rest.insert("sub".into(), self.sub.into());
+        self.rest.extend(self.act.map(|actor| ("act".into(), serde_json::json!(actor))));
+        self.rest
+    }
+}
+
+#[derive(Clone, Deserialize)]
 #[serde(untagged)]
 enum Audience {
     One(String),
@@ -31,13 +40,15 @@ enum Audience {
 }
 
 /// RFC 8693: `sub` is the person, and the actor is who acts for them.
-#[derive(Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Actor {
     pub sub: String,
+    #[serde(flatten)]
+    rest: ClaimSet,
 }
 
 /// RFC 8705. Any other way to confirm cannot be checked here, and so makes the token unreadable.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Confirmation {
     #[serde(rename = "x5t#S256")]
@@ -45,6 +56,7 @@ pub struct Confirmation {
 }
 
 /// A token whose claims only say which keys to check it with.
+#[derive(Clone)]
 pub struct Unverified<'a> {
     token: &'a str,
     header: jsonwebtoken::Header,

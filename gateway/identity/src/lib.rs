@@ -9,7 +9,7 @@ mod x509;
 
 pub use bundle::{Bundle, BundleError, Keys};
 pub use ca::{Ca, CaError, Issued, TokenRequest};
-pub use oidc::{Issuer, Person};
+pub use oidc::{ClaimSet, Issuer, Person};
 pub use verifier::{Identity, Rejected, Verifier, thumbprint};
 
 use spiffe::SpiffeId;

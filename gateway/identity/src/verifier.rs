@@ -48,6 +48,8 @@ pub enum Rejected {
     Audience(String),
     #[error("the token's {0:?} claim is missing or not accepted")]
     Claim(String),
+    #[error("the token's issuer {0:?} is not listed under [[identity.oidc]]")]
+    Issuer(String),
     #[error("the credential has expired")]
     Expired,
     #[error("the credential is not valid yet")]
@@ -68,23 +70,30 @@ impl Verifier {
     pub fn token(&self, token: &str, now: DateTime<Utc>) -> Result<Arc<Identity>, Rejected> {
         self.remembering("token", [token.as_bytes()], now, || {
             let token = Unverified::read(token)?;
-            let issuer = self.issuers.iter().find(|issuer| token.claims.iss.as_ref() == Some(&issuer.url));
-            let (id, person, (claims, expires)) = match issuer {
-                Some(issuer) => {
-                    let verified = issuer.verify(token, now)?;
-                    (parse_id(&issuer.name_for(&verified.0)?)?.0, None, verified)
-                }
-                None => {
-                    if token.token_type().is_some_and(|kind| !["JWT", "JOSE"].contains(&kind)) {
-                        return Err(Rejected::Malformed("its typ header is neither JWT nor JOSE"));
-                    }
-                    let (subject, actor) = (&token.claims.sub, token.claims.act.as_ref());
-                    let (id, bundle) = self.bundle_for(actor.map_or(subject, |actor| &actor.sub))?;
-                    (id, actor.map(|_| subject.clone()), token.verify(&bundle.keys, &self.audience, now)?)
-                }
-            };
-            Ok(Identity { id, person, bound_to: claims.cnf.map(|cnf| cnf.certificate), expires })
+            let issuer = token.claims.iss.as_ref();
+            let tried = self.issuers.iter().filter(|known| issuer == Some(&known.url));
+            // An issuer may be listed more than once. The entry that has the token's key says best what is wrong.
+            let best = tried.map(|known| known.workload(token.clone(), now)).min_by_key(|tried| match tried {
+                Ok(_) => 0,
+                Err(Rejected::UnknownKey { .. }) => 2,
+                Err(_) => 1,
+            });
+            best.unwrap_or_else(|| self.svid(token, now))
         })
+    }
+
+    fn svid(&self, token: Unverified, now: DateTime<Utc>) -> Result<Identity, Rejected> {
+        let (subject, actor) = (&token.claims.sub, token.claims.act.as_ref());
+        let claimed = actor.map_or(subject, |actor| &actor.sub);
+        if let Some(issuer) = token.claims.iss.as_ref().filter(|_| !claimed.starts_with("spiffe:")) {
+            return Err(Rejected::Issuer(issuer.chars().take(200).collect()));
+        }
+        if token.token_type().is_some_and(|kind| !["JWT", "JOSE"].contains(&kind)) {
+            return Err(Rejected::Malformed("its typ header is neither JWT nor JOSE"));
+        }
+        let ((id, bundle), person) = (self.bundle_for(claimed)?, actor.map(|_| subject.clone()));
+        let (claims, expires) = token.verify(&bundle.keys, &self.audience, now)?;
+        Ok(Identity { id, person, bound_to: claims.cnf.map(|cnf| cnf.certificate), expires })
     }
 
     /// `chain` starts with the leaf, whose key the TLS handshake has proved.

@@ -40,6 +40,7 @@ pub fn routes() -> Router {
         "views/reports.js",
         "views/sandbox.js",
         "views/sandboxes.js",
+        "views/terminal.js",
     ];
     files.into_iter().fold(Router::new(), |router, (name, text)| {
         let content_type = match name.rsplit('.').next() {

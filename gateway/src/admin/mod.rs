@@ -26,7 +26,7 @@ use axum::Router;
 use sandgate_policies::PolicySet;
 use serde::{Deserialize, Serialize};
 
-pub use self::access::Roles;
+pub use self::access::{Roles, new_terminal_secret, session_id};
 pub use self::agents::{StatusChange, entry_id};
 pub use self::alerts::Comment;
 pub use self::approvals::Reply;

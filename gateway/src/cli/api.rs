@@ -1,6 +1,5 @@
 //! The command line's way to the admin API.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
@@ -13,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::ServiceExt;
 
-use super::Common;
+use super::{Common, contexts};
 use crate::admin::{self, Administrator, Page};
 use crate::config::{Config, is_secure, read_text};
 use crate::net::crypto;
@@ -44,24 +43,24 @@ struct Failure {
 
 impl Api {
     pub async fn open(common: &Common) -> anyhow::Result<Self> {
-        let Some(url) = &common.admin_url else {
-            let config = Arc::new(Config::find(common.config.as_deref())?);
-            return Ok(Self::over(config.clone(), Records::open(&config).await?));
-        };
+        if let Some(context) = contexts::Context::chosen(common)? {
+            return Self::remote(context).await;
+        }
+        let config = Arc::new(Config::find(common.config.as_deref())?);
+        Ok(Self::over(config.clone(), Records::open(&config).await?))
+    }
+
+    pub async fn remote(contexts::Context { url, token, ca_file }: contexts::Context) -> anyhow::Result<Self> {
         ensure!(url.parse().is_ok_and(|url| is_secure(&url)), "the admin URL must be https://, or http:// on loopback");
         let (config, variable) = (Config::default(), |name| std::env::var(name).ok().filter(|value| !value.is_empty()));
-        let mut tls = client_tls(&config, variable("SANDGATE_CA_FILE").as_deref().map(Path::new))?;
+        let mut tls = client_tls(&config, ca_file.as_deref())?;
         if let Some(certificate) = variable("SANDGATE_ADMIN_CERT") {
             let key = variable("SANDGATE_ADMIN_KEY").unwrap_or_else(|| certificate.clone());
             let (chain, key) = key_pair(&read_text(certificate.as_ref())?, &read_text(key.as_ref())?)?;
             tls.client_auth_cert_resolver =
                 Arc::new(SingleCertAndKey::from(CertifiedKey::from_der(chain, key, &crypto())?));
         }
-        Ok(Self::Remote {
-            url: url.clone(),
-            token: variable("SANDGATE_ADMIN_TOKEN"),
-            upstream: Upstream::with_tls(&config, tls).await?,
-        })
+        Ok(Self::Remote { url, token, upstream: Upstream::with_tls(&config, tls).await? })
     }
 
     pub fn over(config: Arc<Config>, records: Arc<Records>) -> Self {

@@ -8,6 +8,7 @@ mod approvals;
 mod audit;
 mod ca;
 mod caller;
+mod contexts;
 #[cfg(feature = "local")]
 mod demo;
 #[cfg(feature = "local")]
@@ -19,6 +20,7 @@ mod init;
 mod left_out;
 #[cfg(feature = "local")]
 mod local_provider;
+mod login;
 mod may;
 mod mcp;
 mod policy;
@@ -34,7 +36,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 #[cfg(not(feature = "local"))]
 use self::{left_out as demo, left_out as dev, left_out as local_provider};
@@ -60,6 +62,9 @@ pub struct Common {
     /// Work through a running gateway's admin API, signed in by SANDGATE_ADMIN_TOKEN or SANDGATE_ADMIN_CERT
     #[arg(long, global = true, env = "SANDGATE_ADMIN_URL", value_name = "URL")]
     pub admin_url: Option<String>,
+    /// Or through one that `sandgate login` has saved [default: the current one, if there is no config]
+    #[arg(long, global = true, env = "SANDGATE_CONTEXT", value_name = "NAME")]
+    pub context: Option<String>,
     /// Print JSON; lists have one object a line
     #[arg(long, global = true)]
     pub json: bool,
@@ -86,6 +91,12 @@ enum Command {
     May(may::Args),
     /// Offer governed sandboxes to an MCP client, on standard input and output
     Mcp(caller::Args),
+    /// Sign in to a running gateway, and save it as the current context
+    Login(login::Args),
+    /// End a context's session, and forget it
+    Logout,
+    /// List the saved gateways, or choose one
+    Contexts(login::Choice),
     /// Publish or rotate the built-in CA's keys
     #[command(subcommand)]
     Ca(ca::Command),
@@ -114,6 +125,8 @@ enum Command {
     Adapters(adapters::Command),
     /// Run the local sandbox provider alone, with no gateway in front
     LocalProvider(local_provider::Args),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -139,6 +152,15 @@ async fn run(Cli { common, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Exec(args) => exec::run(args).await,
         Command::May(args) => may::run(&common, args).await,
         Command::Mcp(args) => mcp::run(args).await,
+        Command::Login(args) => login::login(&common, args).await,
+        Command::Logout => login::logout(&common).await,
+        Command::Contexts(choice) => login::contexts(&common, choice),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sandgate", &mut script);
+            print::line(String::from_utf8(script)?);
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Ca(command) => ca::run(&common, command).await,
         Command::Serve => serve::run(&common).await,
         Command::Agents(command) => agents::run(&common, command).await,
@@ -171,6 +193,6 @@ mod tests {
     /// clap checks a command's definition only when that command is run.
     #[test]
     fn every_command_is_well_defined() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        <super::Cli as super::CommandFactory>::command().debug_assert();
     }
 }

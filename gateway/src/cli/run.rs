@@ -14,6 +14,7 @@ use anyhow::{Context, bail, ensure};
 use arc_swap::ArcSwap;
 use http::Method;
 use rustix::process::{Pid, Signal, kill_process};
+use sandgate_adapters::wire::{empty, outbound, secret_header};
 use serde::Deserialize;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -24,6 +25,8 @@ use crate::config::{Config, is_secure, read_text};
 use crate::net::{Lifecycle, bind};
 use crate::sidecar::Relay;
 use crate::upstream::Upstream;
+
+const GITHUB_BEARER: &str = "ACTIONS_ID_TOKEN_REQUEST_TOKEN";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +48,10 @@ pub struct Args {
     /// Or get JWT-SVIDs from the SPIFFE Workload API
     #[arg(long, env = "SPIFFE_ENDPOINT_SOCKET", value_name = "SOCKET")]
     workload_api: Option<String>,
-    /// The audience to ask the Workload API for
+    /// Or get this job's OIDC tokens from GitHub Actions. It needs the permission `id-token: write`
+    #[arg(long, conflicts_with_all = ["agent", "token_file"])]
+    github_actions: bool,
+    /// The audience to ask the Workload API or GitHub Actions for
     #[arg(long, default_value = "sandgate")]
     audience: String,
     /// The CA of the gateway's certificate, if it is a private one
@@ -59,6 +65,7 @@ enum Source {
     Ca(Box<Api>, String, TokenRequest),
     File(PathBuf),
     WorkloadApi(String, String),
+    GitHubActions { url: url::Url, bearer: String, upstream: Arc<Upstream> },
 }
 
 pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
@@ -73,6 +80,7 @@ pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
         "the gateway's URL must be https://, or http:// on loopback"
     );
     let source = match (args.agent, args.token_file, args.workload_api) {
+        _ if args.github_actions => Source::github_actions(&args.audience).await?,
         (Some(id), ..) => {
             let request =
                 TokenRequest { ttl_seconds: args.ttl.as_secs(), person: args.person, certificate_thumbprint: None };
@@ -80,7 +88,7 @@ pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
         }
         (_, Some(file), _) => Source::File(file),
         (.., Some(socket)) => Source::WorkloadApi(socket, args.audience),
-        _ => bail!("say who the agent is, with --agent, --token-file or --workload-api"),
+        _ => bail!("say who the agent is, with --agent, --token-file, --workload-api or --github-actions"),
     };
     let (token, key) =
         (Arc::new(ArcSwap::from_pointee(source.token().await?)), format!("sandgate{}", uuid::Uuid::new_v4().simple()));
@@ -96,9 +104,16 @@ pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
     let variables: Vec<_> =
         sandgate_adapters::built_in().iter().flat_map(|adapter| adapter.sdk_env(&relay.site, &key)).collect();
     lifecycle.serve(listener, None, move |request, _| relay.clone().handle(request));
+    let prepare = |agent: &mut tokio::process::Command| {
+        agent.envs(variables);
+        // With it the agent could get the job's identity for any audience, such as a cloud account's.
+        if args.github_actions {
+            agent.env_remove(GITHUB_BEARER);
+        }
+    };
     tokio::select! {
         never = source.keep_fresh(&token) => match never {},
-        code = supervise(&args.command, |agent| _ = agent.envs(variables)) => code.map(ExitCode::from),
+        code = supervise(&args.command, prepare) => code.map(ExitCode::from),
     }
 }
 
@@ -108,7 +123,7 @@ pub async fn supervise(command: &[String], prepare: impl FnOnce(&mut tokio::proc
     // A terminal interrupts the agent by itself, and the relay has to outlive it.
     let (mut terminate, _interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut agent = tokio::process::Command::new(program);
-    for own in ["SANDGATE_ADMIN_TOKEN", "SANDGATE_ADMIN_CERT", "SANDGATE_ADMIN_KEY", "SANDGATE_CONFIG"] {
+    for own in ["SANDGATE_ADMIN_TOKEN", "SANDGATE_ADMIN_CERT", "SANDGATE_ADMIN_KEY", "SANDGATE_CONFIG", "SANDGATE_CONTEXT"] {
         agent.env_remove(own);
     }
     prepare(&mut agent);
@@ -129,14 +144,32 @@ pub async fn supervise(command: &[String], prepare: impl FnOnce(&mut tokio::proc
 }
 
 impl Source {
+    async fn github_actions(audience: &str) -> anyhow::Result<Self> {
+        let variable = |name| {
+            std::env::var(name).ok().with_context(|| format!("{name} is not set: give the job `id-token: write`"))
+        };
+        let url = variable("ACTIONS_ID_TOKEN_REQUEST_URL")?.parse().ok().filter(is_secure);
+        let mut url = url.context("ACTIONS_ID_TOKEN_REQUEST_URL is not an https:// URL")?;
+        url.query_pairs_mut().append_pair("audience", audience);
+        let upstream = Upstream::open(&Config::default(), None).await?;
+        Ok(Self::GitHubActions { url, bearer: format!("Bearer {}", variable(GITHUB_BEARER)?), upstream })
+    }
+
     async fn token(&self) -> anyhow::Result<String> {
         #[derive(Deserialize)]
         struct Issued {
+            #[serde(alias = "value")]
             token: String,
         }
         Ok(match self {
             Self::Ca(api, id, request) => {
                 api.send::<Issued>(Method::POST, &agents::path(id, "/tokens"), request).await?.token
+            }
+            Self::GitHubActions { url, bearer, upstream } => {
+                let mut request = outbound(Method::GET, "", url.as_str(), empty())?;
+                secret_header(request.headers_mut(), "authorization", bearer)?;
+                let body = upstream.fetch(request, Duration::from_secs(30)).await.context("GitHub Actions")?;
+                serde_json::from_slice::<Issued>(&body).ok().context("GitHub Actions gave no token")?.token
             }
             Self::File(file) => read_text(file)?.trim().to_owned(),
             Self::WorkloadApi(socket, audience) => {

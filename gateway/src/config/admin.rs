@@ -1,12 +1,12 @@
 //! `[admin]`: the admin API's listener, and how people sign in to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use sandgate_identity::{Issuer, Keys};
+use sandgate_identity::Issuer;
 use serde::Deserialize;
 use url::Url;
 
@@ -52,6 +52,14 @@ pub struct SignIn {
     pub client_secret: Option<Source>,
     name: Option<String>,
     pub groups_claim: Option<String>,
+    /// The issuer's groups, each with the groups here that it stands for. If there is one, no others count.
+    #[serde(default)]
+    groups: BTreeMap<String, Vec<String>>,
+    /// More groups for people, by name.
+    #[serde(default)]
+    people: BTreeMap<String, Vec<String>>,
+    /// Whether the secret goes in a header. By default it does only if the issuer takes it in no other way.
+    pub basic_auth: Option<bool>,
     pub scopes: Option<String>,
     #[serde(default)]
     require: BTreeMap<String, String>,
@@ -82,9 +90,17 @@ impl SignIn {
         Issuer {
             url: self.issuer.clone(),
             audience: self.client_id.clone(),
-            name: self.name.clone().unwrap_or_else(|| "{email}".into()),
+            name: self.name.clone().unwrap_or_default(),
             require: self.require.clone().into_iter().collect(),
-            keys: Keys::default(),
+            ..Issuer::default()
         }
+    }
+
+    /// The groups here of a person who has these at the issuer.
+    pub fn groups_of(&self, name: &str, theirs: &[String]) -> Vec<String> {
+        let mapped = theirs.iter().filter_map(|group| self.groups.get(group)).flatten();
+        let as_they_are = theirs.iter().filter(|_| self.groups.is_empty());
+        let own = self.people.iter().filter(|(person, _)| person.eq_ignore_ascii_case(name)).flat_map(|(_, own)| own);
+        BTreeSet::from_iter(mapped.chain(as_they_are).chain(own).cloned()).into_iter().collect()
     }
 }

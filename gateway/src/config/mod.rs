@@ -12,6 +12,7 @@ mod limits;
 mod pool;
 mod prices;
 mod provider;
+mod proxies;
 mod source;
 mod store;
 
@@ -31,12 +32,13 @@ pub use self::approvals::Approvals;
 pub use self::audit::{Audit, ForwardFormat, Webhook};
 pub use self::egress::{Egress, InjectedSecret};
 pub use self::guard::{Guard, GuardMode};
-pub use self::identity::{Identity, KeySource};
+pub use self::identity::{BundleEndpoint, Identity, KeySource};
 pub use self::incidents::{Alerts, Screening};
 pub use self::limits::{AutoSuspend, Judge, Limits, Quota};
 pub use self::pool::Pool;
 pub use self::prices::Prices;
 pub use self::provider::{Provider, load_adapter};
+pub use self::proxies::Proxies;
 pub use self::source::{Source, Text, read_text};
 pub use self::store::StoreSettings;
 
@@ -56,6 +58,7 @@ pub struct Config {
     pub keys: Option<Source>,
     pub tls: Option<Tls>,
     pub identity: Identity,
+    pub proxies: Proxies,
     pub policies: Policies,
     pub refusals: RefusalStyle,
     pub providers: BTreeMap<String, Provider>,
@@ -157,6 +160,7 @@ impl Default for Config {
             keys: None,
             tls: None,
             identity: Identity::default(),
+            proxies: Proxies::default(),
             policies: Policies::default(),
             refusals: RefusalStyle::default(),
             providers: BTreeMap::new(),
@@ -215,11 +219,12 @@ impl Sidecar {
 impl Config {
     /// The given file, or else the first of the usual two that exists.
     pub fn find(given: Option<&Path>) -> anyhow::Result<Self> {
-        let usual =
-            || ["sandgate.toml", ".sandgate/sandgate.toml"].map(Path::new).into_iter().find(|path| path.exists());
-        Self::load(
-            given.or_else(usual).context("no sandgate.toml here: pass --config FILE, or start with `sandgate dev`")?,
-        )
+        let file = given.or_else(|| Self::usual_file());
+        Self::load(file.context("no sandgate.toml here: pass --config FILE, or start with `sandgate dev`")?)
+    }
+
+    pub fn usual_file() -> Option<&'static Path> {
+        ["sandgate.toml", ".sandgate/sandgate.toml"].map(Path::new).into_iter().find(|path| path.exists())
     }
 
     pub fn load(path: &Path) -> anyhow::Result<Self> {

@@ -66,8 +66,9 @@ impl Egress {
     }
 }
 
-pub async fn serve(egress: Arc<Egress>, stream: TcpStream, source: SocketAddr) {
-    let (mut first, source) = ([0], source.ip().to_canonical());
+pub async fn serve(egress: Arc<Egress>, mut stream: TcpStream, socket: SocketAddr) {
+    let Some(source) = egress.gateway.config.proxies.source_of(&mut stream, socket).await else { return };
+    let mut first = [0];
     match tokio::time::timeout(OPENING_TIMEOUT, stream.peek(&mut first)).await {
         Ok(Ok(1)) if first == [socks::VERSION] => socks::serve(egress, stream, source).await,
         Ok(Ok(1)) => http::serve(egress, Box::new(stream), source).await,

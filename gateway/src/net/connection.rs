@@ -1,7 +1,7 @@
 //! One connection, from its handshake to its last request.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,14 +27,14 @@ const STREAMS: u32 = 256;
 
 pub async fn serve<F>(
     stream: TcpStream,
-    source: SocketAddr,
+    source: IpAddr,
     tls: Option<TlsAcceptor>,
     closing: CancellationToken,
     handle: impl Fn(Request, Arc<Peer>) -> F + Send + Sync + 'static,
 ) where
     F: Future<Output = Response> + Send + 'static,
 {
-    let peer = |certificates| Arc::new(Peer { ip: source.ip().to_canonical(), certificates });
+    let peer = |certificates| Arc::new(Peer { certificates, ..Peer::at(source) });
     let Some(tls) = tls else {
         let peer = peer(Vec::new());
         return serve_http(stream, closing, move |request| handle(request, peer.clone())).await;

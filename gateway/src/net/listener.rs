@@ -1,10 +1,13 @@
 //! Listening sockets, and stopping them in order.
 
+use std::future::ready;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::FutureExt;
+use http::StatusCode;
 use sandgate_adapters::wire::{Request, Response};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -12,8 +15,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Peer, connection, strangers, tuned};
-use crate::config::Shutdown;
+use super::{Peer, connection, strangers, text, tuned};
+use crate::config::{Proxies, Shutdown};
 
 /// The stages of stopping, in order.
 #[derive(Clone, Default)]
@@ -37,9 +40,30 @@ impl Lifecycle {
     ) where
         F: Future<Output = Response> + Send + 'static,
     {
-        let Self { tasks, closing, .. } = self.clone();
-        accept(listener, self.closing.clone(), move |stream, source| {
-            tasks.track_future(connection::serve(stream, source, tls.clone(), closing.clone(), handle.clone()))
+        self.serve_behind(Arc::default(), listener, tls, handle);
+    }
+
+    pub fn serve_behind<F>(
+        &self,
+        proxies: Arc<Proxies>,
+        listener: TcpListener,
+        tls: Option<TlsAcceptor>,
+        handle: impl Fn(Request, Arc<Peer>) -> F + Clone + Send + Sync + 'static,
+    ) where
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let (Self { tasks, closing, .. }, listed) = (self.clone(), proxies.clone());
+        let handle = move |mut request: Request, peer| match listed.caller(peer, request.headers_mut()) {
+            Ok(caller) => handle(request, caller).left_future(),
+            Err(cause) => ready(text(StatusCode::BAD_REQUEST, &format!("Sandgate: {cause}"))).right_future(),
+        };
+        accept(listener, self.closing.clone(), move |mut stream, socket| {
+            let (proxies, tls, closing, handle) = (proxies.clone(), tls.clone(), closing.clone(), handle.clone());
+            tasks.track_future(async move {
+                if let Some(source) = proxies.source_of(&mut stream, socket).await {
+                    connection::serve(stream, source, tls, closing, handle).await;
+                }
+            })
         });
     }
 

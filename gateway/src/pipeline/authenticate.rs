@@ -107,7 +107,8 @@ fn identify(
     let (verifier, now) = (gateway.trust.verifier(), Utc::now());
     let certified = (!peer.certificates.is_empty()).then(|| verifier.certificate(&peer.certificates, now));
     let certified = certified.transpose().map_err(|rejected| rejected.to_string())?;
-    let (claims, auth) = match (credential, &certified) {
+    let certified = certified.as_ref().map(|identity| &identity.id).or(peer.mesh.as_ref().map(|mesh| &mesh.id));
+    let (claims, auth) = match (credential, certified) {
         (Some(Credential::Issued { token, purpose }), _) => {
             let claims = gateway.keys.verify(&token, &format!("{kind}:{purpose}"));
             (
@@ -124,18 +125,19 @@ fn identify(
             let (agent, person, bound_to) = (identity.id.clone(), identity.person.clone(), identity.bound_to.clone());
             (Claims { agent, person, bound_to, ..Claims::default() }, Auth::Jwt)
         }
-        (_, Some(identity)) => (Claims { agent: identity.id.clone(), ..Claims::default() }, Auth::X509),
+        (_, Some(id)) => (Claims { agent: id.clone(), ..Claims::default() }, Auth::X509),
         (_, None) => {
             return Err(
                 "the call has no identity: put a JWT-SVID in the SDK's API key, or use a client certificate".into()
             );
         }
     };
-    if claims.bound_to.is_some() && claims.bound_to != peer.certificates.first().map(|leaf| thumbprint(leaf)) {
+    let shown = || peer.certificates.first().map(|leaf| thumbprint(leaf)).or_else(|| peer.mesh.clone()?.thumbprint);
+    if claims.bound_to.is_some() && claims.bound_to != shown() {
         return Err("the token is bound to a client certificate that this connection did not present".into());
     }
     match certified {
-        Some(identity) if identity.id != claims.agent => {
+        Some(id) if *id != claims.agent => {
             Err("the client certificate and the token name different agents".into())
         }
         Some(_) => Ok((claims, Auth::X509)),

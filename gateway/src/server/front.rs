@@ -28,7 +28,7 @@ impl Front {
             if let Some(refusal) = sidecar::refuse_web_page(&request) {
                 return refusal;
             }
-            peer = Arc::new(Peer { ip: peer.ip, certificates: svid.cert.clone() });
+            peer = Arc::new(Peer { certificates: svid.cert.clone(), ..Peer::at(peer.ip) });
         }
         if is_ours && request.uri().path() == crate::mcp::PATH {
             return Box::pin(crate::mcp::serve(&self.gateway, request, &peer)).await;

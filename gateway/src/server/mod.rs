@@ -74,10 +74,13 @@ impl Server {
         for certificate in serving.iter().chain(&workload) {
             jobs.follow_certificate(certificate);
         }
-        let tls = serving.map(tls::acceptor).transpose()?;
+        let acceptor = |asks| serving.clone().map(|own| tls::acceptor(own, asks)).transpose();
+        let proxies = Arc::new(config.proxies.clone());
         if let Some(listener) = listeners.admin {
             let api = admin::Service::open(&gateway, &mut jobs).await.context("[admin]")?;
-            lifecycle.serve(listener, tls.clone(), move |request, peer| api.clone().handle(request, peer));
+            // A browser that is asked for a certificate shows a dialogue.
+            let tls = acceptor(config.admin.as_ref().is_some_and(|admin| admin.client_ca.is_some()))?;
+            lifecycle.serve_behind(proxies.clone(), listener, tls, move |request, peer| api.clone().handle(request, peer));
         }
         if let Some((listener, settings)) = listeners.egress.zip(config.egress.as_ref()) {
             let egress = Arc::new(Egress::open(&gateway, settings).await.context("[egress]")?);
@@ -93,7 +96,7 @@ impl Server {
             let front = probed.clone();
             async move { front.probe(readiness).await }
         })?;
-        lifecycle.serve(listeners.gateway, tls, move |request, peer| front.clone().agents(request, peer));
+        lifecycle.serve_behind(proxies, listeners.gateway, acceptor(true)?, move |request, peer| front.clone().agents(request, peer));
         Ok(Self { gateway, jobs, telemetry })
     }
 

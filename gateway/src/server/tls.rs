@@ -12,10 +12,13 @@ use tokio_rustls::TlsAcceptor;
 use crate::net::crypto;
 use crate::trust::OwnCertificate;
 
-pub fn acceptor(own: Arc<OwnCertificate>) -> anyhow::Result<TlsAcceptor> {
-    let verifier = Arc::new(KeyHolder(crypto().signature_verification_algorithms));
+pub fn acceptor(own: Arc<OwnCertificate>, asks_for_certificate: bool) -> anyhow::Result<TlsAcceptor> {
     let builder = ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
-    let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(own);
+    let builder = match asks_for_certificate {
+        true => builder.with_client_cert_verifier(Arc::new(KeyHolder(crypto().signature_verification_algorithms))),
+        false => builder.with_no_client_auth(),
+    };
+    let mut config = builder.with_cert_resolver(own);
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config).into())
 }

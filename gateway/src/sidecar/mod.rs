@@ -56,7 +56,8 @@ impl Sidecar {
         telemetry.serve(&config, &lifecycle, move |readiness| {
             let (relay, leaving) = (probed.clone(), leaving.is_cancelled());
             async move {
-                match outbound(Method::GET, "", "/readyz", empty()) {
+                // The central gateway's store is its own business: an outage there must not unready agents' pods.
+                match outbound(Method::GET, "", "/healthz", empty()) {
                     Ok(request) if readiness && !leaving => relay.handle(request).await,
                     _ if readiness => text(StatusCode::SERVICE_UNAVAILABLE, "shutting down"),
                     _ => text(StatusCode::OK, "ok"),

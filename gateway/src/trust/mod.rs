@@ -1,11 +1,14 @@
 //! Whom the gateway trusts, and the certificate that it shows itself. Both follow their sources while it runs.
 
+mod by_spiffe_id;
 mod certificate;
+mod federation;
 mod oidc;
 mod workload;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Error};
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -14,8 +17,9 @@ use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
 use sandgate_identity::{Bundle, Ca, Verifier, parse_trust_domain};
 
+pub use self::by_spiffe_id::BySpiffeId;
 pub use self::certificate::{OwnCertificate, key_pair};
-pub use self::oidc::Oidc;
+pub use self::oidc::{Discovery, Oidc};
 use crate::config::{Config, read_text};
 
 /// Each bundle's trust domain, origin and text.
@@ -35,6 +39,8 @@ pub struct Trust {
 struct Sources {
     texts: Texts,
     files: Bundles,
+    /// From bundle endpoints, each with when it is due again. It takes the place of its domain's file.
+    fetched: HashMap<String, (Bundle, Instant)>,
     workload_roots: Bundles,
     workload_keys: Bundles,
 }
@@ -91,7 +97,7 @@ impl Trust {
 
     /// For a token with a key id that is not known: the issuer may have a new key.
     pub async fn look_for_new_keys(&self, issuer: &str) {
-        if let Some(known) = self.issuers.iter().find(|known| known.issuer().url == issuer) {
+        for known in self.issuers.iter().filter(|known| known.issuer().url == issuer) {
             known.look_for_new_keys(|| self.change(|_| ())).await;
         }
     }
@@ -99,7 +105,9 @@ impl Trust {
     fn change(&self, edit: impl FnOnce(&mut Sources)) {
         let (mut sources, mut domains) = (self.sources.lock(), HashMap::<_, Bundle>::new());
         edit(&mut sources);
-        for (domain, bundle) in sources.files.iter().chain(&sources.workload_roots).chain(&sources.workload_keys) {
+        domains.extend(sources.fetched.iter().map(|(domain, (bundle, _))| (domain.clone(), bundle.clone())));
+        let files = sources.files.iter().filter(|(domain, _)| !sources.fetched.contains_key(domain));
+        for (domain, bundle) in files.chain(&sources.workload_roots).chain(&sources.workload_keys) {
             domains.entry(domain.clone()).or_default().merge(bundle.clone());
         }
         let issuers = self.issuers.iter().map(|known| Arc::unwrap_or_clone(known.issuer())).collect();

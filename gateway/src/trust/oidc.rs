@@ -42,6 +42,8 @@ pub struct Discovery {
     jwks_uri: String,
     pub authorization_endpoint: Option<String>,
     pub token_endpoint: Option<String>,
+    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    pub userinfo_endpoint: Option<String>,
 }
 
 impl Oidc {

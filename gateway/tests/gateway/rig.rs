@@ -176,7 +176,7 @@ impl Agent {
     }
 
     async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Reply {
-        let peer = Peer { ip: Ipv4Addr::LOCALHOST.into(), certificates: Vec::new() };
+        let peer = Peer::at(Ipv4Addr::LOCALHOST.into());
         let request = request.body(full(body)).unwrap();
         let response = pipeline::handle(&self.gateway, request, &peer, self.gateway.site.clone()).await;
         let status = response.status().as_u16();

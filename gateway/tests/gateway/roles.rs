@@ -59,7 +59,7 @@ impl Company {
     async fn send(&self, person: &str, method: &str, path: &str, body: Value) -> Reply {
         let request = http::Request::builder().method(method).uri(path).header("content-type", "application/json");
         let request = request.header("authorization", format!("Bearer {person:-<32}")).body(full(body.to_string()));
-        let peer = Arc::new(Peer { ip: Ipv4Addr::LOCALHOST.into(), certificates: Vec::new() });
+        let peer = Arc::new(Peer::at(Ipv4Addr::LOCALHOST.into()));
         let (head, body) = self.service.clone().handle(request.unwrap(), peer).await.into_parts();
         let text = String::from_utf8_lossy(&body.collect().await.unwrap().to_bytes()).into_owned();
         Reply { status: head.status.as_u16(), text }

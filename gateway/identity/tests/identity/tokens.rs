@@ -141,6 +141,7 @@ fn an_oidc_token_is_mapped_to_a_spiffe_id() {
         name: "spiffe://corp.test/ns/{/kubernetes.io/namespace}/sa/{/kubernetes.io/serviceaccount/name}".into(),
         require: vec![("team".into(), "ours".into())],
         keys: Keys::parse(signer.bundle("sig").as_bytes()).unwrap(),
+        ..Issuer::default()
     };
     let verifier = Verifier::new("sandgate".into(), [].into(), vec![issuer]);
     let check = |team: &str, name: &str| {
@@ -152,4 +153,65 @@ fn an_oidc_token_is_mapped_to_a_spiffe_id() {
     assert_eq!(check("ours", "builder").unwrap(), "spiffe://corp.test/ns/ci/sa/builder");
     assert_eq!(check("theirs", "builder"), Err(Rejected::Claim("team".into())));
     assert!(matches!(check("ours", "../admin"), Err(Rejected::BadId(_))));
+}
+
+fn issuer(signer: &Signer, name: &str) -> Issuer {
+    let keys = Keys::parse(signer.bundle("sig").as_bytes()).unwrap();
+    Issuer { url: "https://idp.test".into(), audience: "sandgate".into(), name: name.into(), keys, ..Issuer::default() }
+}
+
+/// The agent and the person.
+fn workload(issuers: &[Issuer], signer: &Signer, mut claims: Value) -> Result<(String, Option<String>), Rejected> {
+    claims["iss"] = json!("https://idp.test");
+    let identity = Verifier::new("sandgate".into(), [].into(), issuers.to_vec()).token(&signer.sign(claims), Utc::now());
+    identity.map(|identity| (identity.id.clone(), identity.person.clone()))
+}
+
+#[test]
+fn an_issuer_can_name_spiffe_ids_in_its_own_domain_alone() {
+    let signer = Signer::new();
+    let issuers = [Issuer { trust_domain: Some("agents.test".into()), ..issuer(&signer, "{sub}") }];
+    let check = |subject: &str| workload(&issuers, &signer, json!({"sub": subject}));
+    assert_eq!(check("spiffe://agents.test/resources/a"), Ok(("spiffe://agents.test/resources/a".into(), None)));
+    assert_eq!(check(ID), Err(Rejected::TrustDomain("corp.test".into())));
+    assert_eq!(workload(&[], &signer, json!({"sub": "job"})), Err(Rejected::Issuer("https://idp.test".into())));
+}
+
+#[test]
+fn an_issuers_actor_is_the_agent_and_its_subject_the_person() {
+    let (signer, claims) = (Signer::new(), json!({"sub": "u1", "email": "u@corp.test", "act": {"sub": "bot"}}));
+    for name in ["spiffe://corp.test/{sub}", "spiffe://corp.test/{/act/sub}"] {
+        let found = workload(&[issuer(&signer, name)], &signer, claims.clone());
+        assert_eq!(found, Ok(("spiffe://corp.test/bot".into(), Some("u1".into()))));
+    }
+    let by_address = Issuer { person: Some("{email}".into()), ..issuer(&signer, "spiffe://corp.test/{sub}") };
+    assert_eq!(workload(&[by_address], &signer, claims).unwrap().1.unwrap(), "u@corp.test");
+}
+
+#[test]
+fn one_issuer_can_be_listed_twice_require_an_item_and_escape_a_claim() {
+    let (east, west) = (Signer::new(), Signer::new());
+    let required = vec![("roles".to_owned(), "agent".to_owned())];
+    let issuers = [
+        issuer(&east, "spiffe://corp.test/east/{sub|escape}"),
+        Issuer { require: required, ..issuer(&west, "spiffe://corp.test/west/{sub}") },
+    ];
+    let id = |signer, claims| workload(&issuers, signer, claims).map(|(id, _)| id);
+    assert_eq!(id(&east, json!({"sub": "a_b@x.y:/z"})).unwrap(), "spiffe://corp.test/east/a_5fb_40x.y_3a_2fz");
+    assert_eq!(id(&west, json!({"sub": "a", "roles": ["other", "agent"]})).unwrap(), "spiffe://corp.test/west/a");
+    assert!(id(&west, json!({"sub": "a", "roles": ["agents"]})).is_err());
+}
+
+#[test]
+fn a_person_is_read_as_issuers_write_them() {
+    let person = |claims: Value, groups| {
+        Issuer::default().person(claims.as_object().unwrap(), groups).map(|it| (it.name, it.groups.join(" ")))
+    };
+    let nested = json!({"sub": "1", "realm_access": {"roles": ["a", "b"]}});
+    assert_eq!(person(nested, "/realm_access/roles"), Ok(("1".into(), "a b".into())));
+    let as_text = json!({"email": "a@b", "email_verified": "true", "https://corp.test/groups": "a"});
+    assert_eq!(person(as_text, "https://corp.test/groups"), Ok(("a@b".into(), "a".into())));
+    for unverified in [json!(false), json!("false")] {
+        assert!(person(json!({"email": "a@b", "email_verified": unverified}), "groups").is_err());
+    }
 }

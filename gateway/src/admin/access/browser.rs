@@ -1,37 +1,37 @@
-//! Signing a browser in, with a token or by OIDC's code flow, and out again.
+//! The routes that begin and end sessions, and the cookies that they use.
 
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{SHA256, digest};
-use axum::extract::{Query, State};
-use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
+use axum::extract::State;
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use chrono::Utc;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use sandgate_adapters::wire::{full, outbound};
+use http::{HeaderMap, Method, StatusCode};
+use sandgate_adapters::wire::bearer;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use uuid::Uuid;
 
+use super::session::{Credential, Held, session_id};
+use super::single_sign_on::{FAILURE, callback, login};
 use super::{Access, unknown};
 use crate::admin::{Administrator, Problem};
-use crate::config::is_secure;
 use crate::net::Peer;
 
 /// A cookie's name and `SameSite`.
-type Cookie = (&'static str, &'static str);
+pub type Cookie = (&'static str, &'static str);
+type SetCookie = (&'static str, String);
 
 pub const SESSION: Cookie = ("sandgate_session", "Strict");
-/// It has to come back with the issuer's redirect.
-const FLOW: Cookie = ("sandgate_flow", "Lax");
-const FLOW_SECONDS: u64 = 600;
 
 pub fn routes(access: Arc<Access>) -> Router {
     Router::new()
         .route("/auth/methods", get(methods))
-        .route("/auth/session", post(start_session).delete(end_session))
+        .route("/auth/session", get(show_session).post(start_session).delete(end_session))
+        .route("/auth/terminals", post(let_terminal_in))
         .route("/auth/login", get(login))
         .route("/auth/callback", get(callback))
         .with_state(access)
@@ -46,8 +46,10 @@ pub fn refuse_forgery(method: &Method, headers: &HeaderMap) -> Result<(), Proble
     Ok(())
 }
 
-async fn methods(State(access): State<Arc<Access>>) -> Json<Value> {
-    Json(json!({"oidc": access.oidc.is_some() && access.callback_url().is_ok()}))
+async fn methods(State(access): State<Arc<Access>>, headers: HeaderMap) -> Response {
+    let (oidc, failure) = (access.oidc.is_some() && access.callback_url().is_ok(), access.sealed(FAILURE, &headers));
+    let shown_once = failure.as_ref().map(|_: &String| access.set(FAILURE, "", 0));
+    (AppendHeaders(shown_once), Json(json!({"oidc": oidc, "failure": failure}))).into_response()
 }
 
 /// Trades a bearer token for a cookie, which scripts cannot read.
@@ -56,150 +58,88 @@ async fn start_session(
     Extension(peer): Extension<Arc<Peer>>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let token = headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let token = token.ok_or_else(|| unknown("send a bearer token"))?.trim();
-    let person = access.by_token(token).await.map(|person| (person, token.to_owned()));
-    let (cookie, person) = access.let_in(person, "token", &peer).await?;
+    let token = bearer(&headers).ok_or_else(|| unknown("send a bearer token"))?;
+    let (cookie, person) = access.let_in(access.credential(token.trim()).await, "token", &peer).await?;
     Ok((AppendHeaders([cookie]), Json(person)).into_response())
+}
+
+/// `sandgate login` asks this until the person has confirmed, so a refusal is no failed sign-in.
+async fn show_session(State(access): State<Arc<Access>>, headers: HeaderMap) -> Result<Json<Administrator>, Problem> {
+    let person = access.session(&bearer(&headers).unwrap_or_default()).await?;
+    person.map(Json).ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such session"))
 }
 
 async fn end_session(State(access): State<Arc<Access>>, headers: HeaderMap) -> Result<Response, Problem> {
     refuse_forgery(&Method::DELETE, &headers)?;
-    if let Some(cookie) = cookie(SESSION, &headers) {
-        access.end_session(cookie).await?;
+    if let Some(secret) = bearer(&headers).as_deref().or(cookie(SESSION, &headers)) {
+        access.end_session(secret).await?;
     }
     Ok((StatusCode::NO_CONTENT, [access.set(SESSION, "", 0)]).into_response())
 }
 
-#[derive(Serialize, Deserialize)]
-struct Flow {
-    expires: i64,
-    state: String,
-    nonce: String,
-    verifier: String,
-}
-
-async fn login(State(access): State<Arc<Access>>) -> Result<Response, Problem> {
-    let (oidc, settings) = access.oidc.as_ref().zip(access.sign_in()).ok_or_else(not_set_up)?;
-    let expires = Utc::now().timestamp().saturating_add_unsigned(FLOW_SECONDS);
-    let flow = Flow { expires, state: random(), nonce: random(), verifier: random() };
-    let mut url = endpoint(oidc.discover().await.map_err(issuer_failed)?.authorization_endpoint)?;
-    url.query_pairs_mut().extend_pairs([
-        ("response_type", "code"),
-        ("client_id", &settings.client_id),
-        ("redirect_uri", &access.callback_url()?),
-        ("scope", settings.scopes.as_deref().unwrap_or("openid email profile")),
-        ("state", &flow.state),
-        ("nonce", &flow.nonce),
-        ("code_challenge", &BASE64.encode(digest(&SHA256, flow.verifier.as_bytes()))),
-        ("code_challenge_method", "S256"),
-    ]);
-    let sealed = access.gateway.keys.seal(FLOW.0, json!(flow).to_string().into()).unwrap_or_default();
-    Ok((AppendHeaders([access.set(FLOW, &BASE64.encode(sealed), FLOW_SECONDS)]), Redirect::to(url.as_str()))
-        .into_response())
-}
-
 #[derive(Deserialize)]
-struct Answer {
-    state: String,
-    code: Option<String>,
-    error: Option<String>,
+struct Terminal {
+    /// The hash of a secret that only the terminal has.
+    session: String,
 }
 
-async fn callback(
+/// Gives `sandgate login` a session like the browser's own, which expires when that does.
+async fn let_terminal_in(
     State(access): State<Arc<Access>>,
     Extension(peer): Extension<Arc<Peer>>,
     headers: HeaderMap,
-    Query(answer): Query<Answer>,
-) -> Result<Response, Problem> {
-    let (cookie, _) = access.let_in(redeem(&access, &headers, answer).await, "OIDC", &peer).await?;
-    Ok((AppendHeaders([cookie]), Redirect::to("/")).into_response())
-}
-
-/// Trades the issuer's code for the person and their ID token.
-async fn redeem(access: &Access, headers: &HeaderMap, answer: Answer) -> Result<(Administrator, String), Problem> {
-    let (oidc, settings) = access.oidc.as_ref().zip(access.sign_in()).ok_or_else(not_set_up)?;
-    let flow = access.flow(headers).filter(|flow| flow.state == answer.state);
-    let flow = flow.ok_or_else(|| unknown("this sign-in did not start in this browser, or took too long"))?;
-    let code =
-        answer.code.ok_or_else(|| unknown(format!("the issuer refused: {:.100}", answer.error.unwrap_or_default())))?;
-    let mut form = vec![
-        ("grant_type", "authorization_code".to_owned()),
-        ("code", code),
-        ("client_id", settings.client_id.clone()),
-        ("redirect_uri", access.callback_url()?),
-        ("code_verifier", flow.verifier),
-    ];
-    if let Some(secret) = &settings.client_secret {
-        form.push(("client_secret", secret.read(&access.gateway.config.dir).await.map_err(issuer_failed)?));
+    Json(terminal): Json<Terminal>,
+) -> Result<StatusCode, Problem> {
+    refuse_forgery(&Method::POST, &headers)?;
+    let held = access.held(cookie(SESSION, &headers).unwrap_or_default()).await?;
+    let found = held.and_then(|held| Some((access.holder_of(&held.credential)?, held)));
+    let (person, held) = found.ok_or_else(|| unknown("sign in with a token or by single sign-on first"))?;
+    if terminal.session.len() != session_id("").len() || BASE64.decode(&terminal.session).is_err() {
+        return Err(Problem::invalid("this link is not whole: copy it from the terminal again"));
     }
-    let url = endpoint(oidc.discover().await.map_err(issuer_failed)?.token_endpoint)?;
-    let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
-    let mut request = outbound(Method::POST, "", url.as_str(), full(form)).map_err(Problem::unavailable)?;
-    request.headers_mut().insert("content-type", HeaderValue::from_static("application/x-www-form-urlencoded"));
-    let tokens = oidc.upstream.fetch(request, std::time::Duration::from_secs(10)).await.map_err(issuer_failed)?;
-    let tokens: Value = serde_json::from_slice(&tokens).unwrap_or_default();
-    let token = tokens.get("id_token").and_then(Value::as_str).unwrap_or_default();
-    let person = access.by_id_token(token).await?;
-    if person.nonce != Some(flow.nonce) {
-        return Err(unknown("the ID token is for another sign-in"));
-    }
-    Ok((Administrator { name: person.name, groups: person.groups }, token.to_owned()))
+    access.begin_session(terminal.session, &person.name, &held).await?;
+    access.journal.session_began(&person, "a terminal's session, by the console", peer.ip);
+    Ok(StatusCode::NO_CONTENT)
 }
 
 pub fn cookie((name, _): Cookie, headers: &HeaderMap) -> Option<&str> {
-    let pairs = headers.get_all("cookie").iter().flat_map(HeaderValue::to_str).flat_map(|line| line.split(';'));
+    let pairs = headers.get_all("cookie").iter().flat_map(http::HeaderValue::to_str).flat_map(|line| line.split(';'));
     Some(pairs.filter_map(|pair| pair.trim().split_once('=')).find(|(known, _)| *known == name)?.1)
 }
 
 impl Access {
-    /// Begins a session for a person and the token that proved them. Records the sign-in, whichever way it went.
-    async fn let_in(
+    /// Begins a browser's session. Records the sign-in, whichever way it went.
+    pub(super) async fn let_in(
         &self,
-        proved: Result<(Administrator, String), Problem>,
+        proved: Result<Credential, Problem>,
         how: &str,
         peer: &Peer,
-    ) -> Result<((&'static str, String), Administrator), Problem> {
-        let (person, token) = proved.inspect_err(|problem| self.journal.sign_in_failed(peer.ip, &problem.detail))?;
-        let cookie = random();
-        self.begin_session(&cookie, &person.name, &self.credential(&token, &person)).await?;
-        self.journal.session_began(&person, how, peer.ip);
+    ) -> Result<(SetCookie, Administrator), Problem> {
+        let found = proved.and_then(|credential| Ok((self.person(&credential)?, credential)));
+        let (person, credential) = found.inspect_err(|problem| self.journal.sign_in_failed(peer.ip, &problem.detail))?;
+        let (cookie, held) = (random(), Held { credential, expires: Utc::now() + self.session_life });
+        self.begin_session(session_id(&cookie), &person.name, &held).await?;
+        self.journal.session_began(&person, &format!("a browser's session, by {how}"), peer.ip);
         Ok((self.set(SESSION, &cookie, self.session_life.as_secs()), person))
     }
 
-    fn set(&self, (name, same_site): Cookie, value: &str, seconds: u64) -> (&'static str, String) {
+    fn set(&self, (name, same_site): Cookie, value: &str, seconds: u64) -> SetCookie {
         let secure = self.gateway.config.tls.is_some() || self.callback_url().is_ok_and(|url| url.starts_with("https"));
         let secure = if secure { "; Secure" } else { "" };
         ("set-cookie", format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite={same_site}{secure}"))
     }
 
-    fn flow(&self, headers: &HeaderMap) -> Option<Flow> {
-        let (plain, _) = self.gateway.keys.unseal(FLOW.0, &BASE64.decode(cookie(FLOW, headers)?).ok()?)?;
-        serde_json::from_slice(&plain).ok().filter(|flow: &Flow| Utc::now().timestamp() < flow.expires)
+    pub(super) fn set_sealed(&self, cookie: Cookie, value: &impl Serialize, seconds: u64) -> SetCookie {
+        let sealed = self.gateway.keys.seal(cookie.0, json!(value).to_string().into()).unwrap_or_default();
+        self.set(cookie, &BASE64.encode(sealed), seconds)
     }
 
-    fn callback_url(&self) -> Result<String, Problem> {
-        let url =
-            self.gateway.config.admin.as_ref().and_then(|admin| admin.public_url.as_ref()?.join("/auth/callback").ok());
-        url.map(Into::into).ok_or_else(not_set_up)
+    pub(super) fn sealed<T: DeserializeOwned>(&self, which: Cookie, headers: &HeaderMap) -> Option<T> {
+        let (plain, _) = self.gateway.keys.unseal(which.0, &BASE64.decode(cookie(which, headers)?).ok()?)?;
+        serde_json::from_slice(&plain).ok()
     }
 }
 
-fn random() -> String {
+pub fn random() -> String {
     format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
-}
-
-fn endpoint(url: Option<String>) -> Result<url::Url, Problem> {
-    url.and_then(|url| url.parse().ok())
-        .filter(is_secure)
-        .ok_or_else(|| Problem::unavailable("the issuer names no https endpoint for signing in"))
-}
-
-fn not_set_up() -> Problem {
-    Problem::new(StatusCode::NOT_FOUND, "signing in through a browser needs admin.oidc and admin.public_url")
-}
-
-fn issuer_failed(error: anyhow::Error) -> Problem {
-    tracing::warn!("cannot sign a person in: {error:#}");
-    Problem::unavailable("the issuer cannot be used; the gateway's log says why")
 }

@@ -46,8 +46,8 @@ impl Journal {
         }
     }
 
-    pub fn session_began(&self, person: &Administrator, how: &str, from: IpAddr) {
-        let _ = self.records.note(person.allowed(SIGN_IN, "", format!("a browser's session, by {how}, from {from}")));
+    pub fn session_began(&self, person: &Administrator, which: &str, from: IpAddr) {
+        let _ = self.records.note(person.allowed(SIGN_IN, "", format!("{which}, from {from}")));
     }
 
     pub fn credential_used(&self, person: &Administrator, how: &str, from: IpAddr) {

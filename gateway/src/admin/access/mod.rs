@@ -5,20 +5,19 @@ mod journal;
 mod role;
 mod roles;
 mod session;
+mod single_sign_on;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use aws_lc_rs::constant_time::verify_slices_are_equal;
-use aws_lc_rs::digest::{SHA256, digest};
 use chrono::Utc;
 use http::{HeaderMap, Method, StatusCode};
 use rustls::RootCertStore;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
-use sandgate_identity::{Bundle, Person, Rejected};
+use sandgate_identity::{Bundle, ClaimSet, Rejected};
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
 pub use self::browser::routes;
@@ -26,6 +25,8 @@ use self::journal::Journal;
 pub use self::journal::SIGN_IN;
 pub use self::role::{ACTIONS, Role};
 pub use self::roles::Roles;
+use self::session::{Credential, TERMINAL_PREFIX};
+pub use self::session::{new_terminal_secret, session_id};
 use super::{Administrator, Problem};
 use crate::config::{self, KeySource, read_text};
 use crate::net::{Peer, crypto};
@@ -99,7 +100,11 @@ impl Access {
     pub async fn identify(&self, method: &Method, headers: &HeaderMap, peer: &Peer) -> Result<Administrator, Problem> {
         let bearer = headers.get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
         let (how, found) = match bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-            Some((_, token)) => ("token", self.by_token(token.trim()).await),
+            Some((_, secret)) if secret.starts_with(TERMINAL_PREFIX) => {
+                let ended = || unknown("the session has ended: run `sandgate login` again");
+                return self.session(secret.trim()).await?.ok_or_else(ended);
+            }
+            Some((_, token)) => ("token", self.credential(token.trim()).await.and_then(|it| self.person(&it))),
             None => {
                 // A browser sends a cookie and a certificate by itself, whichever site made it ask.
                 browser::refuse_forgery(method, headers)?;
@@ -122,31 +127,35 @@ impl Access {
         found
     }
 
-    async fn by_token(&self, token: &str) -> Result<Administrator, Problem> {
-        let hash = |text: &str| digest(&SHA256, text.as_bytes());
-        let is_it = |known: &str| {
-            known.len() >= SHORTEST_TOKEN && verify_slices_are_equal(hash(known).as_ref(), hash(token).as_ref()).is_ok()
-        };
+    /// What a bearer token proves, as an admin token or as an ID token. Tokens are compared by their hashes.
+    async fn credential(&self, token: &str) -> Result<Credential, Problem> {
         if self.gateway.trust.verifier().token(token, Utc::now()).is_ok() {
             return Err(unknown("an agent's identity cannot use the admin API"));
         }
-        match self.tokens.iter().find(|(_, known)| is_it(&known.get())) {
-            Some((holder, _)) => Ok(holder.clone()),
-            None => {
-                self.by_id_token(token).await.map(|person| Administrator { name: person.name, groups: person.groups })
-            }
+        let own = Credential::Token(session_id(token));
+        if token.len() >= SHORTEST_TOKEN && self.holder_of(&own).is_some() {
+            return Ok(own);
         }
+        self.credential_in(&self.id_claims(token).await?)
     }
 
-    async fn by_id_token(&self, token: &str) -> Result<Person, Problem> {
+    async fn id_claims(&self, token: &str) -> Result<ClaimSet, Problem> {
         let oidc =
             self.oidc.as_ref().filter(|_| token.contains('.')).ok_or_else(|| unknown("the token is not known"))?;
-        let groups_claim = self.sign_in().and_then(|settings| settings.groups_claim.as_deref()).unwrap_or("groups");
-        let verify = || oidc.issuer().person(token, groups_claim, Utc::now());
+        let verify = || oidc.issuer().claims(token, Utc::now());
         if let Err(Rejected::UnknownKey { .. }) = verify() {
             oidc.look_for_new_keys(|| ()).await;
         }
         verify().map_err(unknown)
+    }
+
+    fn credential_in(&self, claims: &ClaimSet) -> Result<Credential, Problem> {
+        let settings = self.sign_in().ok_or_else(|| unknown("the token is not known"))?;
+        let issuer = settings.issuer();
+        let mut person = issuer.person(claims, settings.groups_claim.as_deref().unwrap_or("groups")).map_err(unknown)?;
+        // An issuer may list them in another order each time.
+        person.groups.sort();
+        Ok(Credential::Oidc { issuer: issuer.url, person: Administrator { name: person.name, groups: person.groups } })
     }
 
     /// The common name is the person, and the organisational units are their groups.

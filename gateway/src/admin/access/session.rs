@@ -1,14 +1,18 @@
-//! A browser's session. Its cookie is a random number, and the store says what the person signed in with. That is looked
-//! up in the config for every request, so a token that is removed or demoted takes its sessions with it.
+//! A browser's or a terminal's session. Its secret is a random number, and the store says what the person signed in with.
+//! That is looked up in the config for every request, so a token that is removed or demoted takes its sessions with it.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use sandgate_registry::Session;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::Access;
+use super::{Access, browser, unknown};
 use crate::admin::{Administrator, Problem};
+
+/// Starts the secret of a terminal's session, which is sent as a bearer token.
+pub const TERMINAL_PREFIX: &str = "sandgate-session-";
 
 #[derive(Serialize, Deserialize)]
 pub enum Credential {
@@ -18,48 +22,58 @@ pub enum Credential {
     Oidc { issuer: String, person: Administrator },
 }
 
+/// Sealed in the store, so that whoever can write to the database cannot make themselves an administrator.
+#[derive(Serialize, Deserialize)]
+pub struct Held {
+    pub credential: Credential,
+    pub expires: DateTime<Utc>,
+}
+
 impl Access {
-    pub(super) async fn begin_session(&self, cookie: &str, name: &str, credential: &Credential) -> Result<(), Problem> {
-        let (id, plain) = (hash(cookie), serde_json::to_string(credential).map_err(Problem::unavailable)?);
-        let basis = hash(&plain);
-        // Sealed, so that whoever can write to the database cannot make themselves an administrator.
-        let sealed = self.gateway.keys.seal(&id, plain.into()).ok_or_else(|| Problem::unavailable("cannot seal it"))?;
-        let expires = Utc::now() + self.session_life;
-        let session = Session { id, person: name.to_owned(), credential: BASE64.encode(sealed), basis, expires };
+    pub(super) async fn begin_session(&self, id: String, name: &str, held: &Held) -> Result<(), Problem> {
+        let sealed = self.gateway.keys.seal(&id, json!(held).to_string().into());
+        let credential = BASE64.encode(sealed.ok_or_else(|| Problem::unavailable("cannot seal it"))?);
+        let basis = session_id(&json!(held.credential).to_string());
+        let session = Session { id, person: name.to_owned(), credential, basis, expires: held.expires };
         Ok(self.gateway.records.registry.begin_session(&session).await?)
     }
 
-    pub(super) async fn session(&self, cookie: &str) -> Result<Option<Administrator>, Problem> {
-        let id = hash(cookie);
+    pub(super) async fn session(&self, secret: &str) -> Result<Option<Administrator>, Problem> {
+        Ok(self.held(secret).await?.and_then(|held| self.holder_of(&held.credential)))
+    }
+
+    pub(super) async fn held(&self, secret: &str) -> Result<Option<Held>, Problem> {
+        let id = session_id(secret);
         let stored = self.gateway.records.registry.session(&id).await?;
         let plain = stored.and_then(|stored| self.gateway.keys.unseal(&id, &BASE64.decode(stored).ok()?));
-        Ok(plain.and_then(|(plain, _)| self.holder_of(serde_json::from_slice(&plain).ok()?)))
+        Ok(plain.and_then(|(plain, _)| serde_json::from_slice(&plain).ok()).filter(|it: &Held| it.expires > Utc::now()))
     }
 
-    pub(super) async fn end_session(&self, cookie: &str) -> Result<(), Problem> {
-        Ok(self.gateway.records.registry.end_session(&hash(cookie)).await?)
+    pub(super) async fn end_session(&self, secret: &str) -> Result<(), Problem> {
+        Ok(self.gateway.records.registry.end_session(&session_id(secret)).await?)
     }
 
-    fn holder_of(&self, credential: Credential) -> Option<Administrator> {
+    pub(super) fn holder_of(&self, credential: &Credential) -> Option<Administrator> {
         match credential {
             Credential::Token(known) => {
-                self.tokens.iter().find(|(_, token)| hash(&token.get()) == known).map(|(holder, _)| holder.clone())
+                self.tokens.iter().find(|(_, token)| session_id(&token.get()) == *known).map(|(it, _)| it.clone())
             }
             Credential::Oidc { issuer, person } => {
-                self.sign_in().is_some_and(|settings| settings.issuer().url == issuer).then_some(person)
+                let settings = self.sign_in().filter(|settings| settings.issuer().url == *issuer)?;
+                Some(Administrator { name: person.name.clone(), groups: settings.groups_of(&person.name, &person.groups) })
             }
         }
     }
 
-    /// For a person whom `token` has just proved, as an admin token or an ID token.
-    pub(super) fn credential(&self, token: &str, person: &Administrator) -> Credential {
-        match self.sign_in().filter(|_| self.holder_of(Credential::Token(hash(token))).is_none()) {
-            Some(settings) => Credential::Oidc { issuer: settings.issuer().url, person: person.clone() },
-            None => Credential::Token(hash(token)),
-        }
+    pub(super) fn person(&self, credential: &Credential) -> Result<Administrator, Problem> {
+        self.holder_of(credential).ok_or_else(|| unknown("the token is not known"))
     }
 }
 
-fn hash(token: &str) -> String {
-    BASE64.encode(digest(&SHA256, token.as_bytes()))
+pub fn new_terminal_secret() -> String {
+    format!("{TERMINAL_PREFIX}{}", browser::random())
+}
+
+pub fn session_id(secret: &str) -> String {
+    BASE64.encode(digest(&SHA256, secret.as_bytes()))
 }

@@ -40,7 +40,7 @@ pub async fn run(common: &Common, args: Args) -> anyhow::Result<ExitCode> {
         verify_export(BufReader::new(file), &keys, checkpoints).with_context(|| path.display().to_string())?
     } else if !keys.public.is_empty() {
         anyhow::ensure!(
-            common.admin_url.is_none(),
+            common.admin_url.is_none() && common.context.is_none(),
             "--public-key is for an export or the database itself, not --admin-url"
         );
         sandgate_audit::verify(&Config::find(common.config.as_deref())?.open_reader().await?, &keys, checkpoints)

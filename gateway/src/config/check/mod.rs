@@ -20,7 +20,8 @@ impl Config {
             return Ok(());
         }
         ensure!(!self.providers.is_empty(), "the config has no [providers.NAME] table");
-        ensure!(!self.identity.is_empty(), "[identity] trusts nobody: give it a ca, bundles, workload_api or oidc");
+        let trusts_nobody = self.identity.is_empty() && self.proxies.mesh_domains.is_empty();
+        ensure!(!trusts_nobody, "[identity] trusts nobody: give it a ca, bundles, workload_api or oidc");
         Ok(())
     }
 
@@ -98,6 +99,7 @@ impl Config {
             admin.check(&self.identity).context("[admin]")?;
         }
         self.identity.check().context("[identity]")?;
+        self.proxies.check().context("[proxies]")?;
         ensure!(
             self.guard.mode == GuardMode::Off || self.egress.is_some(),
             "[guard] needs [egress]: the guard asks the gateway over the egress port. Add it, or set mode = \"off\""

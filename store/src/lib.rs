@@ -119,6 +119,15 @@ impl Store {
         }
     }
 
+    /// Whether it names a Postgres. Nothing is opened.
+    pub fn check_url(url: &str) -> Result<bool, OpenError> {
+        match url.split_once(':') {
+            Some(("postgres" | "postgresql", _)) => Self::replica(url).map(|_| true),
+            Some(("sqlite", _)) => Ok(false),
+            _ => Err(OpenError::Scheme),
+        }
+    }
+
     /// A Postgres that only answers searches. It is not connected to until the first.
     pub fn replica(url: &str) -> Result<Self, OpenError> {
         match url.split_once(':') {

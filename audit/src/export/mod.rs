@@ -4,6 +4,7 @@ mod asciicast;
 mod csv;
 mod ocsf;
 mod otlp;
+mod vendors;
 
 use serde::Serialize;
 
@@ -19,14 +20,17 @@ pub enum Format {
     Ocsf,
     /// One OTLP/HTTP request for logs, in JSON.
     Otlp,
+    Splunk,
+    Elastic,
+    Datadog,
 }
 
 impl Format {
     pub fn content_type(self) -> &'static str {
         match self {
-            Self::Jsonl | Self::Ocsf => "application/x-ndjson",
+            Self::Jsonl | Self::Ocsf | Self::Elastic => "application/x-ndjson",
             Self::Csv => "text/csv; charset=utf-8",
-            Self::Otlp => "application/json",
+            Self::Otlp | Self::Splunk | Self::Datadog => "application/json",
         }
     }
 
@@ -41,6 +45,9 @@ impl Format {
             Self::Csv => calls.iter().map(csv::call).collect(),
             Self::Ocsf => calls.iter().map(|call| json_line(&ocsf::event(call))).collect(),
             Self::Otlp => json_line(&otlp::logs(calls)),
+            Self::Splunk => calls.iter().map(vendors::splunk).collect(),
+            Self::Elastic => calls.iter().map(vendors::elastic).collect(),
+            Self::Datadog => json_line(&calls.iter().map(vendors::datadog).collect::<Vec<_>>()),
         };
         text.into_bytes()
     }

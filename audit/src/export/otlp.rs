@@ -12,14 +12,17 @@ pub fn logs(calls: &[Call]) -> Value {
     }]})
 }
 
-fn log_record(call: &Call) -> Value {
-    let record = &call.record;
-    let (severity, severity_text) = match (record.severity(), record.decision) {
+pub(super) fn severity(Call { record, .. }: &Call) -> (u8, &'static str) {
+    match (record.severity(), record.decision) {
         (None, Verdict::Allow) => (9, "INFO"),
         (None | Some(Severity::Low | Severity::Medium), _) => (13, "WARN"),
         (Some(Severity::High), _) => (17, "ERROR"),
         (Some(Severity::Critical), _) => (21, "FATAL"),
-    };
+    }
+}
+
+fn log_record(call: &Call) -> Value {
+    let (record, (severity, severity_text)) = (&call.record, severity(call));
     json!({
         "timeUnixNano": record.time.timestamp_nanos_opt().unwrap_or(0).to_string(),
         "severityNumber": severity,

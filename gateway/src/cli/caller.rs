@@ -40,17 +40,21 @@ impl Caller {
     }
 
     pub async fn post(&self, path: &str, body: impl Into<Bytes>) -> anyhow::Result<(StatusCode, Bytes)> {
-        self.send(Method::POST, path, body).await
+        self.send(Method::POST, path, &[], body).await
     }
 
     pub async fn send(
         &self,
         method: Method,
         path: &str,
+        headers: &[(&'static str, &str)],
         body: impl Into<Bytes>,
     ) -> anyhow::Result<(StatusCode, Bytes)> {
         let mut request = outbound(method, &self.args.gateway, path, full(body))?;
         request.headers_mut().insert("content-type", json::CONTENT_TYPE);
+        for (name, value) in headers {
+            request.headers_mut().insert(*name, value.parse().with_context(|| format!("{name} cannot be sent"))?);
+        }
         let token = self.args.token_file.as_deref().map(read_text).transpose()?.or_else(|| std::env::var(TOKEN).ok());
         // A sidecar needs none.
         if let Some(token) = token {

@@ -33,7 +33,7 @@ pub async fn run(common: &Common, Args { caller, line, sandbox, cwd, user }: Arg
     let trial = json!({"sandbox": sandbox, "command": line, "cwd": cwd, "user": user});
     let (status, answer) = match line {
         Some(_) => caller.post(CHECK, trial.to_string()).await?,
-        None => caller.send(Method::GET, RIGHTS, "").await?,
+        None => caller.send(Method::GET, RIGHTS, &[], "").await?,
     };
     let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
     if !status.is_success() {

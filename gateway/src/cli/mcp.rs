@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use futures_util::{StreamExt, stream};
+use http::Method;
 use serde_json::Value;
 
 use super::caller::{self, Caller};
@@ -31,13 +32,15 @@ pub async fn run(args: caller::Args) -> anyhow::Result<ExitCode> {
 
 /// A notification has none.
 async fn answer(caller: &Caller, line: String) -> Option<Value> {
-    let id = match serde_json::from_str::<Value>(&line) {
+    let message = serde_json::from_str::<Value>(&line);
+    let id = match &message {
         Ok(message) => message.get("id")?.clone(),
         Err(_) if line.trim().is_empty() => return None,
         Err(_) => Value::Null,
     };
+    let headers = message.as_ref().map(mcp::mirrored).unwrap_or_default();
     let reply = async {
-        let (status, body) = caller.post(mcp::PATH, line).await?;
+        let (status, body) = caller.send(Method::POST, mcp::PATH, &headers, line).await?;
         serde_json::from_slice::<Value>(&body).ok().with_context(|| format!("the gateway answered {status}"))
     };
     let mut reply = reply.await.unwrap_or_else(|error| mcp::error(mcp::REFUSED, format!("{error:#}")));

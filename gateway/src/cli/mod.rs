@@ -147,7 +147,7 @@ async fn run(Cli { common, command }: Cli) -> anyhow::Result<ExitCode> {
         #[cfg(feature = "local")]
         Command::Dev(args) => dev::run(args).await,
         Command::Init(args) => init::init(args),
-        Command::Config(init::ConfigCommand::Check) => init::check(&common),
+        Command::Config(init::ConfigCommand::Check) => init::check(&common).await,
         Command::Run(args) => run::run(&common, args).await,
         Command::Exec(args) => exec::run(args).await,
         Command::May(args) => may::run(&common, args).await,

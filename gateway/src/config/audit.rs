@@ -54,9 +54,11 @@ pub struct Webhook {
     #[serde(default)]
     pub headers: BTreeMap<String, Text>,
     pub ca_file: Option<PathBuf>,
+    #[serde(default)]
+    pub allow_plaintext: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Forward {
     url: Text,
@@ -66,6 +68,8 @@ pub struct Forward {
     #[serde(default)]
     headers: BTreeMap<String, Text>,
     ca_file: Option<PathBuf>,
+    #[serde(default)]
+    allow_plaintext: bool,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -75,6 +79,9 @@ pub enum ForwardFormat {
     Jsonl,
     Ocsf,
     Otlp,
+    Splunk,
+    Elastic,
+    Datadog,
 }
 
 impl Default for Audit {
@@ -122,7 +129,7 @@ impl Audit {
 
 impl Forward {
     pub fn webhook(&self) -> Webhook {
-        let Self { url, secret, headers, ca_file, .. } = self;
-        Webhook { url: url.clone(), secret: secret.clone(), headers: headers.clone(), ca_file: ca_file.clone() }
+        let Self { url, secret, headers, ca_file, allow_plaintext, .. } = self.clone();
+        Webhook { url, secret, headers, ca_file, allow_plaintext }
     }
 }

@@ -9,7 +9,7 @@ use anyhow::ensure;
 use serde::Deserialize;
 use url::Url;
 
-use super::{Source, web_url};
+use super::{Source, web_url_with_query};
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -74,8 +74,8 @@ pub struct AutoSuspend {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Judge {
-    /// What comes before `/chat/completions`.
-    #[serde(deserialize_with = "web_url")]
+    /// What comes before `/chat/completions`, and a query for after it.
+    #[serde(deserialize_with = "web_url_with_query")]
     pub url: Option<Url>,
     pub model: String,
     pub api_key: Option<Source>,

@@ -113,7 +113,16 @@ pub struct Telemetry {
     pub listen: Option<SocketAddr>,
     #[serde(deserialize_with = "web_url")]
     pub otlp_url: Option<Url>,
+    pub otlp_protocol: Option<OtlpProtocol>,
     pub otlp_headers: BTreeMap<String, Text>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+pub enum OtlpProtocol {
+    #[serde(rename = "http/protobuf")]
+    Http,
+    #[serde(rename = "grpc")]
+    Grpc,
 }
 
 #[derive(Default, Deserialize)]
@@ -281,14 +290,17 @@ pub fn error_at(path: &Path, text: &str, line: usize, message: impl std::fmt::Di
 }
 
 fn web_url<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {
+    let url = web_url_with_query(deserializer)?.filter(|url| url.query().is_none());
+    url.map(Some).ok_or_else(|| serde::de::Error::custom("expected a URL with no query"))
+}
+
+fn web_url_with_query<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {
     let usable = |url: &Url| {
-        let bare =
-            url.username().is_empty() && url.password().is_none() && url.query().is_none() && url.fragment().is_none();
+        let bare = url.username().is_empty() && url.password().is_none() && url.fragment().is_none();
         bare && matches!(url.scheme(), "http" | "https")
     };
     let url = String::deserialize(deserializer)?.parse().ok().filter(usable);
-    url.map(Some)
-        .ok_or_else(|| serde::de::Error::custom("expected an http:// or https:// URL with no user, password or query"))
+    url.map(Some).ok_or_else(|| serde::de::Error::custom("expected an http:// or https:// URL with no user or password"))
 }
 
 /// Whether a credential can be sent there.

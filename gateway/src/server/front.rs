@@ -33,6 +33,9 @@ impl Front {
         if is_ours && request.uri().path() == crate::mcp::PATH {
             return Box::pin(crate::mcp::serve(&self.gateway, request, &peer)).await;
         }
+        if is_ours && request.uri().path() == crate::mcp::METADATA_PATH {
+            return crate::mcp::metadata(&self.gateway);
+        }
         if is_ours && matches!(request.uri().path(), enquiry::RIGHTS | enquiry::CHECK) {
             return Box::pin(enquiry::serve(&self.gateway, request, &peer)).await;
         }

@@ -3,6 +3,7 @@
 pub mod enquiry;
 mod front;
 mod gauges;
+mod preflight;
 mod tls;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use tokio::net::TcpListener;
 use tokio::time::timeout;
 
 use self::front::Front;
+pub use self::preflight::preflight;
 use crate::config::Config;
 use crate::egress::{self, Egress};
 use crate::jobs::{Jobs, SECOND};

@@ -34,7 +34,8 @@ static BRIDGE: OnceLock<reload::Handle<Bridge, Registry>> = OnceLock::new();
 pub struct Telemetry {
     scraped: prometheus::Registry,
     meters: SdkMeterProvider,
-    exporters: Option<(SdkTracerProvider, SdkLoggerProvider)>,
+    tracers: Option<SdkTracerProvider>,
+    loggers: Option<SdkLoggerProvider>,
 }
 
 /// To standard error, at `level` unless `SANDGATE_LOG` says otherwise.
@@ -48,14 +49,15 @@ pub fn start_logging(level: &str) {
 
 impl Telemetry {
     pub async fn start(config: &Config) -> anyhow::Result<Self> {
-        let name = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "sandgate".into());
+        let given = Resource::builder().build().get(&"service.name".into()).map(|name| name.to_string());
+        let name = given.filter(|name| !name.starts_with("unknown_service")).unwrap_or_else(|| "sandgate".into());
         let about = [
             KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
             KeyValue::new("service.instance.id", uuid::Uuid::new_v4().to_string()),
         ];
         let (resource, scraped) =
             (Resource::builder().with_service_name(name).with_attributes(about).build(), prometheus::Registry::new());
-        let (mut meters, mut exporters) = (SdkMeterProvider::builder().with_resource(resource.clone()), None);
+        let mut meters = SdkMeterProvider::builder().with_resource(resource.clone());
         if config.telemetry.listen.is_some() {
             meters = meters.with_reader(
                 opentelemetry_prometheus::exporter()
@@ -64,21 +66,24 @@ impl Telemetry {
                     .build()?,
             );
         }
-        if let Some(collector) = Collector::open(config).await? {
-            meters =
-                meters.with_periodic_exporter(collector.aim(MetricExporter::builder().with_http(), "metrics").build()?);
-            let spans = collector.aim(SpanExporter::builder().with_http(), "traces").build()?;
-            let tracers =
-                SdkTracerProvider::builder().with_resource(resource.clone()).with_batch_exporter(spans).build();
-            let logs = collector.aim(LogExporter::builder().with_http(), "logs").build()?;
-            let loggers = SdkLoggerProvider::builder().with_resource(resource).with_batch_exporter(logs).build();
-            global::set_tracer_provider(tracers.clone());
-            BRIDGE.get().map(|bridge| bridge.reload(Some(OpenTelemetryTracingBridge::new(&loggers)))).transpose()?;
-            exporters = Some((tracers, loggers));
+        if let Some(collector) = Collector::open(config, export::METRICS).await? {
+            meters = meters.with_periodic_exporter(collector.aim(MetricExporter::builder().with_http()).build()?);
+        }
+        let (mut tracers, mut loggers) = (None, None);
+        if let Some(collector) = Collector::open(config, export::TRACES).await? {
+            let spans = collector.aim(SpanExporter::builder().with_http()).build()?;
+            let provider = SdkTracerProvider::builder().with_resource(resource.clone()).with_batch_exporter(spans);
+            global::set_tracer_provider(tracers.insert(provider.build()).clone());
+        }
+        if let Some(collector) = Collector::open(config, export::LOGS).await? {
+            let logs = collector.aim(LogExporter::builder().with_http()).build()?;
+            let provider = SdkLoggerProvider::builder().with_resource(resource).with_batch_exporter(logs);
+            let bridge = OpenTelemetryTracingBridge::new(loggers.insert(provider.build()));
+            BRIDGE.get().map(|handle| handle.reload(Some(bridge))).transpose()?;
         }
         let meters = meters.build();
         global::set_meter_provider(meters.clone());
-        Ok(Self { scraped, meters, exporters })
+        Ok(Self { scraped, meters, tracers, loggers })
     }
 
     /// Serves `/metrics` and the probes, with no TLS and until the very end. `probe` is told whether it is for readiness.
@@ -113,7 +118,7 @@ impl Telemetry {
     pub async fn stop(self) {
         let (sent, done) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || {
-            let _ = self.exporters.map(|(tracers, loggers)| (tracers.shutdown(), loggers.shutdown()));
+            let _ = (self.tracers.map(|it| it.shutdown()), self.loggers.map(|it| it.shutdown()));
             let _ = (self.meters.shutdown(), sent.send(()));
         });
         let _ = tokio::time::timeout(Duration::from_secs(3), done).await;

@@ -1,5 +1,6 @@
 //! Pooled connections to a provider, and the watch kept on them.
 
+mod answered;
 mod dial;
 mod watch;
 mod webhook;
@@ -23,6 +24,8 @@ use rustls::ClientConfig;
 use sandgate_adapters::Refusal;
 use sandgate_adapters::wire::{Body, Request, Response, empty, outbound, read_reply};
 
+pub use self::answered::Answered;
+use self::answered::Sent;
 pub use self::dial::{Dialer, Io, client_tls};
 pub use self::watch::{ByteCounts, Interrupts};
 use self::watch::{Watch, Watched};
@@ -46,10 +49,6 @@ pub trait Transport: Send + Sync {
         moved: Arc<ByteCounts>,
     ) -> Result<Response, Refusal>;
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("it answered {0}")]
-pub struct Answered(pub http::StatusCode);
 
 pub struct Upstream {
     dialer: Dialer,
@@ -106,8 +105,8 @@ impl Upstream {
     /// For the gateway's own business, whose errors are for an operator: the body of a successful answer.
     pub async fn fetch(self: &Arc<Self>, request: Request, timeout: Duration) -> anyhow::Result<Bytes> {
         let fetching = async {
-            let reply = self.open_stream(request).await?;
-            ensure!(reply.status().is_success(), Answered(reply.status()));
+            let (sent, reply) = (Sent::of(&request), self.open_stream(request).await?);
+            ensure!(reply.status().is_success(), Answered::read(reply, sent).await);
             Ok(read_reply(reply.into_body()).await?)
         };
         tokio::time::timeout(timeout, fetching).await.context("it did not answer in time")?

@@ -8,11 +8,12 @@ use anyhow::{Context, ensure};
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
 use http::{HeaderName, HeaderValue};
 use sandgate_adapters::wire::{Request, full};
 
 use super::Upstream;
-use crate::config::{self, Config, is_secure};
+use crate::config::{self, Config, Text, is_secure};
 
 pub struct Webhook {
     settings: config::Webhook,
@@ -31,20 +32,32 @@ impl Webhook {
         Ok(Some(webhook))
     }
 
+    /// As much of what `open` checks as takes no secret.
+    pub fn check(settings: &config::Webhook) -> anyhow::Result<()> {
+        if let Text::Literal(url) = &settings.url {
+            check_url(url.trim(), settings)?;
+        }
+        settings.headers.keys().try_for_each(|name| HeaderName::try_from(name).map(drop).context(format!("headers.{name}")))
+    }
+
     /// `id` is the same each time that one message is sent. No error shows the URL, which may be a secret.
     pub async fn post(&self, id: &str, content_type: &'static str, body: Vec<u8>) -> anyhow::Result<()> {
-        self.upstream.fetch(self.request(id, content_type, body).await?, Self::TIMEOUT).await.map(drop)
+        self.exchange(id, content_type, body).await.map(drop)
+    }
+
+    /// The same, with the answer's body.
+    pub async fn exchange(&self, id: &str, content_type: &'static str, body: Vec<u8>) -> anyhow::Result<Bytes> {
+        self.upstream.fetch(self.request(id, content_type, body).await?, Self::TIMEOUT).await
     }
 
     /// Secrets are read each time, so they can be rotated.
     async fn request(&self, id: &str, content_type: &'static str, body: Vec<u8>) -> anyhow::Result<Request> {
         let url = self.settings.url.read(&self.dir).await.context("url")?;
-        let usable = |url: &url::Url| is_secure(url) && url.username().is_empty() && url.password().is_none();
-        ensure!(
-            url.parse().is_ok_and(|url| usable(&url)),
-            "url must be https://, or http:// on loopback, with no user or password"
-        );
-        let mut request = http::Request::post(url).header("content-type", content_type);
+        check_url(&url, &self.settings)?;
+        let mut request = http::Request::post(url);
+        if !self.settings.headers.keys().any(|name| name.eq_ignore_ascii_case("content-type")) {
+            request = request.header("content-type", content_type);
+        }
         for (name, value) in &self.settings.headers {
             let header = async {
                 let mut value = HeaderValue::try_from(value.read(&self.dir).await?)?;
@@ -74,4 +87,13 @@ impl Webhook {
         }
         Ok(request.body(full(body))?)
     }
+}
+
+fn check_url(url: &str, settings: &config::Webhook) -> anyhow::Result<()> {
+    let is_safe = |url: &url::Url| is_secure(url) || (settings.allow_plaintext && url.scheme() == "http");
+    ensure!(
+        url.parse().is_ok_and(|url| is_safe(&url) && url.username().is_empty() && url.password().is_none()),
+        "url must be https://, with no user or password. For http:// beyond loopback, set allow_plaintext = true beside it"
+    );
+    Ok(())
 }

@@ -57,10 +57,13 @@ pub fn init(Args { dir, trust_domain }: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn check(common: &Common) -> anyhow::Result<ExitCode> {
+pub async fn check(common: &Common) -> anyhow::Result<ExitCode> {
     let config = Config::find(common.config.as_deref())?;
     config.check_complete()?;
     Roles::open(&config)?;
+    for warning in crate::server::preflight(&config).await? {
+        eprintln!("warning: {warning}");
+    }
     let policies = (!config.is_relay()).then(|| Policies::check(&config)).transpose()?;
     let unjudged = config.judge.is_none() && policies.iter().any(|set| !set.semantic_rules().is_empty());
     ensure!(!unjudged, "the policies have semantic rules, and the config has no [judge]");

@@ -5,6 +5,7 @@ mod review;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -22,19 +23,25 @@ use self::breaker::Breaker;
 pub use self::review::review;
 use crate::config::{self, Config};
 use crate::state::Secret;
-use crate::upstream::Upstream;
+use crate::upstream::{Answered, Upstream};
 
 /// Showing the judge only part of a longer call would let the rest go unjudged.
 const LONGEST_CASE: usize = 32 << 10;
 const REMEMBERED: usize = 50_000;
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
+/// What reasoning models, and Azure's strict schemas, refuse by name.
+const OPTIONAL: [&str; 3] = ["temperature", "max_tokens", "maxLength"];
 
 pub struct Judge {
     pub redactor: Redactor,
     url: String,
+    /// With its `?`, or empty.
+    query: String,
     model: String,
     key: Option<Secret>,
-    parameters: Map<String, Value>,
+    parameters: Option<Map<String, Value>>,
+    /// The model has refused the usual request, and answered one without [`OPTIONAL`].
+    is_strict: AtomicBool,
     timeout: Duration,
     upstream: Arc<Upstream>,
     breaker: Breaker,
@@ -70,13 +77,16 @@ impl Judge {
             Some(source) => Some(Secret::open(source, &config.dir).await.context("judge.api_key")?),
             None => None,
         };
-        let usual = || Map::from_iter([("temperature".into(), json!(0)), ("max_tokens".into(), json!(1000))]);
+        let url = settings.url.as_ref().map(ToString::to_string).unwrap_or_default();
+        let (url, query) = url.split_at(url.find('?').unwrap_or(url.len()));
         Ok(Self {
             redactor: config.redactor()?,
-            url: settings.url.as_ref().map(ToString::to_string).unwrap_or_default(),
+            url: url.into(),
+            query: query.into(),
             model: settings.model.clone(),
             key,
-            parameters: settings.parameters.clone().unwrap_or_else(usual),
+            parameters: settings.parameters.clone(),
+            is_strict: false.into(),
             timeout: settings.timeout.unwrap_or(Duration::from_secs(10)),
             upstream: Upstream::open(config, settings.ca_file.as_deref()).await?,
             breaker: Breaker::default(),
@@ -106,9 +116,11 @@ impl Judge {
         let instructions = include_str!("instructions.txt").replace("{rule}", rule.text.trim());
         let fields = json!({"rationale": {"type": "string", "maxLength": 200}, "violates": {"type": "boolean"}});
         let answer = self.complete(&[("system", &instructions), ("user", &data)], fields, self.timeout).await;
-        self.breaker.note(answer.is_ok());
+        // A content filter refuses single prompts, which says nothing of anybody else's.
+        let is_refused = answer.as_ref().is_err_and(|it| it.downcast_ref().is_some_and(Answered::is_about_the_request));
+        self.breaker.note(answer.is_ok() || is_refused);
         let Ok(answer) = answer.inspect_err(|error| tracing::warn!("the judge failed: {error:#}")) else {
-            return failed("the judge did not answer");
+            return failed(if is_refused { "the judge refused to read it" } else { "the judge did not answer" });
         };
         let Some(Verdict { violates, rationale }) = read(&answer) else {
             return failed("the judge's answer could not be read");
@@ -130,6 +142,30 @@ impl Judge {
         fields: Value,
         timeout: Duration,
     ) -> anyhow::Result<String> {
+        let is_strict = self.is_strict.load(Relaxed);
+        let objects = |it: &Answered| it.is_about_the_request() && OPTIONAL.iter().any(|name| it.said.contains(name));
+        match self.ask(messages, fields.clone(), timeout, is_strict).await {
+            Err(error) if !is_strict && error.downcast_ref().is_some_and(objects) => {
+                self.ask(messages, fields, timeout, true).await.inspect(|_| self.is_strict.store(true, Relaxed))
+            }
+            answer => answer,
+        }
+    }
+
+    async fn ask(
+        &self,
+        messages: &[(&str, &str)],
+        mut fields: Value,
+        timeout: Duration,
+        is_strict: bool,
+    ) -> anyhow::Result<String> {
+        let mut usual = Map::from_iter([("temperature".into(), json!(0)), ("max_tokens".into(), json!(1000))]);
+        if is_strict {
+            // Its reasoning counts too.
+            usual = Map::from_iter([("max_completion_tokens".into(), json!(8000))]);
+            let schemas = fields.as_object_mut().into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut);
+            schemas.for_each(|schema| drop(schema.remove("maxLength")));
+        }
         let names: Vec<_> = fields.as_object().into_iter().flat_map(Map::keys).collect();
         let schema = json!({"type": "object", "properties": fields, "required": names, "additionalProperties": false});
         let mut body = Map::from_iter([
@@ -143,11 +179,16 @@ impl Judge {
                 json!({"type": "json_schema", "json_schema": {"name": "answer", "strict": true, "schema": schema}}),
             ),
         ]);
-        body.extend(self.parameters.clone());
-        let mut request = outbound(Method::POST, &self.url, "/chat/completions", wire::body(&body))?;
+        body.extend(self.parameters.clone().unwrap_or(usual));
+        let mut request = outbound(Method::POST, &self.url, &format!("/chat/completions{}", self.query), wire::body(&body))?;
         request.headers_mut().insert("content-type", wire::CONTENT_TYPE);
-        if let Some(key) = &self.key {
-            secret_header(request.headers_mut(), "authorization", &format!("Bearer {}", key.get()))?;
+        match self.key.as_ref().map(Secret::get) {
+            // Azure's deployment URLs take only an Entra token as a bearer.
+            Some(key) if self.query.contains("api-version=") && !key.starts_with("eyJ") => {
+                secret_header(request.headers_mut(), "api-key", &key)?;
+            }
+            Some(key) => secret_header(request.headers_mut(), "authorization", &format!("Bearer {key}"))?,
+            None => {}
         }
         let reply: Value = serde_json::from_slice(&self.upstream.fetch(request, timeout).await?).unwrap_or_default();
         Ok(reply.pointer("/choices/0/message/content").and_then(Value::as_str).unwrap_or_default().to_owned())

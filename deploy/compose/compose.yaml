@@ -10,12 +10,14 @@ services:
     environment:
       DATABASE_URL: postgres://sandgate:${POSTGRES_PASSWORD:?set it in .env}@postgres/sandgate
       SANDGATE_KEYS: ${SANDGATE_KEYS:?set it in .env}
+      ADMIN_TOKEN: ${ADMIN_TOKEN:?set it in .env}
       E2B_API_KEY: ${E2B_API_KEY:?set it in .env}
     volumes:
       - ./gateway:/etc/sandgate:ro
       - ca:/var/lib/sandgate
     ports:
       - 127.0.0.1:8700:8700
+      - 127.0.0.1:8702:8702
     read_only: true
     cap_drop: [ALL]
     security_opt: [no-new-privileges:true]

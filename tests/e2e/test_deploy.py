@@ -1,10 +1,12 @@
-"""What deploy/ holds, as far as it can be run with no container runtime and no cluster."""
+"""What deploy/ holds, as far as it can be run with no registry and no cluster."""
 
 import contextlib
+import io
 import json
 import os
 import re
 import subprocess
+import tarfile
 import tomllib
 from pathlib import Path
 
@@ -13,6 +15,8 @@ import kubernetes_validate
 import pytest
 import yaml
 from harness import Agent, free_port
+from harness.docker_engine import engine
+from harness.docker_image import add, shared_libraries
 from harness.drivers import DRIVERS
 from harness.gateway import to_toml
 from harness.issuers import Authority, WorkloadApi
@@ -66,7 +70,7 @@ class Pod:
         self.root, self.probes, volumes = root, free_port(), {volume["name"]: volume for volume in self.spec["volumes"]}
         for mount in self.container["volumeMounts"]:
             volume, directory = volumes[mount["name"]], root / mount["mountPath"][1:]
-            files = objects["ConfigMap", volume["configMap"]["name"]]["data"] if "configMap" in volume else {}
+            files = objects.get(("ConfigMap", volume.get("configMap", {}).get("name")), {}).get("data", {})
             (directory / "..2024").mkdir(parents=True)
             (directory / "..data").symlink_to("..2024")
             for file, text in ((secret or {}) if "secret" in volume else files).items():
@@ -90,11 +94,52 @@ class Pod:
 @pytest.mark.parametrize("values", [CHART / "values.yaml", *EXAMPLES], ids=lambda path: path.stem)
 def test_the_chart_renders_valid_objects_and_configs(tmp_path, values):
     run("helm", "lint", "--strict", CHART, "--values", values)
-    objects = render("--values", values)
+    objects, program = render("--values", values), os.environ["SANDGATE_BIN"]
     for (kind, name), made in objects.items():
-        kubernetes_validate.validate(made, "1.33", strict=True)
+        # Kubernetes's own schemas have no custom resources.
+        if kind != "ServiceMonitor":
+            kubernetes_validate.validate(made, "1.33", strict=True)
         if kind == "Deployment":
-            assert "valid" in sandgate(Pod(objects, name, tmp_path / name).config, "config", "check")
+            pod = Pod(objects, name, tmp_path / name)
+            if bundle := tomllib.loads(pod.config.read_text()).get("policies", {}).get("bundle"):
+                key = run(program, "policy", "keygen", "--out", tmp_path / "key").strip()
+                source = DEPLOY / "compose/gateway/policies"
+                run(program, "policy", "bundle", source, "--key", tmp_path / "key", "--out", bundle)
+                pod.config.write_text(pod.config.read_text().replace("ed25519:YOUR-KEY", key))
+            assert "valid" in sandgate(pod.config, "config", "check")
+
+
+def test_any_config_key_can_be_set_over_the_charts_own(tmp_path):
+    given = """sandbox_domain = "boxes.test"
+        database = { env = "DATABASE_URL" }
+        tls.require_client_certificate = true
+        identity.audience = "ours"
+        policies.shadow = false
+        limits.calls_per_agent = 5000000"""
+    (tmp_path / "config").write_text(given)
+    objects = render("--set-file", f"config={tmp_path}/config", "--set", "policies.shadow=true")
+    config = tomllib.loads(objects["ConfigMap", "sandgate-central"]["data"]["sandgate.toml"])
+    expected = tomllib.loads(given)
+    expected["identity"]["workload_api"] = "unix:///run/spire/spire-agent.sock"
+    expected["policies"]["dir"] = "/etc/sandgate-policies"
+    assert repr(config["limits"]) == repr(expected["limits"])
+    assert {key: config[key] for key in expected} == expected
+
+
+def test_the_ingress_and_the_monitor_lead_to_ports_that_exist():
+    objects = render("--values", CHART / "examples/production.yaml")
+    pod, monitor = objects["Deployment", "sandgate"]["spec"]["template"], objects["ServiceMonitor", "sandgate"]["spec"]
+    (scraped,) = (
+        made
+        for (kind, _), made in objects.items()
+        if kind == "Service" and monitor["selector"]["matchLabels"] == made["metadata"].get("labels")
+    )
+    assert scraped["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    assert scraped["spec"]["ports"] == [{"name": monitor["endpoints"][0]["port"], "port": 8703}]
+    assert scraped["metadata"]["labels"][monitor["jobLabel"]] == "sandgate"
+    for name, port in [("agents", 8700), ("admin", 8702)]:
+        backend = objects["Ingress", f"sandgate-{name}"]["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]
+        assert backend["port"] | {"port": port} in objects["Service", backend["name"]]["spec"]["ports"]
 
 
 @pytest.mark.parametrize(
@@ -104,6 +149,8 @@ def test_the_chart_renders_valid_objects_and_configs(tmp_path, values):
         ("agents.a.container.image=a", "central.spiffeId"),
         ("central.enabled=false,agents.a.container.image=a", "networkPolicy.extraEgress"),
         ("central.replica=3", "replica"),
+        ("central.egress.enabled=true", "sourceRanges"),
+        ("config=[", "not valid TOML"),
     ],
 )
 def test_the_chart_refuses_values_that_could_not_work(setting, cause):
@@ -156,13 +203,52 @@ def test_the_rendered_pods_govern_every_sdk(tmp_path_factory, upstream, become, 
 
 
 def test_compose_gives_the_gateway_what_its_config_names():
-    env = dict.fromkeys(["POSTGRES_PASSWORD", "SANDGATE_KEYS", "E2B_API_KEY"], "x")
+    env = dict.fromkeys(["POSTGRES_PASSWORD", "SANDGATE_KEYS", "ADMIN_TOKEN", "E2B_API_KEY"], "x")
     text = run("docker-compose", "--file", DEPLOY / "compose/compose.yaml", "config", env=os.environ | env)
     services, config = yaml.safe_load(text)["services"], DEPLOY / "compose/gateway/sandgate.toml"
     assert "valid" in sandgate(config, "config", "check")
     assert set(re.findall(r'env = "(\w+)"', config.read_text())) == set(services["gateway"]["environment"])
     mounts = [mount for service in services.values() for mount in service["volumes"] if mount["type"] == "bind"]
     assert mounts and all(Path(mount["source"]).exists() for mount in mounts)
+
+
+def test_the_images_final_stage_serves_composes_config_as_its_user_and_read_only():
+    """The binary is this build's, and the base image holds only the C libraries that distroless does."""
+    client, binary, context = engine().client, os.environ["SANDGATE_BIN"], io.BytesIO()
+    final = (DEPLOY / "Dockerfile").read_text().rsplit("\nFROM ", 1)[1].split("\n", 1)[1]
+    libraries = shared_libraries([binary])
+    assert {re.split(r"[.-]", Path(file).name)[0] for file in libraries} <= {"libc", "libm", "libgcc_s", "ld"}
+    with tarfile.open(fileobj=context, mode="w", dereference=True) as tar:
+        stages = "FROM scratch AS build\nCOPY built /\nFROM scratch\nCOPY base /\n"
+        add(tar, "Dockerfile", (stages + final).encode())
+        add(tar, "built/state", type=tarfile.DIRTYPE, mode=0o755)
+        tar.add(binary, "built/sandgate")
+        for file in libraries:
+            tar.add(file, f"base{file}")
+    context.seek(0)
+    image, _ = client.images.build(fileobj=context, custom_context=True, rm=True)
+    env = dict.fromkeys(["SANDGATE_KEYS", "ADMIN_TOKEN", "E2B_API_KEY"], "k" * 32)
+    container = client.containers.run(
+        image.id,
+        detach=True,
+        network_mode="none",
+        environment=env | {"DATABASE_URL": "sqlite:/var/lib/sandgate/db", "OTEL_SDK_DISABLED": "true"},
+        volumes=[f"{DEPLOY}/compose/gateway:/etc/sandgate:ro", "/var/lib/sandgate"],
+        read_only=True,
+        cap_drop=["ALL"],
+        security_opt=["no-new-privileges:true"],
+    )
+    try:
+        eventually(lambda: re.search(b"ready|error", container.logs()))
+        through_the_console = {"SANDGATE_ADMIN_URL": "http://127.0.0.1:8702", "SANDGATE_ADMIN_TOKEN": "k" * 32}
+        for verb, variables in [("register", {}), ("token", through_the_console)]:
+            done = container.exec_run(["sandgate", "agents", verb, "spiffe://example.org/a"], environment=variables)
+            assert done.exit_code == 0, done.output + container.logs()
+        container.stop()
+        assert (container.wait()["StatusCode"], image.attrs["Config"]["User"]) == (0, "65532:65532")
+    finally:
+        container.remove(force=True, v=True)
+        client.images.remove(image.id)
 
 
 def test_the_image_is_built_with_a_compiler_that_is_new_enough():

@@ -1,6 +1,10 @@
 """The decision API, `sandgate exec`, the export for sandbox-runtime, and the examples."""
 
+import getpass
 import os
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 from harness import Gateway, free_port
@@ -102,6 +106,33 @@ def test_exec_runs_nothing_without_an_allow(gateway, agent, tmp_path):
     for wrong in [{"SANDGATE_TOKEN": "wrong"}, {"SANDGATE_URL": f"http://127.0.0.1:{free_port()}"}]:
         assert gateway.run("exec", "--", "mkdir", mark, env=os.environ | wrong).returncode in (2, 126)
     assert not mark.exists()
+
+
+def test_exec_is_a_real_ssh_servers_forced_command(gateway, agent, tmp_path):
+    sshd = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
+    assert sshd, "this test needs sshd (on Debian: sudo apt-get install openssh-server)"
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    key, config, mark = tmp_path / "key", tmp_path / "sshd_config", tmp_path / "mark"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    (tmp_path / "token").write_text(agent.token)
+    config.write_text(
+        f"HostKey {key}\nAuthorizedKeysFile {key}.pub\nStrictModes no\nDisableForwarding yes\nPermitTTY no\n"
+        f"PermitUserRC no\nForceCommand {os.environ['SANDGATE_BIN']} exec --gateway {gateway.url} "
+        f"--token-file {tmp_path}/token\n"
+    )
+    # The server speaks on the client's pipes, and listens nowhere.
+    options = [f"ProxyCommand={sshd} -i -f {config}", "StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null"]
+    client = ["ssh", "-qF", "/dev/null", "-i", key, *(f"-o{option}" for option in options), f"{getpass.getuser()}@host"]
+
+    def ssh(*line):
+        return subprocess.run([*client, *line], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+
+    allowed, refused = ssh("echo over; exit 7"), ssh(f"touch {mark}")
+    assert (allowed.returncode, allowed.stdout, refused.returncode) == (7, "over\n", 126), allowed.stderr
+    assert "no-touch" in refused.stderr and not mark.exists()
+    assert "no interactive shell" in ssh().stderr
+    assert gateway.settled_calls(agent)[0]["outcome"]["exit_code"] == 7
 
 
 def test_the_examples_govern_their_libraries(gateway, agent):

@@ -1,6 +1,7 @@
 """Plain-language rules, with a scripted endpoint as the judge. docs/semantic.md has a real model's figures."""
 
 import http.server
+import io
 import json
 import threading
 from pathlib import Path
@@ -171,3 +172,35 @@ def test_draft_prints_only_a_rule_that_validates_and_passes_its_tests(gateway, m
     model.answers += map(json.dumps, [bad[0]] * 3)
     failed = gateway.run("policy", "draft", "no sudo")
     assert (failed.returncode, failed.stdout, sorted((gateway.directory / "policies").iterdir())) == (2, "", before)
+
+
+class AzureReasoningModel(Model):
+    """Refuses as Azure OpenAI's deployments of reasoning models do, and filters a prompt that says "filtered"."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        assert self.path == "/openai/deployments/d/chat/completions?api-version=1" and self.headers["api-key"]
+        unsupported = [name for name in ["max_tokens", "temperature", "maxLength"] if f'"{name}"'.encode() in body]
+        if not unsupported and b"filtered" not in body.rsplit(b"operations_to_judge", 1)[1]:
+            self.rfile = io.BytesIO(body)
+            return super().do_POST()
+        self.server.refused.append(unsupported)
+        message = f"Unsupported parameter: '{unsupported[0]}'" if unsupported else "The response was filtered"
+        self.send_response(400)
+        self.end_headers()
+        self.wfile.write(json.dumps({"error": {"message": message}}).encode())
+
+
+def test_the_defaults_fit_a_reasoning_model_and_one_sandboxs_400s_stop_no_other(new_gateway, become):
+    with serving(AzureReasoningModel, answers=[], refused=[], up=threading.Event()) as model:
+        model.up.set()
+        url = f"http://127.0.0.1:{model.server_port}/openai/deployments/d?api-version=1"
+        judge = {"url": url, "model": "d", "api_key": {"file": "keys"}}
+        gateway = new_gateway(policies={"semantic.toml": RULES}, judge=judge)
+        become(gateway.agent("--group", "judged"))
+        with Sandbox.create() as one, Sandbox.create() as other:
+            assert other.commands.run("echo first").stdout == "first\n"
+            for number in range(4):
+                pytest.raises(SandboxException, one.commands.run, f"echo filtered {number}").match("refused to read")
+            assert other.commands.run("echo second").stdout == "second\n"
+    assert sum(map(bool, model.refused)) == 1 and "The response was filtered" in gateway.log()

@@ -2,13 +2,17 @@
 
 import http.server
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import httpx
+import pytest
 from harness import free_port
 from harness.internet import serving
 from local_provider import eventually
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -86,3 +90,49 @@ def test_prometheus_and_the_trace_id_need_no_collector(new_gateway):
     ]
     assert [name for name in counted if f"sandgate_{name} 1" not in lines] == []
     assert probes.get("/readyz").is_success and gateway.calls(agent)[0]["trace_id"] == TRACE
+
+
+def one_call(new_gateway, monkeypatch, **variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(f"OTEL_{name}", value)
+    gateway = new_gateway()
+    gateway.http(gateway.agent()).get("/v2/sandboxes", headers=TRACEPARENT)
+    gateway.stop()
+    return gateway
+
+
+@pytest.mark.parametrize(
+    ("variables", "paths"),
+    [
+        ({"EXPORTER_OTLP_ENDPOINT": "{}", "SDK_DISABLED": "TRUE"}, set()),
+        ({"EXPORTER_OTLP_ENDPOINT": "{}", "LOGS_EXPORTER": "none", "METRICS_EXPORTER": "none"}, {"/v1/traces"}),
+        ({"EXPORTER_OTLP_TRACES_ENDPOINT": "{}/own"}, {"/own"}),
+    ],
+)
+def test_the_standard_variables_choose_what_goes_where(new_gateway, monkeypatch, variables, paths):
+    with serving(Collector) as collector:
+        url = f"http://127.0.0.1:{collector.server_port}"
+        one_call(new_gateway, monkeypatch, **{name: value.format(url) for name, value in variables.items()})
+    assert {path for path, *_ in collector.seen} == paths
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_a_grpc_collector_gets_spans_and_its_refusal_is_logged(new_gateway, monkeypatch, compression):
+    class Traces(trace_service_pb2_grpc.TraceServiceServicer):
+        def Export(self, request, context):
+            seen.append((dict(context.invocation_metadata())["x-team"], str(request)))
+            return trace_service_pb2.ExportTraceServiceResponse()
+
+    seen, server = [], grpc.server(ThreadPoolExecutor(1))
+    trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Traces(), server)
+    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    options = {"ENDPOINT": address, "INSECURE": "true", "PROTOCOL": "grpc", "HEADERS": "x-team=security"}
+    options = {f"EXPORTER_OTLP_{name}": value for name, value in (options | {"COMPRESSION": compression}).items()}
+    server.start()
+    try:
+        gateway = one_call(new_gateway, monkeypatch, RESOURCE_ATTRIBUTES="service.name=front-door", **options)
+    finally:
+        server.stop(0)
+    assert any(team == "security" and "front-door" in text and "sandgate inspect" in text for team, text in seen)
+    # This server has no service for the other two signals.
+    assert "gRPC status 12" in gateway.log()

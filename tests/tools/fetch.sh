@@ -36,6 +36,7 @@ fetch_test_tools() {
     need "system_has zsh" zsh ""
     need "system_has wget" wget ""
     need "system_has ssh" openssh-client ""
+    need "system_has sshd" openssh-server ""
     need "system_has javac" default-jdk-headless ""
     need "system_has mvn" maven ""
     # Only root can start a Docker Engine or gVisor.

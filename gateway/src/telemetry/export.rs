@@ -10,13 +10,14 @@ use anyhow::{Context, bail, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::HeaderValue;
+use http_body_util::BodyExt;
 use opentelemetry_http::{HttpClient, HttpError};
 use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig};
-use sandgate_adapters::wire::{Request, frames, full, grpc};
+use sandgate_adapters::wire::{Request, frames, full};
 use tokio::runtime::Handle;
 
 use crate::config::{Config, OtlpProtocol};
-use crate::upstream::Upstream;
+use crate::upstream::{Answered, Upstream};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -114,7 +115,15 @@ fn as_grpc(mut request: http::Request<Bytes>) -> Request {
 }
 
 async fn call(upstream: &Arc<Upstream>, request: Request) -> anyhow::Result<Bytes> {
-    let calling = async { Ok(grpc::Answer::read(upstream.open_stream(request).await?).await?.succeeded()?.encode()) };
+    let calling = async {
+        let (head, body) = upstream.open_stream(request).await?.into_parts();
+        let body = http_body_util::Limited::new(body, 1 << 20).collect().await.map_err(anyhow::Error::from_boxed)?;
+        let end = body.trailers().unwrap_or(&head.headers);
+        let text = |name| end.get(name).and_then(|value| value.to_str().ok()).unwrap_or("none");
+        let said = || format!("gRPC status {}: {}", text("grpc-status"), text("grpc-message"));
+        ensure!(text("grpc-status") == "0", Answered::saying(head.status, said()));
+        Ok(Bytes::new())
+    };
     tokio::time::timeout(TIMEOUT, calling).await.context("it did not answer in time")?
 }
 

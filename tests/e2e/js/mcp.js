@@ -1,10 +1,13 @@
 // Uses each tool through the official MCP client, and prints what it gave.
-import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
-import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
-
 const { env } = process;
-const client = new Client({ name: "tests", version: "1" });
+// The first generation of the client begins with a handshake. The second can be held to one revision.
+const modules = env.REVISION
+  ? ["client", "client/stdio"]
+  : ["sdk/client/index.js", "sdk/client/stdio.js", "sdk/client/streamableHttp.js"];
+const loaded = await Promise.all(modules.map((name) => import(`@modelcontextprotocol/${name}`)));
+const { Client, StdioClientTransport, StreamableHTTPClientTransport } = Object.assign({}, ...loaded);
+
+const client = new Client({ name: "tests", version: "1" }, env.REVISION ? { versionNegotiation: { mode: { pin: env.REVISION } } } : {});
 await client.connect(
   env.TRANSPORT === "stdio"
     ? new StdioClientTransport({ command: env.SANDGATE_BIN, args: ["mcp"], env })

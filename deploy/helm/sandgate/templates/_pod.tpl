@@ -8,13 +8,17 @@ prometheus.io/port: "8703"
 
 {{- define "sandgate.container" -}}
 {{- $values := .root.Values -}}
+{{- $own := eq .role "central" | ternary $values.central $values.sidecar -}}
 name: sandgate
 image: "{{ $values.image.repository }}:{{ $values.image.tag | default .root.Chart.AppVersion }}"
 env:
   - { name: SANDGATE_CONFIG, value: /etc/sandgate/sandgate.toml }
+  {{- range $own.extraEnv }}
+  - {{ toJson . }}
+  {{- end }}
 ports:
   - { name: telemetry, containerPort: 8703 }
-{{- /* An agent starts only once its sidecar is ready. A central replica that waits for its store is left to wait. */}}
+{{- /* An agent starts only once its sidecar is ready. A central replica has two minutes to find its store. */}}
 startupProbe:
   httpGet: { path: {{ eq .role "central" | ternary "/healthz" "/readyz" }}, port: 8703 }
   periodSeconds: 1
@@ -26,15 +30,8 @@ readinessProbe:
 livenessProbe:
   httpGet: { path: /healthz, port: 8703 }
   timeoutSeconds: 5
-resources: {{ eq .role "central" | ternary $values.central.resources $values.sidecar.resources | toJson }}
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  readOnlyRootFilesystem: true
-  allowPrivilegeEscalation: false
-  capabilities: { drop: [ALL] }
-  seccompProfile: { type: RuntimeDefault }
+resources: {{ toJson $own.resources }}
+securityContext: {{ toJson $values.securityContext }}
 volumeMounts:
   - { name: sandgate-config, mountPath: /etc/sandgate, readOnly: true }
   {{- if $values.spire.enabled }}
@@ -43,9 +40,13 @@ volumeMounts:
   {{- if ne .role "relay" }}
   - { name: sandgate-policies, mountPath: /etc/sandgate-policies, readOnly: true }
   - { name: sandgate-secret, mountPath: /run/secrets/sandgate, readOnly: true }
+  - { name: sandgate-state, mountPath: /var/lib/sandgate }
   {{- end }}
   {{- if and (eq .role "central") $values.central.tlsSecret }}
   - { name: sandgate-tls, mountPath: /run/secrets/tls, readOnly: true }
+  {{- end }}
+  {{- range $own.extraVolumeMounts }}
+  - {{ toJson . }}
   {{- end }}
 {{- end }}
 
@@ -70,10 +71,15 @@ volumes:
     configMap: { name: {{ $values.policies.configMap | default (printf "%s-policies" .root.Release.Name) | quote }} }
   - name: sandgate-secret
     secret: { secretName: {{ quote $values.secret }} }
+  - name: sandgate-state
+    {{- $values.stateVolume | default (dict "emptyDir" dict) | toYaml | nindent 4 }}
   {{- end }}
   {{- if and (eq .role "central") $values.central.tlsSecret }}
   - name: sandgate-tls
     secret: { secretName: {{ quote $values.central.tlsSecret }} }
+  {{- end }}
+  {{- range (eq .role "central" | ternary $values.central $values.sidecar).extraVolumes }}
+  - {{ toJson . }}
   {{- end }}
 {{- end }}
 

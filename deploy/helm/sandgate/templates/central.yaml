@@ -7,12 +7,14 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ .Release.Name }}
+  annotations: {{ toJson .Values.central.serviceAccountAnnotations }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ .Release.Name }}
   labels: {{ $labels }}
+  annotations: {{ toJson .Values.central.annotations }}
 spec:
   replicas: {{ .Values.central.replicas }}
   strategy:
@@ -21,19 +23,21 @@ spec:
     matchLabels: {{ $labels }}
   template:
     metadata:
-      labels: {{ $labels }}
-      annotations:
-        {{- include "sandgate.annotations" $shape | nindent 8 }}
+      labels: {{ merge (fromJson $labels) .Values.central.podLabels | toJson }}
+      annotations: {{ merge dict .Values.central.podAnnotations (include "sandgate.annotations" $shape | fromYaml) | toJson }}
     spec:
       serviceAccountName: {{ .Release.Name }}
       # A Service named sandgate would otherwise fill the environment with SANDGATE_ variables.
       enableServiceLinks: false
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{ $labels }}
+      {{- $spread := dict "maxSkew" 1 "topologyKey" "kubernetes.io/hostname" "whenUnsatisfiable" "ScheduleAnyway" }}
+      {{- $_ := set $spread "labelSelector" (dict "matchLabels" (fromJson $labels)) }}
+      topologySpreadConstraints: {{ .Values.central.topologySpreadConstraints | default (list $spread) | toJson }}
+      {{- range $key := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- with get $.Values.central $key }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      securityContext: {{ toJson .Values.central.podSecurityContext }}
       containers:
         - {{ include "sandgate.container" $shape | indent 10 | trim }}
       {{- include "sandgate.pod" $shape | nindent 6 }}
@@ -46,34 +50,4 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels: {{ $labels }}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: {{ .Release.Name }}
-spec:
-  selector: {{ $labels }}
-  ports:
-    - { name: agents, port: 8700 }
-    {{- if .Values.central.admin }}
-    - { name: admin, port: 8702 }
-    {{- end }}
-{{- with .Values.central.egress }}
-{{- if .enabled }}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: {{ $.Release.Name }}-egress
-  annotations: {{ toJson .annotations }}
-spec:
-  type: {{ .type }}
-  {{- with .sourceRanges }}
-  loadBalancerSourceRanges: {{ toJson . }}
-  {{- end }}
-  selector: {{ $labels }}
-  ports:
-    - { name: egress, port: 8701 }
-{{- end }}
-{{- end }}
 {{- end }}

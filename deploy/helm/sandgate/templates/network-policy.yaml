@@ -11,14 +11,10 @@ spec:
     matchLabels: { sandgate/agent-of: {{ quote .Release.Name }} }
   policyTypes: [Egress]
   egress:
-    - to:
-        - namespaceSelector:
-            matchLabels: { kubernetes.io/metadata.name: kube-system }
-          podSelector:
-            matchLabels: { k8s-app: kube-dns }
+    - to: {{ toJson .Values.networkPolicy.dns.to }}
       ports:
-        - { port: 53, protocol: UDP }
-        - { port: 53, protocol: TCP }
+        - { port: {{ .Values.networkPolicy.dns.port }}, protocol: UDP }
+        - { port: {{ .Values.networkPolicy.dns.port }}, protocol: TCP }
     {{- if .Values.central.enabled }}
     - to:
         - podSelector:

@@ -98,9 +98,7 @@ pub fn contexts(common: &Common, choice: Choice) -> anyhow::Result<ExitCode> {
         saved.current = Some(name);
         saved.save()?;
     }
-    let row = |(name, context): (&String, &Context)| {
-        json!({"name": name, "url": context.url, "current": saved.current.as_ref() == Some(name)})
-    };
+    let row = |(name, context): (&String, &Context)| json!({"name": name, "url": context.url, "current": saved.current.as_ref() == Some(name)});
     let rows: Vec<_> = saved.contexts.iter().map(row).collect();
     print::list(common.json, &rows, &[("NAME", "/name"), ("URL", "/url"), ("CURRENT", "/current")]);
     Ok(ExitCode::SUCCESS)

@@ -123,7 +123,9 @@ pub async fn supervise(command: &[String], prepare: impl FnOnce(&mut tokio::proc
     // A terminal interrupts the agent by itself, and the relay has to outlive it.
     let (mut terminate, _interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut agent = tokio::process::Command::new(program);
-    for own in ["SANDGATE_ADMIN_TOKEN", "SANDGATE_ADMIN_CERT", "SANDGATE_ADMIN_KEY", "SANDGATE_CONFIG", "SANDGATE_CONTEXT"] {
+    for own in
+        ["SANDGATE_ADMIN_TOKEN", "SANDGATE_ADMIN_CERT", "SANDGATE_ADMIN_KEY", "SANDGATE_CONFIG", "SANDGATE_CONTEXT"]
+    {
         agent.env_remove(own);
     }
     prepare(&mut agent);

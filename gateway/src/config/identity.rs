@@ -102,7 +102,11 @@ impl Identity {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.ca.is_none() && self.bundles.is_empty() && self.bundle_endpoints.is_empty() && self.workload_api.is_none() && self.oidc.is_empty()
+        self.ca.is_none()
+            && self.bundles.is_empty()
+            && self.bundle_endpoints.is_empty()
+            && self.workload_api.is_none()
+            && self.oidc.is_empty()
     }
 }
 

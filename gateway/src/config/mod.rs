@@ -300,7 +300,8 @@ fn web_url_with_query<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Resu
         bare && matches!(url.scheme(), "http" | "https")
     };
     let url = String::deserialize(deserializer)?.parse().ok().filter(usable);
-    url.map(Some).ok_or_else(|| serde::de::Error::custom("expected an http:// or https:// URL with no user or password"))
+    url.map(Some)
+        .ok_or_else(|| serde::de::Error::custom("expected an http:// or https:// URL with no user or password"))
 }
 
 /// Whether a credential can be sent there.

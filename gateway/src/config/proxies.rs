@@ -50,7 +50,8 @@ impl TryFrom<Vec<String>> for Networks {
 
     fn try_from(texts: Vec<String>) -> Result<Self, String> {
         let network = |text: &str| text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
-        let read = |text: &String| network(text.trim()).ok_or_else(|| format!("{text} is not an address or a CIDR range"));
+        let read =
+            |text: &String| network(text.trim()).ok_or_else(|| format!("{text} is not an address or a CIDR range"));
         texts.iter().map(read).collect::<Result<_, _>>().map(Self)
     }
 }

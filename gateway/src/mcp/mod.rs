@@ -12,8 +12,8 @@ use sandgate_adapters::wire::{Request, Response, empty, read};
 use sandgate_adapters::{Kind, Refusal};
 use serde_json::{Value, json};
 
-use self::version::{Era, VERSIONS};
 pub use self::version::mirrored;
+use self::version::{Era, VERSIONS};
 use crate::net::{Peer, text};
 use crate::pipeline::{Gateway, let_in};
 
@@ -89,7 +89,9 @@ async fn answer(gateway: &Arc<Gateway>, mut request: Request, peer: &Peer) -> Re
         ("ping", Era::Handshake) => json!({}),
         ("tools/list", _) => json!({"tools": tools::list()}),
         ("tools/call", _) => match field::<String>(&parameters, "name")?.filter(|name| tools::exists(name)) {
-            Some(name) => tools::call(gateway, caller, &name, field(&parameters, "arguments")?.unwrap_or_default()).await,
+            Some(name) => {
+                tools::call(gateway, caller, &name, field(&parameters, "arguments")?.unwrap_or_default()).await
+            }
             None => return reply(StatusCode::OK, error(BAD_PARAMETERS, "there is no such tool".into())),
         },
         _ => {

@@ -28,7 +28,8 @@ pub fn mirrored(message: &Value) -> Vec<(&'static str, &str)> {
 
 /// The error is the whole reply.
 pub fn check(headers: &HeaderMap, message: &Value) -> Result<Era, Value> {
-    let (sent, in_body) = (|name| headers.get(name).map(|it| String::from_utf8_lossy(it.as_bytes())), mirrored(message));
+    let (sent, in_body) =
+        (|name| headers.get(name).map(|it| String::from_utf8_lossy(it.as_bytes())), mirrored(message));
     let version = in_body.first().map(|(_, version)| (*version).into()).or_else(|| sent(HEADER));
     // The handshake is where an older client learns which versions there are.
     let is_handshake = in_body.is_empty() && message.get("method").is_some_and(|method| method == "initialize");
@@ -43,10 +44,15 @@ pub fn check(headers: &HeaderMap, message: &Value) -> Result<Era, Value> {
         }
     }
     if in_body.is_empty() || message.pointer("/params/_meta/io.modelcontextprotocol~1clientCapabilities").is_none() {
-        return Err(error(BAD_PARAMETERS, "params._meta needs the protocol version and the client's capabilities".into()));
+        return Err(error(
+            BAD_PARAMETERS,
+            "params._meta needs the protocol version and the client's capabilities".into(),
+        ));
     }
     match in_body.into_iter().find(|(name, value)| sent(name).as_deref() != Some(value)) {
-        Some((name, _)) => Err(error(HEADER_MISMATCH, format!("the header {name} is missing, or differs from the body"))),
+        Some((name, _)) => {
+            Err(error(HEADER_MISMATCH, format!("the header {name} is missing, or differs from the body")))
+        }
         None => Ok(Era::PerRequest),
     }
 }

@@ -70,9 +70,7 @@ impl Proxies {
 
     fn mesh_identity(&self, header: &[u8]) -> Result<Option<MeshIdentity>, &'static str> {
         let elements = xfcc_parser::element_list(header).map_err(|_| "X-Forwarded-Client-Cert cannot be read")?;
-        let is_hop = |element: &xfcc_parser::Element| {
-            matches!(element.uri.as_slice(), [id] if self.mesh_hops.iter().any(|hop| hop == id))
-        };
+        let is_hop = |element: &xfcc_parser::Element| matches!(element.uri.as_slice(), [id] if self.mesh_hops.iter().any(|hop| hop == id));
         let Some(element) = elements.into_iter().rev().find(|element| !is_hop(element)) else { return Ok(None) };
         let named = match element.uri.as_slice() {
             [id] => parse_id(id).ok().filter(|(_, domain)| self.mesh_domains.contains(domain)),

@@ -137,9 +137,7 @@ fn identify(
         return Err("the token is bound to a client certificate that this connection did not present".into());
     }
     match certified {
-        Some(id) if *id != claims.agent => {
-            Err("the client certificate and the token name different agents".into())
-        }
+        Some(id) if *id != claims.agent => Err("the client certificate and the token name different agents".into()),
         Some(_) => Ok((claims, Auth::X509)),
         None if gateway.config.tls.as_ref().is_some_and(|tls| tls.require_client_certificate) => {
             Err("this gateway requires a client certificate".into())

@@ -82,7 +82,8 @@ impl Server {
             let api = admin::Service::open(&gateway, &mut jobs).await.context("[admin]")?;
             // A browser that is asked for a certificate shows a dialogue.
             let tls = acceptor(config.admin.as_ref().is_some_and(|admin| admin.client_ca.is_some()))?;
-            lifecycle.serve_behind(proxies.clone(), listener, tls, move |request, peer| api.clone().handle(request, peer));
+            lifecycle
+                .serve_behind(proxies.clone(), listener, tls, move |request, peer| api.clone().handle(request, peer));
         }
         if let Some((listener, settings)) = listeners.egress.zip(config.egress.as_ref()) {
             let egress = Arc::new(Egress::open(&gateway, settings).await.context("[egress]")?);
@@ -98,7 +99,9 @@ impl Server {
             let front = probed.clone();
             async move { front.probe(readiness).await }
         })?;
-        lifecycle.serve_behind(proxies, listeners.gateway, acceptor(true)?, move |request, peer| front.clone().agents(request, peer));
+        lifecycle.serve_behind(proxies, listeners.gateway, acceptor(true)?, move |request, peer| {
+            front.clone().agents(request, peer)
+        });
         Ok(Self { gateway, jobs, telemetry })
     }
 

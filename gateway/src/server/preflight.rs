@@ -40,7 +40,8 @@ fn check_listeners(config: &Config) -> anyhow::Result<()> {
     let mut all: Vec<_> = [Some(config.listen), egress, admin, config.telemetry.listen].into_iter().flatten().collect();
     while let Some(one) = all.pop() {
         let clashes = |other: &std::net::SocketAddr| {
-            other.port() == one.port() && (other.ip() == one.ip() || other.ip().is_unspecified() || one.ip().is_unspecified())
+            other.port() == one.port()
+                && (other.ip() == one.ip() || other.ip().is_unspecified() || one.ip().is_unspecified())
         };
         ensure!(one.port() == 0 || !all.iter().any(clashes), "two listeners have the port {}", one.port());
     }
@@ -77,15 +78,17 @@ fn check_files<'a>(config: &'a Config, more_roots: impl Iterator<Item = &'a Path
         .chain(identity.bundle_endpoints.values().map(|endpoint| endpoint.ca_file.as_deref()))
         .chain(identity.bundles.values().map(|file| Some(file.as_path())));
     for file in roots.flatten().chain(more_roots) {
-        read(file)?.map(|text| Bundle::parse(text.as_bytes())).transpose().with_context(|| file.display().to_string())?;
+        read(file)?
+            .map(|text| Bundle::parse(text.as_bytes()))
+            .transpose()
+            .with_context(|| file.display().to_string())?;
     }
     let pairs = [config.tls.as_ref().and_then(|it| it.files()), config.sidecar.as_ref().and_then(|it| it.files())];
     for (certificate, key) in pairs.into_iter().flatten() {
         // The key is a secret, and whoever checks may not be allowed to read it.
         if let (Some(chain), Ok(Some(key))) = (read(certificate)?, read(key)) {
-            let pair = key_pair(&chain, &key).and_then(|(chain, key)| {
-                Ok(rustls::sign::CertifiedKey::from_der(chain, key, &crate::net::crypto())?)
-            });
+            let pair = key_pair(&chain, &key)
+                .and_then(|(chain, key)| Ok(rustls::sign::CertifiedKey::from_der(chain, key, &crate::net::crypto())?));
             pair.with_context(|| certificate.display().to_string())?;
         }
     }

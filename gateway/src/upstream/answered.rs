@@ -53,7 +53,8 @@ impl Answered {
             Some(redactor) => redactor.redact(&mut said),
             None => said.clear(),
         }
-        let words: Vec<_> = said.split(|it: char| it.is_whitespace() || it.is_control()).filter(|it| !it.is_empty()).collect();
+        let words: Vec<_> =
+            said.split(|it: char| it.is_whitespace() || it.is_control()).filter(|it| !it.is_empty()).collect();
         Self { status, said: words.join(" ").chars().take(SHOWN_LETTERS).collect(), retry_after: None }
     }
 

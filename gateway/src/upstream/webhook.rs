@@ -37,7 +37,10 @@ impl Webhook {
         if let Text::Literal(url) = &settings.url {
             check_url(url.trim(), settings)?;
         }
-        settings.headers.keys().try_for_each(|name| HeaderName::try_from(name).map(drop).context(format!("headers.{name}")))
+        settings
+            .headers
+            .keys()
+            .try_for_each(|name| HeaderName::try_from(name).map(drop).context(format!("headers.{name}")))
     }
 
     /// `id` is the same each time that one message is sent. No error shows the URL, which may be a secret.

@@ -163,7 +163,8 @@ fn issuer(signer: &Signer, name: &str) -> Issuer {
 /// The agent and the person.
 fn workload(issuers: &[Issuer], signer: &Signer, mut claims: Value) -> Result<(String, Option<String>), Rejected> {
     claims["iss"] = json!("https://idp.test");
-    let identity = Verifier::new("sandgate".into(), [].into(), issuers.to_vec()).token(&signer.sign(claims), Utc::now());
+    let identity =
+        Verifier::new("sandgate".into(), [].into(), issuers.to_vec()).token(&signer.sign(claims), Utc::now());
     identity.map(|identity| (identity.id.clone(), identity.person.clone()))
 }
 

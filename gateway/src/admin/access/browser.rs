@@ -116,7 +116,8 @@ impl Access {
         peer: &Peer,
     ) -> Result<(SetCookie, Administrator), Problem> {
         let found = proved.and_then(|credential| Ok((self.person(&credential)?, credential)));
-        let (person, credential) = found.inspect_err(|problem| self.journal.sign_in_failed(peer.ip, &problem.detail))?;
+        let (person, credential) =
+            found.inspect_err(|problem| self.journal.sign_in_failed(peer.ip, &problem.detail))?;
         let (cookie, held) = (random(), Held { credential, expires: Utc::now() + self.session_life });
         self.begin_session(session_id(&cookie), &person.name, &held).await?;
         self.journal.session_began(&person, &format!("a browser's session, by {how}"), peer.ip);

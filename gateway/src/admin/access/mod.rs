@@ -152,7 +152,8 @@ impl Access {
     fn credential_in(&self, claims: &ClaimSet) -> Result<Credential, Problem> {
         let settings = self.sign_in().ok_or_else(|| unknown("the token is not known"))?;
         let issuer = settings.issuer();
-        let mut person = issuer.person(claims, settings.groups_claim.as_deref().unwrap_or("groups")).map_err(unknown)?;
+        let mut person =
+            issuer.person(claims, settings.groups_claim.as_deref().unwrap_or("groups")).map_err(unknown)?;
         // An issuer may list them in another order each time.
         person.groups.sort();
         Ok(Credential::Oidc { issuer: issuer.url, person: Administrator { name: person.name, groups: person.groups } })

@@ -60,7 +60,10 @@ impl Access {
             }
             Credential::Oidc { issuer, person } => {
                 let settings = self.sign_in().filter(|settings| settings.issuer().url == *issuer)?;
-                Some(Administrator { name: person.name.clone(), groups: settings.groups_of(&person.name, &person.groups) })
+                Some(Administrator {
+                    name: person.name.clone(),
+                    groups: settings.groups_of(&person.name, &person.groups),
+                })
             }
         }
     }

@@ -63,7 +63,8 @@ struct Tokens {
 pub async fn login(State(access): State<Arc<Access>>, headers: HeaderMap, Query(wish): Query<Wish>) -> Response {
     // Only a fragment, so that it cannot lead to another site.
     let is_page = |next: &String| next.starts_with("#/") && next.bytes().all(|byte| byte.is_ascii_graphic());
-    let place = format!("/{}", wish.next.filter(|next| is_page(next) && next.len() <= LONGEST_PLACE).unwrap_or_default());
+    let place =
+        format!("/{}", wish.next.filter(|next| is_page(next) && next.len() <= LONGEST_PLACE).unwrap_or_default());
     let expires = Utc::now().timestamp().saturating_add_unsigned(FLOW_SECONDS);
     let flow = Flow { expires, state: random(), nonce: random(), verifier: random(), place };
     match access.authorization_url(&flow).await {
@@ -176,7 +177,9 @@ impl Access {
     fn with_a_role(&self, credential: Credential) -> Result<Credential, Problem> {
         let role = self.holder_of(&credential).map(|person| self.roles.of(&person, self.gateway.policies.current()));
         match &credential {
-            Credential::Oidc { person, .. } if !role.is_some_and(|it| ACTIONS.iter().any(|action| it.might(action))) => {
+            Credential::Oidc { person, .. }
+                if !role.is_some_and(|it| ACTIONS.iter().any(|action| it.might(action))) =>
+            {
                 let groups = if person.groups.is_empty() { "none".into() } else { person.groups.join(", ") };
                 let detail = format!(
                     "{} has no role here. An administrator can give one under admin.oidc.groups or admin.oidc.people. The \

@@ -180,7 +180,8 @@ impl Judge {
             ),
         ]);
         body.extend(self.parameters.clone().unwrap_or(usual));
-        let mut request = outbound(Method::POST, &self.url, &format!("/chat/completions{}", self.query), wire::body(&body))?;
+        let mut request =
+            outbound(Method::POST, &self.url, &format!("/chat/completions{}", self.query), wire::body(&body))?;
         request.headers_mut().insert("content-type", wire::CONTENT_TYPE);
         match self.key.as_ref().map(Secret::get) {
             // Azure's deployment URLs take only an Entra token as a bearer.

@@ -173,5 +173,5 @@ pub(crate) fn publish(ports: Vec<u16>) -> Vec<Operation> {
 }
 
 pub(crate) fn account_wide(route: &str) -> Operation {
-    Operation::ManageProvider { route: route.to_owned() }
+    Operation::ManageProvider { route: route.to_owned(), own: None }
 }

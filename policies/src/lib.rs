@@ -29,7 +29,7 @@ pub use engine::{MISSPELT_GROUP, OBSERVE_MODE, PolicySet, Reach, Rights, Rule, S
 pub use error::{LoadError, Problem};
 pub use exceptions::{Exception, Holder};
 pub use host::{Host, HostError, HostPattern};
-pub use operation::{Access, Channel, Command, Connect, CreateSandbox, Disclose, Exec, ExecCause, Operation};
+pub use operation::{Access, Channel, Command, Connect, CreateSandbox, Disclose, Exec, ExecCause, Operation, Own};
 pub use particulars::Particulars;
 pub use question::{Agent, Auth, Question, Risk, Sandbox};
 pub use semantic::{Example, SemanticRule};

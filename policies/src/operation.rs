@@ -41,10 +41,30 @@ pub enum Operation {
     Inspect,
     ManageProvider {
         route: String,
+        /// Set if the call touches only the agent's own things of this kind.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        own: Option<Own>,
     },
     /// What a process is about to do, as the guard asks it.
     Runtime(guard::Request),
     Disclose(Disclose),
+}
+
+/// What a provider keeps for the whole account, and the gateway can keep apart for each agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Own {
+    Image,
+    Volume,
+}
+
+impl Own {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Image => "image",
+            Self::Volume => "volume",
+        }
+    }
 }
 
 /// What the scanner has found on its way out of a sandbox. It holds the findings' names, and never their values.
@@ -255,7 +275,7 @@ impl Operation {
             Self::ExposePort { port } => format!("port {port}"),
             Self::ManageSandbox { verb } => verb.clone(),
             Self::Disclose(disclose) => disclose.to_string(),
-            Self::ManageProvider { route } => route.clone(),
+            Self::ManageProvider { route, .. } => route.clone(),
             Self::Snapshot | Self::DeleteSandbox | Self::Inspect => String::new(),
         }
     }

@@ -24,6 +24,7 @@ const PACKS: &[(&str, &str)] = packs![
     "databases",
     "destructive-commands",
     "git-safety",
+    "image-builders",
     "package-registries",
     "read-only-analyst",
     "readable-commands",

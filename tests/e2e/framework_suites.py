@@ -43,7 +43,9 @@ def compare(name, net, directory):
     urls, agent = net.provider.urls, net.gateway.agent()
     direct = sdk_env(urls["e2b"], local_provider.KEY, None) | {"DAYTONA_API_URL": urls["daytona"]}
     before, after = faults(name, direct, directory), faults(name, agent.env, directory)
-    differing = [test for test in before | after if bool(before.get(test, "missing")) != bool(after.get(test, "missing"))]
+    differing = [
+        test for test in before | after if bool(before.get(test, "missing")) != bool(after.get(test, "missing"))
+    ]
     passed = [sum(fault is None for fault in results.values()) for results in (before, after)]
     print(f"{name}: of {len(before)} tests, {passed[0]} pass direct and {passed[1]} through the gateway", flush=True)
     for test in before:

@@ -21,7 +21,7 @@ def gateway(tmp_path_factory):
         "own.cedar": """@id("only-builders") forbid (principal, action == Action::"manageProvider", resource)
             unless { principal in Group::"builders" };""",
     }
-    accounts = {kind: {"accept_gaps": ["builds", *more]} for kind, more in zip(PROVIDERS, [[], ["dns"], []], strict=True)}
+    accounts = {kind: {"accept_gaps": ["builds", "dns"] if kind == "daytona" else ["builds"]} for kind in PROVIDERS}
     settings = {"guard": {"mode": "enforce"}, "refusals": "result", "tls": True, "providers": accounts}
     with world(tmp_path_factory.mktemp("frameworks"), lambda *_: packs, **settings) as net:
         yield net.gateway

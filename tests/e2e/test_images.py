@@ -224,7 +224,8 @@ def test_a_v2_context_is_built_only_as_it_was_read_and_its_log_comes_through(gat
     upload = api(agent, "POST", "/build-contexts", bytes=len(stated), sha256=hashlib.sha256(stated).hexdigest(),
                  dockerfile="Dockerfile").json()
     url, build = upload["parts"][0]["url"], {"context_upload_id": upload["id"]}
-    assert url.startswith(gateway.url) and httpx.put(url.replace("token=", "token=x"), trust_env=False).status_code == 401
+    assert url.startswith(gateway.url)
+    assert httpx.put(url.replace("token=", "token=x"), trust_env=False).status_code == 401
     assert "SHA-256" in httpx.put(url, content=tar("FROM b"), trust_env=False).text
     assert "not been uploaded" in api(agent, "POST", "/images", **build).text
     assert httpx.put(url, content=stated, trust_env=False).is_success
@@ -299,4 +300,5 @@ def test_a_modal_volume_is_its_agents_alone(gateway, agent, become):
     with pytest.raises(Exception, match="no rule permits it"):
         Modal(volumes={"/data": mine})
     theirs = own().object_id
-    assert [volume.object_id for volume in modal.Volume.objects.list(client=modal_client())] == [theirs] != [mine.object_id]
+    listed = [volume.object_id for volume in modal.Volume.objects.list(client=modal_client())]
+    assert listed == [theirs] != [mine.object_id]

@@ -171,7 +171,7 @@ fn needs(stub: &Message, account: &Account) -> Result<Vec<Operation>, Refusal> {
     let mut needs = Vec::new();
     for tag in stub.tags().filter(|tag| !KNOWN.contains(tag) && stub.is_set(*tag)) {
         match GUARDED.iter().find(|(guarded, _)| *guarded == tag) {
-            Some((_, name)) => needs.push(Operation::ManageProvider { route: format!("create with {name}") }),
+            Some((_, name)) => needs.push(crate::account_wide(&format!("create with {name}"))),
             None => account.unknown_field(&format!("GetOrCreateStubRequest.{tag}"))?,
         }
     }

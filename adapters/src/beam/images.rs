@@ -38,7 +38,7 @@ pub fn build(rpc: BeamRequest) -> Result<Call, Refusal> {
         Some(name) => format!("pull {name}"),
         None => "BuildImage".into(),
     };
-    Ok(rpc.relayed(Operation::ManageProvider { route }))
+    Ok(rpc.relayed(crate::account_wide(&route)))
 }
 
 /// The base image in the field `base`, or else the Python version, unless anything is added to it.

@@ -63,7 +63,7 @@ pub async fn put(body: Bytes, caller: &dyn Caller) -> Result<Call, Refusal> {
     // Its files are not decided one by one.
     let operation = match content.len() {
         ..=EMPTY_ZIP => Operation::Inspect,
-        _ => Operation::ManageProvider { route: "PutObjectStream".into() },
+        _ => crate::account_wide("PutObjectStream"),
     };
     Ok(Call::new(operation, async move |link| upload(link, hash, content.into()).await))
 }

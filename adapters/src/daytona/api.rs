@@ -160,8 +160,12 @@ impl DaytonaRequest {
         self.api.generation
     }
 
+    pub fn route(&self) -> String {
+        format!("{} /{}", self.head.method, self.path.join("/"))
+    }
+
     pub fn manage_provider(&self) -> Operation {
-        Operation::ManageProvider { route: format!("{} /{}", self.head.method, self.path.join("/")) }
+        crate::account_wide(&self.route())
     }
 
     /// Launches the exec of a request that has its variables in the field `env_field`, and writes them back.

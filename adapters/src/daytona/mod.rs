@@ -4,6 +4,7 @@
 //! `preview/<id>/<port>` beneath it.
 
 mod api;
+mod contexts;
 mod control;
 mod guest;
 mod internal_calls;
@@ -18,6 +19,7 @@ use serde_json::json;
 use self::api::{Endpoint, Generation};
 use crate::drivers::firewall::Firewall;
 use crate::drivers::links::{self, Visit};
+use crate::drivers::uploads;
 use crate::wire::{Request, Response, header, json, with_reason};
 use crate::{Account, Adapter, Call, Caller, Credential, Description, Guest, Network, Recognised, Refusal, Site};
 
@@ -36,7 +38,7 @@ impl Adapter for Daytona {
         Description {
             kind: "daytona",
             default_api_url: DEFAULT_API_URL,
-            gaps: &["ports", "dns", "addresses", "names", "wildcards", "network"],
+            gaps: &["ports", "dns", "addresses", "names", "wildcards", "network", "builds"],
             options: &["v0_api_url", "v0_plan"],
         }
     }
@@ -70,9 +72,15 @@ impl Adapter for Daytona {
         if let Some(visit) = Visit::of(&head.uri, &head.headers, site, signed::TAG) {
             return Some(visit.recognised());
         }
+        if uploads::is_one(head, site, "daytona") {
+            return Some(uploads::recognised(head));
+        }
         let (_, rest) = Generation::of(head.uri.path())?;
         if site.names_a_port(&head.uri, &head.headers) {
             return None;
+        }
+        if rest.split_once('/').is_some_and(|(root, _)| root == contexts::v0::STORAGE) {
+            return Some(contexts::v0::recognised(head));
         }
         let text = |name| header(&head.headers, name).ok().flatten();
         let issued = |token: &str, purpose| {
@@ -96,11 +104,17 @@ impl Adapter for Daytona {
         if let Some(visit) = Visit::of(request.uri(), request.headers(), caller.site(), signed::TAG) {
             return signed::visit(visit, request, caller).await;
         }
-        let path = request.uri().path().to_owned();
+        let (head, body) = request.into_parts();
+        let (is_upload, path) = (uploads::is_one(&head, caller.site(), "daytona"), head.uri.path().to_owned());
+        let request = Request::from_parts(head, body);
+        if is_upload {
+            return contexts::v2::upload(request, caller).await;
+        }
         let (generation, rest) =
             Generation::of(&path).ok_or_else(|| Refusal::unknown_route(request.method(), &path))?;
         match rest.split_once('/') {
             Some((PREVIEW, rest)) => preview::decode(generation, rest, request, caller).await,
+            Some((contexts::v0::STORAGE, below)) => contexts::v0::decode(below, request, caller),
             Some((TOOLBOX, below)) => {
                 let (mut head, body) = request.into_parts();
                 let is_signed = signed::credential(&head, rest).is_some();

@@ -121,7 +121,7 @@ impl Reading {
             Action::ManageSandbox => Operation::ManageSandbox { verb: self.route.verb.clone().unwrap_or_default() },
             Action::DeleteSandbox => Operation::DeleteSandbox,
             Action::Inspect => Operation::Inspect,
-            Action::ManageProvider => Operation::ManageProvider { route: format!("{} {}", self.method, self.path()) },
+            Action::ManageProvider => crate::account_wide(&format!("{} {}", self.method, self.path())),
         }])
     }
 

@@ -60,7 +60,7 @@ pub async fn create(
         env: env.clone(),
         interactive: request.get_or_default("AttachStdin")?,
     };
-    let privileged = Operation::ManageProvider { route: "exec with Privileged".into() };
+    let privileged = crate::account_wide("exec with Privileged");
     let operations =
         [Operation::Exec(exec)].into_iter().chain(request.get_or_default::<bool>("Privileged")?.then_some(privileged));
     let terminal = request.get_or_default("Tty")?;

@@ -122,7 +122,7 @@ pub fn needs(config: &mut Object, account: &Account) -> Result<Vec<Operation>, R
             _ => account.unknown_field(&format!("HostConfig.{name}"))?,
         }
     }
-    let routes = wanted.into_iter().map(|what| Operation::ManageProvider { route: format!("create with {what}") });
+    let routes = wanted.into_iter().map(|what| crate::account_wide(&format!("create with {what}")));
     Ok(routes.chain(publish(ports)).collect())
 }
 

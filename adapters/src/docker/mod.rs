@@ -90,7 +90,7 @@ fn pull(request: JsonRequest) -> Result<Call, Refusal> {
     let image = request.query.get("fromImage").ok_or_else(|| Refusal::invalid("the pull names no image"))?;
     let tag = request.query.get("tag").map(|tag| format!("{}{tag}", if tag.contains(':') { '@' } else { ':' }));
     let route = format!("pull {image}{}", tag.unwrap_or_default());
-    Ok(request.relayed(Operation::ManageProvider { route }))
+    Ok(request.relayed(crate::account_wide(&route)))
 }
 
 /// Puts the id that was decided on in place of the name that the agent gave, `after` parts from the path's end.

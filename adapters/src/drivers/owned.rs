@@ -95,6 +95,10 @@ pub fn operation(kind: Own, is_own: bool, route: &str) -> Operation {
     Operation::ManageProvider { route: route.to_owned(), own: is_own.then_some(kind) }
 }
 
+pub fn volume_key(name: &str) -> String {
+    format!("volume:{}", name.trim().to_lowercase())
+}
+
 /// The suffix goes before a tag.
 pub fn own_name(agent: &str, chosen: &str) -> String {
     let (name, tag) = chosen.split_at(chosen.find(':').unwrap_or(chosen.len()));
@@ -245,7 +249,8 @@ impl Catalogue {
             Value::String(name) => *name = shown(link.agent(), name),
             Value::Object(fields) => {
                 (self.hide)(link, fields);
-                let names = fields.iter_mut().filter(|(field, _)| ["name", "names", "aliases"].contains(&field.as_str()));
+                let names =
+                    fields.iter_mut().filter(|(field, _)| ["name", "names", "aliases"].contains(&field.as_str()));
                 names.for_each(|(_, names)| self.show(link, names));
             }
             _ => {}

@@ -80,7 +80,8 @@ pub fn decode(request: Request, caller: &dyn Caller) -> Result<Call, Refusal> {
             copy_headers(&head.headers, request.headers_mut(), &["content-length", "content-type"]);
             for (name, value) in headers {
                 let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-                let header = header.ok_or_else(|| Refusal::failed("the provider asks for a header that is not valid"))?;
+                let header =
+                    header.ok_or_else(|| Refusal::failed("the provider asks for a header that is not valid"))?;
                 request.headers_mut().insert(header.0, header.1);
             }
             send(&*link, request).await

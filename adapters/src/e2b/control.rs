@@ -5,35 +5,34 @@ use std::time::Duration;
 
 use http::request::Parts;
 use http::{Method, StatusCode};
-use sandgate_policies::Operation;
+use sandgate_policies::{Operation, Own};
 use serde_json::Value;
 
 use super::api::{ControlApi, ControlRequest, NEXT_PAGE};
-use super::{ENVD_TOKEN, TRAFFIC_TOKEN, create, network, snapshots};
+use super::{ENVD_TOKEN, TRAFFIC_TOKEN, create, network, snapshots, templates};
+use crate::drivers::owned::{self, Catalogue, Made};
 use crate::wire::json::{Object, Reply};
 use crate::wire::{Body, Response, header};
-use crate::{Call, Caller, Link, Refusal, manage};
+use crate::{Call, Caller, Link, Refusal, account_wide, manage};
 
 /// The SDK keeps a sandbox's first tokens for as long as it holds the sandbox.
 const TOKEN_LIFE: Duration = Duration::from_secs(366 * 86_400);
 /// The most pages of the team's list that are read to fill one page of the agent's.
 const PAGES: usize = 20;
 
+pub static VOLUMES: Catalogue =
+    Catalogue { kind: Own::Volume, key: owned::volume_key, id: "volumeID", hide: hide_volume_token };
+
 pub async fn decode(head: Parts, body: Body, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let route = head.uri.path().to_owned();
-    let mut request = ControlRequest::parse(ControlApi, head, &route)?;
+    let path = head.uri.path().to_owned();
+    let mut request = ControlRequest::parse(ControlApi, head, &path)?;
     let path = request.path.clone();
     let path: Vec<&str> = path.iter().map(String::as_str).collect();
-    match path.as_slice() {
-        ["volumecontent", ..] | ["templates", _, "files", _] => {
-            return Err(Refusal::forbidden(
-                "this call needs a token or URL that reaches E2B directly, which no agent is given",
-            ));
-        }
-        _ => {}
+    if path.first() == Some(&"volumecontent") {
+        return Err(Refusal::forbidden("this call needs a token that reaches E2B directly, which no agent is given"));
     }
     request.read(body).await?;
-    let method = request.head.method.clone();
+    let (method, route) = (request.head.method.clone(), route(&request));
     match (method.as_str(), path.strip_prefix(&["v2"]).unwrap_or(&path)) {
         ("POST", ["sandboxes"]) => create::create(request, caller).await,
         ("GET", ["sandboxes"]) => Ok(Call::new(Operation::Inspect, async move |link| list(&*link, request).await)),
@@ -45,10 +44,19 @@ pub async fn decode(head: Parts, body: Body, caller: &mut dyn Caller) -> Result<
             Err(Refusal::forbidden("E2B's unstable routes are not governed"))
         }
         ("GET", ["snapshots"]) => Ok(snapshots::list(request)),
-        ("DELETE", ["templates", id]) => snapshots::delete(request, id, caller).await,
-        (_, ["templates" | "default-templates" | "volumes" | "secrets", ..] | ["v3", "templates"]) => {
-            Ok(manage_provider(request))
+        (_, ["templates", rest @ ..] | ["v3", "templates", rest @ ..]) => {
+            templates::decode(request, rest, caller).await
         }
+        ("GET", ["volumes"]) => Ok(VOLUMES.list(request, &route, caller)),
+        ("POST", ["volumes"]) if !owned::acts_for_account(caller, &route) => {
+            request.only(&[], &["name"])?;
+            VOLUMES.make(request, (&route, Vec::new()), Made::default(), caller)
+        }
+        ("GET" | "DELETE", ["volumes", _]) => {
+            let last = request.path.len() - 1;
+            VOLUMES.one(request, (last, &route), caller).await
+        }
+        (_, ["default-templates" | "volumes" | "secrets", ..]) => Ok(manage_provider(request)),
         _ => Err(request.unknown_route()),
     }
 }
@@ -91,16 +99,20 @@ async fn about_sandbox(
     }))
 }
 
+pub fn route(request: &ControlRequest) -> String {
+    format!("{} {}", request.head.method, request.head.uri.path())
+}
+
 pub fn manage_provider(request: ControlRequest) -> Call {
-    let route = format!("{} {}", request.head.method, request.head.uri.path());
-    Call::new(Operation::ManageProvider { route }, async move |link| {
-        let mut reply = request.open(&*link).await?;
-        for volume in reply.objects().into_iter().filter(|object| object.contains_key("token")) {
-            volume.insert("token".into(), "withheld".into());
-            volume.insert("domain".into(), link.site().sandbox_domain.as_str().into());
-        }
-        Ok(reply.close())
-    })
+    let operation = account_wide(&route(&request));
+    VOLUMES.shown(request, operation)
+}
+
+fn hide_volume_token(link: &dyn Link, volume: &mut Object) {
+    if volume.contains_key("token") {
+        volume.insert("token".into(), "withheld".into());
+        volume.insert("domain".into(), link.site().sandbox_domain.as_str().into());
+    }
 }
 
 /// Swaps a sandbox's tokens and domain for the gateway's own, and returns what the gateway has to keep.

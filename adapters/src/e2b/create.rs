@@ -9,7 +9,7 @@ use sandgate_policies::{CreateSandbox, Operation, Sandbox};
 use serde_json::Value;
 
 use super::api::{self, ControlRequest};
-use super::control::disguise;
+use super::control::{VOLUMES, disguise};
 use super::network::{self, E2bFirewall, HEADER_RULES};
 use super::{paused, pooled, snapshots};
 use crate::drivers::firewall::{Firewall, Rules};
@@ -33,15 +33,18 @@ pub const HARMLESS: [&str; 13] = [
     "autoResume",
     "pausedRetentionSeconds",
 ];
-/// These give a sandbox something of the whole account's: its volumes, its workload identity, its tool servers.
-const ACCOUNT_WIDE: [&str; 3] = ["volumeMounts", "iam", "mcp"];
+/// These give a sandbox something of the whole account's: its workload identity, its tool servers.
+const ACCOUNT_WIDE: [&str; 2] = ["iam", "mcp"];
+const MOUNTS: &str = "volumeMounts";
 const FORK_LIMIT: u64 = 20;
-const HOME: &str = "/home/user";
+pub const HOME: &str = "/home/user";
 
 pub async fn create(mut request: ControlRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    only_known(&request, &[HARMLESS.as_slice(), &ACCOUNT_WIDE].concat(), caller)?;
+    only_known(&request, &[HARMLESS.as_slice(), &ACCOUNT_WIDE, &[MOUNTS]].concat(), caller)?;
     let template: String = request.get("templateID")?.ok_or_else(|| Refusal::invalid("the body has no templateID"))?;
-    let template_owner = snapshots::owner(&template, caller).await?;
+    let found = snapshots::TEMPLATES.find(caller, &template).await?;
+    let template = found.name.clone();
+    request.set("templateID", template.as_str());
     let env: BTreeMap<String, String> = request.get_or_default("envVars")?;
     let mut settings: Object = request.get_or_default("network")?;
     let internet = request.get::<bool>("allow_internet_access")?;
@@ -51,21 +54,23 @@ pub async fn create(mut request: ControlRequest, caller: &mut dyn Caller) -> Res
     let rules = Rules::for_new(E2bFirewall, Some(settings.clone()), caller)?;
     let is_versioned = request.head.uri.path().starts_with("/v2");
     let ttl_seconds = request.get("timeout")?.or(Some(if is_versioned { 300 } else { 15 }));
-    let create = CreateSandbox {
-        template: template.clone(),
-        template_owner,
+    let create = found.started(CreateSandbox {
         ttl_seconds,
         cpus: request.get("cpuCount")?,
         memory_mib: request.get("memoryMB")?,
         env_names: env.keys().cloned().collect(),
         wants_internet: internet == Some(true) || rules.wants_internet(),
         ..CreateSandbox::default()
-    };
+    });
+    let mut operations = vec![Operation::CreateSandbox(create)];
+    if let Some(mounts) = request.body.get_mut(MOUNTS).filter(|mounts| is_present(mounts)) {
+        operations.push(VOLUMES.mount(caller, mounts, "name", &format!("create with {MOUNTS}")).await?);
+    }
     let header_rules = network::header_rules(&settings);
     let used = ACCOUNT_WIDE.into_iter().filter(|name| request.body.get(*name).is_some_and(is_present));
     let used = used.chain(header_rules.as_ref().map(|_| "network.rules"));
     let used = used.map(|name| account_wide(&format!("create with {name}")));
-    let intent = rules.intent(std::iter::once(Operation::CreateSandbox(create)).chain(used).collect());
+    let intent = rules.intent(operations.into_iter().chain(used).collect());
 
     settings.retain(|name, _| !network::FILTERS.contains(&name.as_str()));
     settings.extend(rules.rendered.clone());

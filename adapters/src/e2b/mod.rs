@@ -17,6 +17,7 @@ mod process;
 mod screened;
 mod signed;
 mod snapshots;
+mod templates;
 
 use async_trait::async_trait;
 use http::HeaderValue;
@@ -25,6 +26,7 @@ use serde_json::json;
 
 use self::port::{ENVD, INTERPRETER, Port};
 use crate::drivers::firewall::Firewall;
+use crate::drivers::uploads;
 use crate::wire::{Request, Response, header, json};
 use crate::{Account, Adapter, Call, Caller, Credential, Description, Guest, Network, Recognised, Refusal, Site};
 
@@ -41,7 +43,7 @@ impl Adapter for E2b {
         Description {
             kind: "e2b",
             default_api_url: "https://api.e2b.app",
-            gaps: &["ports", "dns", port::TOKEN_GAP],
+            gaps: &["ports", "dns", port::TOKEN_GAP, "builds"],
             options: &["egress", interpreter::TEMPLATES],
         }
     }
@@ -71,6 +73,9 @@ impl Adapter for E2b {
     }
 
     fn recognise(&self, head: &Parts, site: &Site) -> Option<Recognised> {
+        if uploads::is_one(head, site, "e2b") {
+            return Some(uploads::recognised(head));
+        }
         let text = |name| header(&head.headers, name).ok().flatten().map(str::to_owned);
         let port = Port::of(head, site).ok().flatten();
         if let Some(credential) = signed::credential(head, port.as_ref()) {
@@ -94,6 +99,9 @@ impl Adapter for E2b {
 
     async fn decode(&self, request: Request, caller: &mut dyn Caller) -> Result<Call, Refusal> {
         let (head, body) = request.into_parts();
+        if uploads::is_one(&head, caller.site(), "e2b") {
+            return uploads::decode(Request::from_parts(head, body), caller);
+        }
         let port = Port::of(&head, caller.site())?;
         if signed::credential(&head, port.as_ref()).is_some() {
             return signed::decode(head, body, caller).await;

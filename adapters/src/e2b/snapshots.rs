@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use http::{Method, StatusCode};
-use sandgate_policies::{Operation, Sandbox};
+use sandgate_policies::{Operation, Own, Sandbox};
 use serde_json::Value;
 
 use super::api::{self, ControlRequest};
-use super::control::manage_provider;
+use super::control::{manage_provider, route};
+use crate::drivers::owned::{self, Catalogue, Made};
 use crate::wire::json::field;
 use crate::{Call, Caller, Link, Refusal};
+
+pub static TEMPLATES: Catalogue = Catalogue { kind: Own::Image, key, id: "templateID", hide: |_, _| {} };
 
 /// `team/name:tag` and `name` are the same template.
 fn bare(template: &str) -> String {
@@ -19,10 +22,6 @@ fn bare(template: &str) -> String {
 
 fn key(template: &str) -> String {
     format!("snapshot:{}", bare(template))
-}
-
-pub async fn owner(template: &str, caller: &dyn Caller) -> Result<Option<String>, Refusal> {
-    Ok(caller.lookup_name(&key(template)).await?.map(|claimed| claimed.owner))
 }
 
 pub fn take(request: ControlRequest, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
@@ -78,10 +77,14 @@ pub fn list(request: ControlRequest) -> Call {
     })
 }
 
-/// Deleting a snapshot is decided on the sandbox that it was taken of. Any other template is the account's.
-pub async fn delete(request: ControlRequest, template: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let Some(claimed) = caller.lookup_name(&key(template)).await? else { return Ok(manage_provider(request)) };
-    caller.select(&claimed.value).await?;
-    let operation = Operation::ManageSandbox { verb: "delete-snapshot".into() };
+/// Deleting a snapshot is decided on the sandbox that it was taken of. A template that no agent built is the account's.
+pub async fn delete(mut request: ControlRequest, at: usize, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let found = TEMPLATES.find(caller, request.path.get(at).map_or("", String::as_str)).await?;
+    let Some(claimed) = &found.claim else { return Ok(manage_provider(request)) };
+    request.set_path_part(at, &found.name);
+    let operation = match Made::of(claimed) {
+        Some(_) => owned::operation(Own::Image, found.is_own, &route(&request)),
+        None => caller.select(&claimed.value).await.map(|_| crate::manage("delete-snapshot"))?,
+    };
     Ok(request.relayed(operation))
 }

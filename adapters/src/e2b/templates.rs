@@ -16,7 +16,8 @@ use crate::{Call, Caller, Refusal};
 
 const NAMING: [&str; 9] =
     ["name", "alias", "tags", "teamID", "cpuCount", "maxCpuCount", "memoryMB", "maxMemoryMB", "minFreeDiskMb"];
-const STARTING: [&str; 7] = ["fromImage", "fromTemplate", "fromImageRegistry", "force", "steps", "startCmd", "readyCmd"];
+const STARTING: [&str; 7] =
+    ["fromImage", "fromTemplate", "fromImageRegistry", "force", "steps", "startCmd", "readyCmd"];
 
 #[derive(Deserialize)]
 struct Step {

@@ -8,7 +8,7 @@ use super::proto::{
     GenericStatus, ObjectCreationType, SandboxCreateConnectTokenRequest, SandboxGetCommandRouterAccessRequest,
     SandboxGetTaskIdResponse, SandboxTagsSetRequest, SandboxWaitResponse,
 };
-use super::{create, images, input, listing, network, open_files, secrets, tunnels};
+use super::{create, images, input, listing, mounts, network, open_files, secrets, tunnels, volumes};
 use crate::drivers::exec;
 use crate::wire::grpc;
 use crate::wire::proto::Message;
@@ -86,6 +86,12 @@ pub async fn decode(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
         "SecretGetOrCreate" => secrets::create(rpc),
         "ImageGetOrCreate" => images::build(rpc, caller).await,
         "ImageJoinStreaming" | "ImageFromId" | "ImageDelete" => images::one(rpc, caller).await,
+        "MountPutFile" | "MountBatchedCheckExistence" => Ok(mounts::put_file(rpc)),
+        "MountGetOrCreate" => mounts::create(rpc, caller),
+        "BlobCreate" => mounts::blob(rpc),
+        "VolumeGetOrCreate" => volumes::get_or_create(rpc, caller),
+        "VolumeList" => Ok(volumes::list(rpc, caller)),
+        "VolumeHeartbeat" | "VolumeDelete" | "VolumeGetById" => volumes::one(rpc, caller).await,
         "ContainerFilesystemExecGetOutput" => open_files::output(rpc, caller).await,
         "SandboxCreate" => create::create(rpc, caller).await,
         "SandboxList" | "SandboxListPage" | "SandboxGetByName" | "SandboxGetFromName" => Ok(listing::decode(rpc)),

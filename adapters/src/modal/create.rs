@@ -15,7 +15,7 @@ use super::proto::{
 };
 use super::secrets::Variables;
 use super::tunnels::{self, Ports};
-use super::{CONTROL, images, pooled, router};
+use super::{CONTROL, images, mounts, pooled, router, volumes};
 use crate::drivers::exec::{Env, Execution};
 use crate::drivers::firewall::Rules;
 use crate::drivers::provision::{self, Created, Provision};
@@ -31,11 +31,9 @@ pub const HOME: &str = "/root";
 /// Numbers below the last known field's that are not in use.
 const RETIRED: [u32; 2] = [16, 18];
 /// These give a sandbox something of the whole account's, or a way in or out that the gateway does not see.
-const ACCOUNT_WIDE: [(u32, &str); 13] = [
-    (Sandbox::MOUNT_IDS, "mount_ids"),
+const ACCOUNT_WIDE: [(u32, &str); 11] = [
     (Sandbox::NFS_MOUNTS, "nfs_mounts"),
     (Sandbox::S3_MOUNTS, "s3_mounts"),
-    (Sandbox::VOLUME_MOUNTS, "volume_mounts"),
     (Sandbox::CLOUD_BUCKET_MOUNTS, "cloud_bucket_mounts"),
     (Sandbox::WORKER_ID, "worker_id"),
     (Sandbox::I6PN_ENABLED, "i6pn_enabled"),
@@ -93,6 +91,11 @@ pub async fn create(mut rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Ca
             .filter(|(tag, _)| definition.is_set(*tag))
             .map(|(_, name)| account_wide(&format!("create with {name}"))),
     );
+    operations.extend(mounts::using(&definition.texts(Sandbox::MOUNT_IDS)?, "create with mount_ids", caller).await?);
+    if definition.is_set(Sandbox::VOLUME_MOUNTS) {
+        let mounted = definition.messages(Sandbox::VOLUME_MOUNTS)?;
+        operations.push(volumes::using(&mounted, "create with volume_mounts", caller).await?);
+    }
     operations.extend(match definition.is_set(Sandbox::EXPERIMENTAL_OUTBOUND_POLICY) {
         true => rules.rendered.needs("create")?.map(|_| account_wide("create with experimental_outbound_policy")),
         false => rules.rendered.needs("create")?,

@@ -9,6 +9,7 @@ mod images;
 mod input;
 mod internal_calls;
 mod listing;
+mod mounts;
 mod network;
 mod open_files;
 mod outbound;
@@ -18,6 +19,7 @@ mod router;
 mod screened;
 mod secrets;
 mod tunnels;
+mod volumes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +33,7 @@ use self::api::AuthTokens;
 use self::proto::{Any, RpcRetryPolicy, RpcStatus};
 use crate::drivers::firewall::Firewall;
 use crate::drivers::links::Visit;
+use crate::drivers::uploads;
 use crate::wire::proto::Message;
 use crate::wire::{Request, Response, grpc, header};
 use crate::{Account, Adapter, Call, Caller, Credential, Description, Guest, Kind, Network, Recognised, Refusal, Site};
@@ -78,6 +81,9 @@ impl Adapter for Modal {
         if let Some(visit) = Visit::of(&head.uri, &head.headers, site, tunnels::TAG) {
             return Some(visit.recognised());
         }
+        if uploads::is_one(head, site, "modal") {
+            return Some(uploads::recognised(head));
+        }
         if site.names_a_port(&head.uri, &head.headers) {
             return None;
         }
@@ -98,6 +104,9 @@ impl Adapter for Modal {
             return tunnels::visit(visit, request, caller).await;
         }
         let (head, body) = request.into_parts();
+        if uploads::is_one(&head, caller.site(), "modal") {
+            return uploads::decode(Request::from_parts(head, body), caller);
+        }
         let rpc = api::parse(self.tokens.clone(), head)?;
         match (rpc.is_for_router(), rpc.method.as_str()) {
             (true, input::STREAM) => input::stream(rpc, body, caller).await,

@@ -47,6 +47,15 @@ pub fn create(rpc: ModalRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
     }))
 }
 
+/// What a create with these mounts needs, if it has any.
+pub async fn using(ids: &[String], route: &str, caller: &dyn Caller) -> Result<Option<Operation>, Refusal> {
+    let mut are_own = true;
+    for id in ids {
+        are_own &= is_own(caller, id).await? == Some(true);
+    }
+    Ok((!ids.is_empty()).then(|| owned::operation(Own::Image, are_own, route)))
+}
+
 /// `None` if the agent did not make it, and otherwise whether it made it for itself.
 pub async fn is_own(caller: &dyn Caller, id: &str) -> Result<Option<bool>, Refusal> {
     Ok(caller.lookup_name(&key(caller.agent(), id)).await?.map(|claim| claim.value == OWN))
@@ -70,7 +79,8 @@ pub fn blob(rpc: ModalRequest) -> Result<Call, Refusal> {
             }
             for parts in reply.message(BlobCreateResponse::MULTIPARTS)?.messages(AnyList::ITEMS)? {
                 let ours = |url| uploads::url(&*link, "modal", &Target::Storage { url, headers: BTreeMap::new() });
-                let urls: Result<Vec<_>, _> = parts.texts(MultiPartUpload::UPLOAD_URLS)?.into_iter().map(ours).collect();
+                let urls: Result<Vec<_>, _> =
+                    parts.texts(MultiPartUpload::UPLOAD_URLS)?.into_iter().map(ours).collect();
                 let length = parts.number(MultiPartUpload::PART_LENGTH)?.unwrap_or_default();
                 uploads.push(in_parts(length, &urls?, &ours(parts.text(MultiPartUpload::COMPLETION_URL)?)?));
             }

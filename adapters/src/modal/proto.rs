@@ -9,10 +9,16 @@ fields! {
     AnyTaskRequest { TASK_ID = 1, EXEC_ID = 2 }
     /// Any request about one image, and any reply that names a new one.
     AnyImageMessage { IMAGE_ID = 1 }
+    /// Any message that is one list, such as `UploadUrlList` or `VolumeListResponse`.
+    AnyList { ITEMS = 1 }
+    /// Any request about one volume, a mount of one, and the reply that names a new one.
+    AnyVolumeMessage { VOLUME_ID = 1 }
     AppGetOrCreateRequest { APP_NAME = 1, OBJECT_CREATION_TYPE = 3 }
     AppGetOrCreateResponse { APP_ID = 1 }
     AuthTokenGetResponse { TOKEN = 1 }
     BaseImage { IMAGE_ID = 1, DOCKER_TAG = 2 }
+    BlobCreateRequest { CONTENT_MD5 = 1, CONTENT_LENGTH = 3 }
+    BlobCreateResponse { BLOB_IDS = 4, UPLOAD_URLS = 5, MULTIPARTS = 6 }
     CommandRouterAccess { JWT = 1, URL = 2 }
     /// Any step with a file. Those with an open one have its descriptor, and the others a path.
     AnyFileRequest { FILE_DESCRIPTOR = 1, PATH = 1, DATA = 2 }
@@ -33,8 +39,8 @@ fields! {
     GenericResult { STATUS = 1, EXITCODE = 3 }
     GpuConfig { TYPE = 1, COUNT = 2, GPU_TYPE = 4 }
     Image {
-        BASE_IMAGES = 5, DOCKERFILE_COMMANDS = 6, SECRET_IDS = 12, BUILD_FUNCTION_DEF = 14, IMAGE_REGISTRY_CONFIG = 17,
-        BUILD_FUNCTION_GLOBALS = 18, BUILD_FUNCTION = 21, VOLUME_MOUNTS = 23,
+        BASE_IMAGES = 5, DOCKERFILE_COMMANDS = 6, SECRET_IDS = 12, BUILD_FUNCTION_DEF = 14, CONTEXT_MOUNT_ID = 15,
+        IMAGE_REGISTRY_CONFIG = 17, BUILD_FUNCTION_GLOBALS = 18, BUILD_FUNCTION = 21, VOLUME_MOUNTS = 23,
     }
     ImageGetOrCreateRequest {
         IMAGE = 2, APP_ID = 4, EXISTING_IMAGE_ID = 5, BUILD_FUNCTION_ID = 6, BUILDER_VERSION = 9,
@@ -43,6 +49,10 @@ fields! {
     ImageJoinStreamingRequest { IMAGE_ID = 1, TIMEOUT = 2 }
     ImageJoinStreamingResponse { RESULT = 1 }
     ImageRegistryConfig { SECRET_ID = 2 }
+    MountFile { FILENAME = 1 }
+    MountGetOrCreateRequest { DEPLOYMENT_NAME = 1, OBJECT_CREATION_TYPE = 4, FILES = 5 }
+    MountGetOrCreateResponse { MOUNT_ID = 1 }
+    MultiPartUpload { PART_LENGTH = 1, UPLOAD_URLS = 2, COMPLETION_URL = 3 }
     NetworkAccess { NETWORK_ACCESS_TYPE = 1, ALLOWED_CIDRS = 2, ALLOWED_DOMAINS = 3 }
     OutboundPolicy { TLS_DECRYPTION = 1, ROUTES = 2 }
     TlsDecryption { ALLOWED = 1 }
@@ -116,6 +126,8 @@ fields! {
     TaskSetNetworkAccessRequest { NETWORK_ACCESS = 2 }
     TaskSnapshotFilesystemRequest { SNAPSHOT_ID = 2 }
     TunnelData { HOST = 1, PORT = 2, CONTAINER_PORT = 5 }
+    VolumeGetOrCreateRequest { DEPLOYMENT_NAME = 1, OBJECT_CREATION_TYPE = 4 }
+    VolumeListItem { LABEL = 1, VOLUME_ID = 2 }
     /// `google.protobuf.Any`.
     Any { TYPE_URL = 1, VALUE = 2 }
 }

@@ -9,7 +9,7 @@ use super::proto::{ObjectCreationType, SecretGetOrCreateRequest, SecretGetOrCrea
 use crate::wire::proto::Message;
 use crate::{Call, Caller, Refusal, account_wide};
 
-const ANONYMOUS: [u32; 2] = [ObjectCreationType::ANONYMOUS_OWNED_BY_APP, ObjectCreationType::EPHEMERAL];
+pub const ANONYMOUS: [u32; 2] = [ObjectCreationType::ANONYMOUS_OWNED_BY_APP, ObjectCreationType::EPHEMERAL];
 
 /// The variables that a call brings along.
 #[derive(Default)]

@@ -4,7 +4,7 @@ use sandgate_policies::{Operation, Own};
 
 use super::api::ModalRequest;
 use super::proto::{AnyList, AnyVolumeMessage, ObjectCreationType, VolumeGetOrCreateRequest, VolumeListItem};
-use crate::drivers::owned::{self, Made};
+use crate::drivers::owned::{self, Made, volume_key as key};
 use crate::wire::proto::Message;
 use crate::{Call, Caller, Refusal};
 
@@ -15,7 +15,8 @@ pub fn get_or_create(mut rpc: ModalRequest, caller: &dyn Caller) -> Result<Call,
         return Ok(rpc.manage_provider());
     }
     if !name.is_empty() {
-        rpc.message = rpc.message.with(VolumeGetOrCreateRequest::DEPLOYMENT_NAME, &owned::own_name(caller.agent(), &name));
+        rpc.message =
+            rpc.message.with(VolumeGetOrCreateRequest::DEPLOYMENT_NAME, &owned::own_name(caller.agent(), &name));
     }
     Ok(Call::new(owned::operation(Own::Volume, true, &rpc.method), async move |link| {
         rpc.rewrite(&*link, async |reply| {
@@ -57,8 +58,4 @@ pub fn list(rpc: ModalRequest, caller: &dyn Caller) -> Call {
         })
         .await
     })
-}
-
-fn key(id: &str) -> String {
-    format!("volume:{id}")
 }

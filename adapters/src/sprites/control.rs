@@ -48,7 +48,7 @@ pub async fn decode(request: JsonRequest, body: Body, route: &[&str]) -> Result<
         ("POST" | "DELETE", ["policy", kind @ ("privileges" | "resources")]) => (
             &[],
             &["devices", "memory", "noNewPrivileges", "profile"],
-            Operation::ManageProvider { route: format!("update with {kind}") },
+            crate::account_wide(&format!("update with {kind}")),
         ),
         (_, ["control" | "proxy"]) => {
             return Err(Refusal::forbidden("control sockets and port proxies are not governed"));

@@ -1,5 +1,7 @@
 //! Tar uploads, read entry by entry and written anew, so that the provider sees only names that were decided on.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::pin::Pin;
 
 use async_compression::Level;
@@ -18,6 +20,8 @@ const BLOCK: u64 = 512;
 /// The most that the extended headers before one entry may hold.
 const HEADER_LIMIT: u64 = 64 << 10;
 const CHUNK: u64 = 64 << 10;
+/// The most that [`Archive::find`] keeps: of the file that it looks for, and of links' names.
+const FIND_LIMIT: u64 = 1 << 20;
 
 pub struct Archive {
     source: Pin<Box<dyn AsyncRead + Send>>,
@@ -25,6 +29,7 @@ pub struct Archive {
     /// Where it is unpacked, if not in the sandbox's home.
     base: Option<String>,
     next: Option<Entry>,
+    takes_links: bool,
 }
 
 struct Entry {
@@ -42,13 +47,57 @@ type Sender = futures_channel::mpsc::Sender<std::io::Result<Bytes>>;
 impl Archive {
     /// With the write of its first entry, for the call's own decision. [`Archive::send`] decides the others.
     pub async fn open(body: Body, is_gzip: bool, base: Option<String>) -> Result<(Self, Operation), Refusal> {
-        let plain = StreamReader::new(chunks(body).map_err(std::io::Error::other));
-        let source: Pin<Box<dyn AsyncRead + Send>> =
-            if is_gzip { Box::pin(GzipDecoder::new(plain)) } else { Box::pin(plain) };
-        let mut archive = Self { source, is_gzip, base, next: None };
+        let mut archive = Self::new(body, is_gzip, base);
         let first = archive.entry().await?;
         let operation = first.as_ref().map_or(Operation::Inspect, |entry| archive.write(entry));
         Ok((Self { next: first, ..archive }, operation))
+    }
+
+    /// The text of one file of an uncompressed archive. No other entry may be able to take its place.
+    pub async fn find(body: Body, path: &str) -> Result<String, Refusal> {
+        let tidy = |name: &str| name.split('/').filter(|part| !["", "."].contains(part)).collect::<PathBuf>();
+        let mut archive = Self { takes_links: true, ..Self::new(body, false, None) };
+        let (wanted, mut found, mut links, mut kept) = (tidy(path), None, BTreeSet::new(), 0);
+        while let Some(entry) = archive.entry().await? {
+            let name = tidy(&entry.name);
+            if name.ancestors().any(|above| links.contains(above)) {
+                return Err(Refusal::invalid("an entry of the archive is under a link"));
+            }
+            let mut left = entry.size.saturating_add(padding(entry.size));
+            if name == wanted {
+                if found.is_some() || !entry.kind.is_file() || entry.size > FIND_LIMIT {
+                    return Err(Refusal::invalid(format!(
+                        "the archive must hold {path:.200} once, as a file of at most 1 MiB"
+                    )));
+                }
+                found = Some(String::from_utf8(archive.take(entry.size).await?).map_err(unreadable)?);
+                left -= entry.size;
+            } else if entry.kind.is_symlink() {
+                kept += entry.name.len() as u64;
+                if kept > FIND_LIMIT || wanted.starts_with(&name) {
+                    return Err(Refusal::invalid(format!("the archive has too many links, or one above {path:.200}")));
+                }
+                links.insert(name);
+            }
+            while left > 0 {
+                left -= archive.take(CHUNK.min(left)).await?.len() as u64;
+            }
+        }
+        // Some readers go on past the first empty block.
+        let mut rest = ReaderStream::new(archive.source);
+        while let Some(chunk) = rest.try_next().await.map_err(unreadable)? {
+            if chunk.iter().any(|byte| *byte != 0) {
+                return Err(Refusal::invalid("the archive goes on after its end"));
+            }
+        }
+        found.ok_or_else(|| Refusal::invalid(format!("the archive has no {path:.200}")))
+    }
+
+    fn new(body: Body, is_gzip: bool, base: Option<String>) -> Self {
+        let plain = StreamReader::new(chunks(body).map_err(std::io::Error::other));
+        let source: Pin<Box<dyn AsyncRead + Send>> =
+            if is_gzip { Box::pin(GzipDecoder::new(plain)) } else { Box::pin(plain) };
+        Self { source, is_gzip, base, next: None, takes_links: false }
     }
 
     /// Sends `request` with the archive as its body. A refused entry breaks the upload off, and that is the answer.
@@ -114,14 +163,14 @@ impl Archive {
             }
             let header = Header::from_byte_slice(&block);
             let (kind, length) = (header.entry_type(), header.entry_size().map_err(unreadable)?);
-            if kind.is_file() || kind.is_dir() {
+            if kind.is_file() || kind.is_dir() || (self.takes_links && kind.is_symlink()) {
                 let name = plain_name(name.unwrap_or_else(|| header.path_bytes().into_owned()))?;
                 // Some readers take such a file for a directory, and its contents for further entries.
                 if kind.is_file() && name.ends_with('/') {
                     return Err(Refusal::invalid("a file's name in an archive ends with a slash"));
                 }
                 let (mode, modified) = (header.mode().unwrap_or(0o644), header.mtime().unwrap_or_default());
-                let size = if kind.is_dir() { 0 } else { size.unwrap_or(length) };
+                let size = if kind.is_file() { size.unwrap_or(length) } else { 0 };
                 let owner = (header.uid().unwrap_or(0), header.gid().unwrap_or(0));
                 return Ok(Some(Entry { name, kind, size, mode, modified, owner }));
             }

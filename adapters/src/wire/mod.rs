@@ -13,6 +13,7 @@ pub(crate) mod proto;
 pub(crate) mod quoting;
 pub(crate) mod rest;
 pub(crate) mod rpc;
+pub(crate) mod sigv4;
 pub(crate) mod socket;
 mod tunnel;
 pub(crate) mod variables;

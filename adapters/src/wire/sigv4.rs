@@ -19,8 +19,12 @@ pub struct Key<'a> {
 pub fn sign(request: &mut Request, key: &Key, now: DateTime<Utc>) -> Result<(), Refusal> {
     let (time, uri) = (now.format("%Y%m%dT%H%M%SZ").to_string(), request.uri().clone());
     let host = uri.authority().map_or("", |host| host.as_str());
-    let ours =
-        [("host", host), ("x-amz-content-sha256", UNSIGNED), ("x-amz-date", &time), ("x-amz-security-token", key.session)];
+    let ours = [
+        ("host", host),
+        ("x-amz-content-sha256", UNSIGNED),
+        ("x-amz-date", &time),
+        ("x-amz-security-token", key.session),
+    ];
     for (name, value) in ours.into_iter().filter(|(_, value)| !value.is_empty()) {
         secret_header(request.headers_mut(), name, value)?;
     }
@@ -34,10 +38,14 @@ pub fn sign(request: &mut Request, key: &Key, now: DateTime<Utc>) -> Result<(), 
 
     let scope = format!("{time:.8}/{}/s3/aws4_request", key.region);
     let text = format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{digest}");
-    let signature = scope.split('/').chain([text.as_str()]).fold(format!("AWS4{}", key.secret).into_bytes(), |key, part| {
-        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), part.as_bytes()).as_ref().to_vec()
-    });
-    let value =
-        format!("AWS4-HMAC-SHA256 Credential={}/{scope}, SignedHeaders={names}, Signature={}", key.id, hex::encode(signature));
+    let signature =
+        scope.split('/').chain([text.as_str()]).fold(format!("AWS4{}", key.secret).into_bytes(), |key, part| {
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), part.as_bytes()).as_ref().to_vec()
+        });
+    let value = format!(
+        "AWS4-HMAC-SHA256 Credential={}/{scope}, SignedHeaders={names}, Signature={}",
+        key.id,
+        hex::encode(signature)
+    );
     secret_header(request.headers_mut(), "authorization", &value)
 }

@@ -150,7 +150,7 @@ impl Pass<'_> {
                 }
                 exec.env.values_mut().for_each(|value| *value = MASK.into());
             }
-            Operation::RunCode { code: text, .. } | Operation::ManageProvider { route: text } => self.text(text),
+            Operation::RunCode { code: text, .. } | Operation::ManageProvider { route: text, .. } => self.text(text),
             Operation::File { path, .. } => self.path(path),
             Operation::Disclose(disclose) => self.path(&mut disclose.path),
             Operation::Connect(connect) => {

@@ -86,8 +86,13 @@ impl Provider {
             TcpListener::bind(options.listen).await.with_context(|| format!("cannot listen on {}", options.listen))?;
         let address = listener.local_addr()?;
         let runner = Runner::start(&options).await?;
-        let backend =
-            Backend { runner: runner.clone(), journal, api_key: options.api_key.into(), switches: Default::default(), objects: Default::default() };
+        let backend = Backend {
+            runner: runner.clone(),
+            journal,
+            api_key: options.api_key.into(),
+            switches: Default::default(),
+            objects: Default::default(),
+        };
 
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let stop = CancellationToken::new();

@@ -53,7 +53,8 @@ impl Objects {
 
     /// Takes out the objects whose keys start with `prefix`, joined in order.
     pub fn join(&self, prefix: &str) -> Bytes {
-        let parts: Vec<_> = self.stored.lock().extract_if(.., |key, _| key.starts_with(prefix)).map(|it| it.1).collect();
+        let parts: Vec<_> =
+            self.stored.lock().extract_if(.., |key, _| key.starts_with(prefix)).map(|it| it.1).collect();
         parts.concat().into()
     }
 
@@ -102,7 +103,9 @@ impl Objects {
                 return Ok([("etag", tag), ("content-length", length)].into_response());
             }
             ("PUT", None, None) => self.put(key, body).map(|()| String::new())?,
-            ("PUT", Some(id), Some(part)) => self.put(&format!("{key}#{id}#{part:0>5}"), body).map(|()| String::new())?,
+            ("PUT", Some(id), Some(part)) => {
+                self.put(&format!("{key}#{id}#{part:0>5}"), body).map(|()| String::new())?
+            }
             ("POST", None, None) => result("InitiateMultipartUpload", "UploadId", random_id(20)),
             ("POST", Some(id), None) => {
                 self.put(key, self.join(&format!("{key}#{id}#")))?;

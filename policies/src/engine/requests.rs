@@ -100,7 +100,9 @@ impl<'a> Decider<'a> {
             }
             Operation::ExposePort { port } => (Resource::Sandbox, context.set("port", i64::from(*port))),
             Operation::ManageSandbox { verb } => (Resource::Sandbox, context.set("verb", verb.as_str())),
-            Operation::ManageProvider { route } => (Resource::Provider, context.set("route", route.as_str())),
+            Operation::ManageProvider { route, own } => {
+                (Resource::Provider, context.set("route", route.as_str()).set("own", own.map_or("", crate::Own::name)))
+            }
             Operation::Snapshot | Operation::DeleteSandbox | Operation::Inspect => (Resource::Sandbox, context),
         };
         self.evaluate(operation.action(), &operation.summary(), resource, context)

@@ -90,6 +90,7 @@ struct Case {
     port: u16,
     verb: String,
     route: String,
+    own: Option<crate::Own>,
     cpus: Option<u64>,
     memory_mib: Option<u64>,
     ttl_seconds: Option<u64>,
@@ -270,7 +271,7 @@ impl Case {
             Operation::ManageSandbox { verb: self.verb.clone() },
             Operation::DeleteSandbox,
             Operation::Inspect,
-            Operation::ManageProvider { route: self.route.clone() },
+            Operation::ManageProvider { route: self.route.clone(), own: self.own },
         ];
         let found = operations.iter().find(|operation| operation.action() == action).cloned();
         found.ok_or_else(|| {

@@ -82,7 +82,11 @@ impl Draft {
                     self.needs(action, &owner).value("", "context.language", language)
                 }
                 Operation::ManageSandbox { verb } => self.needs(action, &owner).value("", "context.verb", verb),
-                Operation::ManageProvider { route } => self.needs(action, &None).value("", "context.route", route),
+                // A rule for the route would let the agent act for the whole account.
+                Operation::ManageProvider { own: Some(own), .. } => {
+                    self.needs(action, &None).value("", "context.own", own.name())
+                }
+                Operation::ManageProvider { route, .. } => self.needs(action, &None).value("", "context.route", route),
                 Operation::ExposePort { port } => {
                     self.needs(action, &owner).conditions.extend([format!("context.port == {port}")])
                 }

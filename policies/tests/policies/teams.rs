@@ -55,7 +55,7 @@ fn a_team_that_permits_everything_gets_its_ceiling_and_nobody_else_gets_anything
         over.reason.unwrap(),
         "connect `evil.test:443` is refused: the team's rule greedy permits it, but no ceiling does"
     );
-    assert_eq!(ask(&set, &["a"], Operation::ManageProvider { route: "x".into() }).verdict, Verdict::Deny);
+    assert_eq!(ask(&set, &["a"], Operation::ManageProvider { route: "x".into(), own: None }).verdict, Verdict::Deny);
     assert_eq!(ask(&set, &["a"], exec("cat ~/.ssh/id_rsa")).policies, ["credential-files"]);
     assert_eq!(hosts(set.reach(&agent(&["a"]))), "files.pythonhosted.org pypi.org");
     for others in [&["b"][..], &[]] {
@@ -200,7 +200,7 @@ fn observe_mode_waives_all_but_what_is_anothers() {
         (other.clone(), exec("ls")),
         (other, Operation::Inspect),
         (None, Operation::CreateSandbox(fork)),
-        (None, Operation::ManageProvider { route: "GET /secrets".into() }),
+        (None, Operation::ManageProvider { route: "GET /secrets".into(), own: None }),
     ] {
         let question = Question { sandbox, ..Question::new(agent(&["a"]), vec![operation]) };
         assert_eq!(set.decide_in_effect(&question).verdict, Verdict::Deny, "{question:?}");

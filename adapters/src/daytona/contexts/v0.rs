@@ -75,13 +75,15 @@ fn session(head: &Parts) -> Option<(&str, &str)> {
 }
 
 pub fn recognised(head: &Parts) -> Recognised {
-    let credential = session(head).map(|(token, _)| Credential::Issued { token: token.into(), purpose: uploads::PURPOSE });
+    let credential =
+        session(head).map(|(token, _)| Credential::Issued { token: token.into(), purpose: uploads::PURPOSE });
     Recognised { credential, render: Box::new(refuse) }
 }
 
 fn refuse(refusal: &Refusal) -> Response {
     let message = refusal.for_agent().replace('&', "&amp;").replace('<', "&lt;");
-    let mut response = typed("application/xml", format!("<Error><Code>Sandgate</Code><Message>{message}</Message></Error>"));
+    let mut response =
+        typed("application/xml", format!("<Error><Code>Sandgate</Code><Message>{message}</Message></Error>"));
     *response.status_mut() = refusal.status();
     response
 }
@@ -93,13 +95,16 @@ pub fn decode(path: &str, request: Request, caller: &dyn Caller) -> Result<Call,
     let path = segments(path.trim_end_matches('/'))?;
     let hash = match (head.method.as_str(), &path[..]) {
         // The JavaScript SDK lists to see whether it can skip an upload.
-        ("GET", [_]) => return Ok(Call::new(uploads::operation(), async |_| Ok(typed("application/xml", "<ListBucketResult/>")))),
+        ("GET", [_]) => {
+            return Ok(Call::new(uploads::operation(), async |_| Ok(typed("application/xml", "<ListBucketResult/>"))));
+        }
         ("HEAD" | "PUT" | "POST", [_, _, hash, file]) if file == FILE => own_hash(caller.agent(), hash),
         _ => return Err(Refusal::unknown_route(&head.method, head.uri.path())),
     };
     let query = Query::parse(&head.uri)?.only(&["uploads", "uploadId", "partNumber", "x-id"])?;
     let mut request = access.request(head.method, &hash, &query, body)?;
-    let described = ["content-length", "content-type", "content-md5", "x-amz-checksum-", "x-amz-sdk-checksum-algorithm"];
+    let described =
+        ["content-length", "content-type", "content-md5", "x-amz-checksum-", "x-amz-sdk-checksum-algorithm"];
     copy_headers(&head.headers, request.headers_mut(), &described);
     Ok(Call::new(uploads::operation(), async move |link| access.send(&*link, request).await))
 }

@@ -63,7 +63,8 @@ pub fn create(request: DaytonaRequest) -> Result<Call, Refusal> {
             let id: String = json::field(upload, "id")?.unwrap_or_default();
             let parts = json::field(upload, "parts")?.unwrap_or_default();
             Context { path, sha256, parts, dockerfile: None }.store(&*link, &id).await?;
-            let part = json!({"part_number": 1, "bytes": bytes, "url": uploads::url(&*link, "daytona", &Named { id })?});
+            let part =
+                json!({"part_number": 1, "bytes": bytes, "url": uploads::url(&*link, "daytona", &Named { id })?});
             let ours = [("state", json!("uploading")), ("part_size", json!(bytes)), ("parts", json!([part]))];
             upload.extend(ours.map(|(name, value)| (name.to_owned(), value)));
             Ok(())

@@ -116,7 +116,10 @@ pub async fn logs(
         }
         // v2's SDK checks that the URL ends with the image's id, whichever name it asked by.
         let id = generation.pick(encode(&id).to_string(), url.rsplit('/').next().unwrap_or_default().to_owned());
-        Ok(json::response(StatusCode::OK, &json!({"url": format!("{}/{LOGS}/{kind}/{id}", generation.url(link.site()))})))
+        Ok(json::response(
+            StatusCode::OK,
+            &json!({"url": format!("{}/{LOGS}/{kind}/{id}", generation.url(link.site()))}),
+        ))
     }))
 }
 

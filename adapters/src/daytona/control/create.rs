@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use http::Method;
-use sandgate_policies::{CreateSandbox, Operation, Sandbox};
+use sandgate_policies::{CreateSandbox, Operation, Own, Sandbox};
 use serde_json::Value;
 
 use super::disguise::{disguise, own_name};
 use super::rules::Policy;
-use super::{name_key, pooled, snapshots};
+use super::{builds, name_key, pooled, snapshots, volumes};
 use crate::daytona::api::{DaytonaRequest, Generation, text_in};
 use crate::daytona::guest::withhold_early_variables;
 use crate::daytona::toolbox::CHANGED_ENV;
 use crate::drivers::firewall::Rules;
+use crate::drivers::owned::{self, Found};
 use crate::drivers::provision::{self, Created, Provision};
 use crate::wire::json::{Reply, is_truthy};
 use crate::wire::{Response, scoped};
@@ -77,7 +78,6 @@ pub const HARMLESS_V2: &[&str] = &[
 ];
 /// These give a sandbox something of the whole account's, or a way in or out that the gateway does not see.
 const ACCOUNT_WIDE: &[&str] = &[
-    "volumes",
     "secrets",
     "public",
     "ports",
@@ -89,11 +89,18 @@ const ACCOUNT_WIDE: &[&str] = &[
     "auto_renew",
 ];
 
+const BUILDING: &str = "create with buildInfo";
+
 pub async fn create(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Result<Call, Refusal> {
     let (account, generation) = (caller.account()?, request.generation());
     request.query.clone().only(&[])?;
     let is_known = |name: &&String| {
-        generation.pick(HARMLESS_V0, HARMLESS_V2).iter().chain(ACCOUNT_WIDE).any(|known| known == name)
+        generation
+            .pick(HARMLESS_V0, HARMLESS_V2)
+            .iter()
+            .chain(ACCOUNT_WIDE)
+            .chain(&["volumes"])
+            .any(|known| known == name)
     };
     request.body.keys().filter(|name| !is_known(name)).try_for_each(|name| account.unknown_field(name))?;
 
@@ -102,7 +109,15 @@ pub async fn create(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Res
     if caller.guard_program().is_some() {
         withhold_early_variables(&mut request, "env")?;
     }
-    let template_owner = snapshots::owner(&template, caller).await?;
+    let named_in = ["image", "snapshot"].into_iter().find(|field| request.body.get(*field).is_some_and(is_truthy));
+    let mut found = snapshots::IMAGES.find(caller, &template).await?;
+    match named_in {
+        Some(field) => request.set(field, found.name.as_str()),
+        // A Dockerfile's `FROM` is sent as it is written.
+        None if found.name != template => found = Found { name: template, claim: None, is_own: false },
+        None => {}
+    }
+    let template = found.name.clone();
     let settings = generation.pick(Ok(request.body.clone()), request.get_or_default("network_policy"))?;
     let rules = Rules::for_new(generation, Some(settings), caller)?;
     if generation == Generation::V2 {
@@ -113,19 +128,23 @@ pub async fn create(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Res
             ));
         }
     }
-    let create = CreateSandbox {
-        template_owner,
-        template: template.clone(),
+    let create = found.started(CreateSandbox {
         env_names: env.keys().cloned().collect(),
         wants_internet: rules.wants_internet(),
         ..resources(&request)?
-    };
-    let used = ACCOUNT_WIDE
-        .iter()
-        .filter(|name| request.body.get(**name).is_some_and(is_truthy))
-        .chain(builds.then_some(&"buildInfo"));
-    let used = used.map(|name| account_wide(&format!("create with {name}")));
-    let operations = std::iter::once(Operation::CreateSandbox(create)).chain(used).collect();
+    });
+    let used = ACCOUNT_WIDE.iter().filter(|name| request.body.get(**name).is_some_and(is_truthy));
+    let mut operations = vec![Operation::CreateSandbox(create)];
+    operations.extend(used.map(|name| account_wide(&format!("create with {name}"))));
+    operations.extend(volumes::mount(&mut request, caller).await?);
+    let mut pinned = None;
+    if builds {
+        let own = owned::operation(Own::Image, true, BUILDING);
+        let is_own = !owned::acts_for_account(caller, BUILDING) && !caller.would_deny(vec![own]);
+        operations.push(owned::operation(Own::Image, is_own, BUILDING));
+        operations.extend(builds::read_info(&mut request, is_own, caller)?.operations);
+        pinned = is_own.then(|| builds::pin(&mut request, caller)).flatten();
+    }
 
     // A restored sandbox takes no rules in its request, and starts with those of its source.
     let inherits = request.path.last().is_some_and(|route| route == "from-snapshot");
@@ -139,7 +158,7 @@ pub async fn create(mut request: DaytonaRequest, caller: &mut dyn Caller) -> Res
         user => format!("/home/{}", user.unwrap_or("daytona")),
     };
     let new = NewSandbox { template, tags: request.get_or_default("labels")?, home, env, ..NewSandbox::default() };
-    launch(operations, request, new, rules, inherits, caller)
+    Ok(builds::after_pinning(launch(operations, request, new, rules, inherits, caller)?, pinned))
 }
 
 pub async fn fork(request: DaytonaRequest, parent: Arc<Sandbox>, caller: &mut dyn Caller) -> Result<Call, Refusal> {

@@ -1,11 +1,13 @@
 //! The control plane's routes.
 
+mod builds;
 mod create;
 mod disguise;
 mod network;
 mod pooled;
 mod rules;
 mod snapshots;
+mod volumes;
 
 use std::sync::Arc;
 
@@ -15,7 +17,7 @@ use serde_json::json;
 
 use self::disguise::{disguise, own_name};
 use super::api::{DaytonaRequest, Generation, text_in};
-use super::{preview, signed};
+use super::{contexts, preview, signed};
 use crate::{Call, Caller, Kind, Refusal, account_wide, manage};
 
 pub use self::create::{HARMLESS_V0, HARMLESS_V2};
@@ -23,7 +25,7 @@ pub use self::pooled::is_running;
 pub use self::rules::Plan;
 
 /// What the whole account shares, and policy may grant.
-const SHARED: [&str; 15] = [
+const SHARED: [&str; 14] = [
     "audit",
     "config",
     "images",
@@ -37,7 +39,6 @@ const SHARED: [&str; 15] = [
     "shared-regions",
     "snapshots",
     "usage",
-    "volumes",
     "warm-pools",
 ];
 /// Where Daytona hands out or manages credentials, or runs its own fleet.
@@ -58,7 +59,13 @@ pub async fn decode(request: DaytonaRequest, caller: &mut dyn Caller) -> Result<
     let path = request.path.clone();
     let path: Vec<&str> = path.iter().map(String::as_str).collect();
     let sandboxes = request.generation().pick("sandbox", "sandboxes");
+    let is_v0 = request.generation() == Generation::V0;
     match (request.head.method.as_str(), path.as_slice()) {
+        ("GET", ["object-storage", "push-access"]) if is_v0 => Ok(contexts::v0::push_access(&request)),
+        ("POST", ["build-contexts"]) if !is_v0 => contexts::v2::create(request),
+        ("POST", ["build-contexts", id, "complete"]) if !is_v0 => contexts::v2::complete(request, id, caller).await,
+        ("GET", [kind, name, "build-logs-url"]) => builds::logs(request, (kind, name), true, caller).await,
+        ("GET", [builds::LOGS, kind, name]) => builds::logs(request, (kind, name), false, caller).await,
         (_, ["object-storage" | "build-contexts", ..] | [.., "build-logs-url"]) => Err(direct()),
         (_, ["events" | "socket.io", ..]) => {
             Err(Refusal::new(Kind::NotFound, "Daytona's event stream tells of the whole account, so it is not served"))
@@ -73,6 +80,13 @@ pub async fn decode(request: DaytonaRequest, caller: &mut dyn Caller) -> Result<
         (_, [root, name, rest @ ..]) if *root == sandboxes => about_sandbox(request, name, rest, caller).await,
         ("GET", ["snapshots" | "images"] | ["snapshots" | "images", "search"]) => Ok(snapshots::list(request)),
         ("GET" | "DELETE", ["snapshots" | "images", name]) => snapshots::one(request, name, caller).await,
+        ("POST", ["snapshots"]) if is_v0 => builds::snapshot(request, caller),
+        ("POST", ["images"]) if !is_v0 => builds::image(request, caller).await,
+        ("POST", ["snapshots" | "images", _, "activate" | "deactivate"]) => {
+            let route = request.route();
+            snapshots::IMAGES.one(request, (1, &route), caller).await
+        }
+        (_, ["volumes", rest @ ..]) => volumes::decode(request, rest, caller).await,
         (_, [root, ..]) if SHARED.contains(root) => {
             let operation = request.manage_provider();
             Ok(request.relayed(operation))

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use http::{Method, StatusCode};
-use sandgate_policies::{Operation, Sandbox};
+use sandgate_policies::{Operation, Own, Sandbox};
 
 use super::disguise::{disguise, put_items, take_items};
 use crate::daytona::api::{DaytonaRequest, Generation, text_in};
+use crate::drivers::owned::{self, Catalogue};
 use crate::{Call, Caller, Link, Refusal, manage};
+
+pub static IMAGES: Catalogue = Catalogue { kind: Own::Image, key, id: "id", hide: |_, _| {} };
 
 fn key(name: &str) -> String {
     format!("snapshot:{}", name.trim().to_lowercase())
-}
-
-pub async fn owner(template: &str, caller: &dyn Caller) -> Result<Option<String>, Refusal> {
-    Ok(caller.lookup_name(&key(template)).await?.map(|claimed| claimed.owner))
 }
 
 pub fn take(request: DaytonaRequest, sandbox: Arc<Sandbox>) -> Result<Call, Refusal> {
@@ -53,8 +52,9 @@ pub fn list(request: DaytonaRequest) -> Call {
         request
             .rewrite(&*link, async |page| {
                 let mut shown = Vec::new();
-                for item in take_items(page, name)? {
+                for mut item in take_items(page, name)? {
                     if is_shown(&*link, &item).await? {
+                        IMAGES.show(&*link, &mut item);
                         shown.push(item);
                     }
                 }
@@ -65,9 +65,15 @@ pub fn list(request: DaytonaRequest) -> Call {
     })
 }
 
-/// An agent's snapshot is decided on the sandbox that it was taken of. Any other is the account's.
-pub async fn one(request: DaytonaRequest, name: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
-    let claimed = caller.lookup_name(&key(name)).await?;
+/// An agent's snapshot is decided on the sandbox that it was taken of. One that no agent built is the account's.
+pub async fn one(mut request: DaytonaRequest, name: &str, caller: &mut dyn Caller) -> Result<Call, Refusal> {
+    let found = IMAGES.find(caller, name).await?;
+    if found.made().is_some() {
+        let operation = owned::operation(Own::Image, found.is_own, &request.route());
+        request.set_path_part(1, &found.name);
+        return Ok(IMAGES.shown(request, operation));
+    }
+    let claimed = found.claim;
     if let Some(claimed) = &claimed {
         caller.select(&claimed.value).await?;
     }

@@ -29,12 +29,17 @@ pub struct Context {
 }
 
 pub fn routes() -> Router<Arc<Daytona>> {
-    let logs_url = async |Extension(Base(base)): Extension<Base>, State(daytona): Api, Path(id): Path<String>| -> Reply {
-        Ok(Json(json!({"url": format!("{base}/build-logs/images/{}", daytona.saved(&id)?.id)})))
-    };
-    let logs = async |State(daytona): Api, Path(id): Path<String>| -> Reply<String> { Ok(daytona.saved(&id)?.log.clone()) };
+    let logs_url =
+        async |Extension(Base(base)): Extension<Base>, State(daytona): Api, Path(id): Path<String>| -> Reply {
+            Ok(Json(json!({"url": format!("{base}/build-logs/images/{}", daytona.saved(&id)?.id)})))
+        };
+    let logs =
+        async |State(daytona): Api, Path(id): Path<String>| -> Reply<String> { Ok(daytona.saved(&id)?.log.clone()) };
     Router::new()
-        .route("/object-storage/push-access", get(async |State(it): Api, head: Parts| Json(it.backend.objects.access(&head))))
+        .route(
+            "/object-storage/push-access",
+            get(async |State(it): Api, head: Parts| Json(it.backend.objects.access(&head))),
+        )
         .route("/build-contexts", post(new_context))
         .route("/build-contexts/{id}/complete", post(complete_context))
         .route("/images", post(new_image))
@@ -49,7 +54,11 @@ pub fn routes() -> Router<Arc<Daytona>> {
 }
 
 /// The contexts are unpacked over the Dockerfile, in order (`runner/pkg/docker/image_build.go`).
-async fn build(daytona: &Daytona, (path, text): (&str, &str), contexts: &[Bytes]) -> Result<(Snapshot, String), Failure> {
+async fn build(
+    daytona: &Daytona,
+    (path, text): (&str, &str),
+    contexts: &[Bytes],
+) -> Result<(Snapshot, String), Failure> {
     let mut builder = Builder::start(&daytona.backend.runner, USER, None).await?;
     builder.add(path, 0, text.as_bytes()).await?;
     for context in contexts {

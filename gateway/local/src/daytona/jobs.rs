@@ -145,14 +145,18 @@ impl Instance {
         }
         let state_file = self.sandbox.resolve(&format!(".daytona/sessions/{}", random_id(12)));
         self.sandbox.write(&state_file, BTreeMap::new(), tokio::io::empty()).await?;
-        self.jobs.sessions.lock().insert(id.into(), Arc::new(Session { state_file, is_zsh: false.into(), cwd, env, last: Mutex::default() }));
+        self.jobs.sessions.lock().insert(
+            id.into(),
+            Arc::new(Session { state_file, is_zsh: false.into(), cwd, env, last: Mutex::default() }),
+        );
         Ok(())
     }
 
     /// Queues `line` behind the session's earlier commands.
     pub fn run_in_session(&self, job: &Arc<Job>, line: &str, stdin: bool, limit: Option<Duration>) -> Reply<()> {
         let session = self.jobs.session(job.session.as_deref().unwrap_or_default())?;
-        let (shell, script) = if session.is_zsh.load(Ordering::Relaxed) { ("zsh", IN_ZSH_SESSION) } else { (SHELL, IN_SESSION) };
+        let (shell, script) =
+            if session.is_zsh.load(Ordering::Relaxed) { ("zsh", IN_ZSH_SESSION) } else { (SHELL, IN_SESSION) };
         let argv = [shell, "-c", script, &session.state_file, line].map(String::from).into();
         let command = Command { argv, env: session.env.clone(), cwd: session.cwd.clone(), stdin, terminal: None };
         let earlier = session.last.lock().replace(job.log.clone());

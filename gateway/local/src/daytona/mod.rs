@@ -59,7 +59,8 @@ pub fn router(backend: Backend) -> Router {
     let toolbox = |own: Router, generation: Generation| {
         finish(own.merge(files::routes()).merge(git::routes())).layer(Extension(generation))
     };
-    let control = v0::control::routes().merge(v2::control::routes()).merge(sandboxes::snapshot_routes()).merge(builds::routes());
+    let control =
+        v0::control::routes().merge(v2::control::routes()).merge(sandboxes::snapshot_routes()).merge(builds::routes());
     let planes = Planes {
         control: finish(control.with_state(daytona.clone())),
         v0: toolbox(v0::toolbox(), Generation::V0),

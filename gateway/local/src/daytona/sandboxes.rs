@@ -57,7 +57,13 @@ pub struct Saved {
 
 impl Daytona {
     pub fn new(backend: Backend) -> Self {
-        Self { backend, sandboxes: Mutex::default(), snapshots: Mutex::default(), contexts: Mutex::default(), volumes: Default::default() }
+        Self {
+            backend,
+            sandboxes: Mutex::default(),
+            snapshots: Mutex::default(),
+            contexts: Mutex::default(),
+            volumes: Default::default(),
+        }
     }
 
     pub async fn launch(
@@ -202,7 +208,8 @@ pub fn snapshot_routes() -> Router<Arc<Daytona>> {
 }
 
 async fn list_saved(State(daytona): Api) -> Json<Value> {
-    let all: Vec<_> = daytona.snapshots.lock().iter().filter(|it| !it.id.starts_with("img_")).map(|saved| saved.describe()).collect();
+    let all: Vec<_> =
+        daytona.snapshots.lock().iter().filter(|it| !it.id.starts_with("img_")).map(|saved| saved.describe()).collect();
     Json(
         json!({"items": all, "snapshots": all, "total": all.len(), "total_relation": "eq", "page": 1, "totalPages": 1}),
     )

@@ -65,7 +65,13 @@ struct Planes {
 }
 
 pub fn router(backend: Backend) -> Router {
-    let e2b = Arc::new(E2b { backend, sandboxes: Mutex::default(), snapshots: Mutex::default(), builds: Mutex::default(), volumes: Default::default() });
+    let e2b = Arc::new(E2b {
+        backend,
+        sandboxes: Mutex::default(),
+        snapshots: Mutex::default(),
+        builds: Mutex::default(),
+        volumes: Default::default(),
+    });
     let envd = Router::new().route("/health", get(StatusCode::NO_CONTENT));
     let envd = envd.merge(processes::routes()).merge(files::routes()).merge(watch::routes());
     let finish = |routes: Router| routes.fallback(unknown).layer(DefaultBodyLimit::disable());

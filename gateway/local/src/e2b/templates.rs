@@ -12,8 +12,8 @@ use http::{StatusCode, Uri};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::control::{Api, Reply, Saved, no_template};
 use super::E2b;
+use super::control::{Api, Reply, Saved, no_template};
 use crate::runner::{Builder, random_id};
 use crate::volumes::Volume;
 use crate::web::{self, Failure};
@@ -53,9 +53,8 @@ struct Step {
 }
 
 pub fn routes() -> Router<Arc<E2b>> {
-    let one_volume = get(async |State(e2b): Api, Path(id): Path<String>| -> Reply {
-        Ok(Json(describe(&e2b.volumes.find(&id)?)))
-    });
+    let one_volume =
+        get(async |State(e2b): Api, Path(id): Path<String>| -> Reply { Ok(Json(describe(&e2b.volumes.find(&id)?))) });
     let delete_volume = async |State(e2b): Api, Path(id): Path<String>| -> Reply<StatusCode> {
         Ok(e2b.volumes.delete(&id).map(|_| StatusCode::NO_CONTENT)?)
     };
@@ -89,12 +88,19 @@ async fn tags(State(e2b): Api, Path(name): Path<String>) -> Reply {
 }
 
 /// As at E2B, the hash is not checked against the files (`handlers/template_layer_files_upload.go`).
-async fn upload_link(State(e2b): Api, Path((_, hash)): Path<(String, String)>, head: Parts) -> Reply<(StatusCode, Json<Value>)> {
+async fn upload_link(
+    State(e2b): Api,
+    Path((_, hash)): Path<(String, String)>,
+    head: Parts,
+) -> Reply<(StatusCode, Json<Value>)> {
     if hash.len() != 64 || hex::decode(&hash).is_err() {
         return Err(Failure::invalid("Invalid files hash").into());
     }
     let (objects, key) = (&e2b.backend.objects, format!("e2b/{hash}"));
-    Ok((StatusCode::CREATED, Json(json!({"present": objects.get(&key).is_ok(), "url": objects.signed_url(&head, &key)}))))
+    Ok((
+        StatusCode::CREATED,
+        Json(json!({"present": objects.get(&key).is_ok(), "url": objects.signed_url(&head, &key)})),
+    ))
 }
 
 async fn start(State(e2b): Api, Path((template, id)): Path<(String, String)>, body: Bytes) -> Reply<StatusCode> {
@@ -110,7 +116,11 @@ async fn carry_out(e2b: &E2b, build: &Build, start: Start) -> Result<Vec<String>
     for step in &start.steps {
         match (step.r#type.as_str(), &step.args[..]) {
             ("COPY", [from, to, ..]) => {
-                builder.unpack(&e2b.backend.objects.get(&format!("e2b/{}", step.files_hash.as_deref().unwrap_or_default()))?).await?;
+                builder
+                    .unpack(
+                        &e2b.backend.objects.get(&format!("e2b/{}", step.files_hash.as_deref().unwrap_or_default()))?,
+                    )
+                    .await?;
                 builder.copy(&[from], to).await?;
             }
             ("WORKDIR", [directory]) => builder.enter(directory).await?,

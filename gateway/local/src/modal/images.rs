@@ -51,9 +51,9 @@ pub async fn serve(modal: &Modal, method: &str, call: &Call) -> Reply {
             };
             one(Named { name: volume.id })
         }
-        "VolumeList" => {
-            one(VolumeList { items: volumes.all().into_iter().map(|it| Pair { first: it.name, second: it.id }).collect() })
-        }
+        "VolumeList" => one(VolumeList {
+            items: volumes.all().into_iter().map(|it| Pair { first: it.name, second: it.id }).collect(),
+        }),
         "VolumeHeartbeat" => one(()),
         "VolumeDelete" => volumes.delete(&call.decode::<Named>()?.name).and_then(|_| one(())),
         _ => Err(Failure::unsupported(method)),

@@ -60,7 +60,14 @@ pub struct Instance {
 
 impl Modal {
     pub fn new(backend: Backend) -> Self {
-        Self { backend, sandboxes: Mutex::default(), secrets: Mutex::default(), images: Mutex::default(), mounts: Mutex::default(), volumes: Default::default() }
+        Self {
+            backend,
+            sandboxes: Mutex::default(),
+            secrets: Mutex::default(),
+            images: Mutex::default(),
+            mounts: Mutex::default(),
+            volumes: Default::default(),
+        }
     }
 
     /// The SDKs tell a sandbox's generation by the shape of its ids.

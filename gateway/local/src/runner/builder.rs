@@ -60,7 +60,8 @@ impl Builder {
     }
 
     pub async fn run(&mut self, line: &str) {
-        let said = self.script(line, &[]).await.unwrap_or_else(|error| format!("This failed, and was left out: {error}"));
+        let said =
+            self.script(line, &[]).await.unwrap_or_else(|error| format!("This failed, and was left out: {error}"));
         self.log.extend([format!("RUN {line}"), said]);
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use sandgate_adapters::{Refusal, off_runtime_if_long};
-use sandgate_policies::{Command, Decision, OBSERVE_MODE, Operation, PolicySet, Question, Sandbox, Verdict};
+use sandgate_policies::{Command, Decision, OBSERVE_MODE, Operation, Own, PolicySet, Question, Sandbox, Verdict};
 
 use crate::config::GuardMode;
 use crate::features::proxy_credentials::guard_mode;
@@ -69,6 +69,10 @@ pub fn evaluate(context: &CallContext, policies: &PolicySet, question: &Question
             let names = approved.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
             let reason =
                 format!("the template {:.200} is not approved for this agent, which may use {names}.", create.template);
+            deny(&mut decision, "sandgate.approved-templates", reason);
+        }
+        if matches!(operation, Operation::ManageProvider { own: Some(Own::Image), .. }) && !approved.is_empty() {
+            let reason = "an agent with approved templates cannot build its own.".into();
             deny(&mut decision, "sandgate.approved-templates", reason);
         }
     }

@@ -90,8 +90,8 @@ fn subject(rng: &mut StdRng, action: &str, question: &Question, sandbox: &Sandbo
             let route = pick(rng, ["GET /templates", "POST /volumes"]);
             let attributes = json!({ "provider": question.provider, "account": question.account });
             let resource = Some(entity("Provider", &question.provider, attributes, Vec::new()));
-            let operation = Operation::ManageProvider { route: route.into() };
-            return Subject { operation, context: json!({ "route": route }), resource };
+            let operation = Operation::ManageProvider { route: route.into(), own: None };
+            return Subject { operation, context: json!({ "route": route, "own": "" }), resource };
         }
         "exec" => exec(rng),
         "runCode" => {

@@ -10,10 +10,13 @@ use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
 use crate::Error;
+use crate::archive::Archive;
 use crate::chain::Row;
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, RETENTION};
 use crate::export::json_line;
 use crate::keys::{Keyring, Signer};
+use crate::month::Period;
+use crate::notice::Notice;
 use crate::paging::{self, Bounds, PAGE_BYTES, Page};
 use crate::table::SLOT;
 use crate::verify::{Verification, Verifier};
@@ -22,8 +25,9 @@ const PAGE: usize = 500;
 /// Far above the largest record, whose call was at most a few MiB.
 const LINE_BYTES: u64 = 256 << 20;
 
-/// A chain's checkpoints come before its records.
+/// The notices about a chain come before its checkpoints, and those before its records.
 pub(crate) enum Part {
+    Notices(Vec<Notice>),
     Checkpoints(Vec<Checkpoint>),
     Records(Vec<Row>),
 }
@@ -32,6 +36,9 @@ pub(crate) enum Part {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Line {
+    /// The first line, if the export is not of the whole log.
+    Period(Period),
+    Notice(Notice),
     Checkpoint(Checkpoint),
     Record {
         chain: String,
@@ -47,11 +54,22 @@ enum Line {
     },
 }
 
-/// The whole log as JSON Lines, a page at a time.
-pub fn export_proof(store: Store, signer: Arc<Signer>) -> impl Stream<Item = Result<Vec<u8>, Error>> + Send {
-    let mut digest = Context::new(&SHA256);
-    walk(store).map_ok(Some).chain(stream::iter([Ok(None)])).map(move |part| {
+/// The log as JSON Lines, a page at a time. The months of a period that retention has dropped come from `archive`.
+pub fn export_proof(
+    store: Store,
+    archive: Option<Archive>,
+    period: Period,
+    signer: Arc<Signer>,
+) -> impl Stream<Item = Result<Vec<u8>, Error>> + Send {
+    let (mut digest, mut heading) = (Context::new(&SHA256), Some(period.clone()).filter(|it| !it.is_everything()));
+    let archived = archive.map(|archive| archive.dropped(store.clone(), period.clone()));
+    let parts = stream::iter(archived).flatten().chain(walk(store, period));
+    parts.map_ok(Some).chain(stream::iter([Ok(None)])).map(move |part| {
+        if let Some(period) = &heading {
+            digest.update(json_line(&Line::Period(period.clone())).as_bytes());
+        }
         let lines = match part? {
+            Some(Part::Notices(notices)) => notices.into_iter().map(Line::Notice).collect(),
             Some(Part::Checkpoints(checkpoints)) => checkpoints.into_iter().map(Line::Checkpoint).collect(),
             Some(Part::Records(rows)) => {
                 let line =
@@ -67,12 +85,10 @@ pub fn export_proof(store: Store, signer: Arc<Signer>) -> impl Stream<Item = Res
                 }]
             }
         };
-        let mut bytes = Vec::new();
-        for line in lines {
-            bytes.extend(json_line(&line).into_bytes());
-        }
-        digest.update(&bytes);
-        Ok(bytes)
+        let text: String = lines.iter().map(json_line).collect();
+        digest.update(text.as_bytes());
+        let heading = heading.take().map(|period| json_line(&Line::Period(period)));
+        Ok((heading.unwrap_or_default() + &text).into_bytes())
     })
 }
 
@@ -95,6 +111,8 @@ pub fn verify_export(mut file: impl BufRead, keys: &Keyring, outside: Vec<Checkp
         }
         seal = unsealed();
         match serde_json::from_str(line).map_err(|error| unreadable(&error))? {
+            Line::Period(period) => verifier.limit_to(period),
+            Line::Notice(notice) => verifier.notice(&notice),
             Line::Checkpoint(checkpoint) => verifier.checkpoint(checkpoint),
             Line::Record { chain, seq, hash, body } => {
                 verifier.record(&chain, seq, &hex::decode(hash).unwrap_or_default(), &body, None);
@@ -118,19 +136,37 @@ fn sealed(digest: &str) -> String {
     format!("sandgate-export-v1\n{digest}")
 }
 
-pub(crate) fn walk(store: Store) -> impl Stream<Item = Result<Part, Error>> + Send {
-    // The state is the chain in hand, and the place in it if it has more records.
-    stream::try_unfold((store, None::<String>, None), |(store, chain, place)| async move {
-        if let Some((id, after)) = chain.as_deref().zip(place) {
-            let Page { items: rows, is_full } = rows_after(&store, id, after, PAGE_BYTES).await?;
-            let place = rows.last().filter(|_| is_full).map(|row| (row.seq, row.columns.time));
-            return Ok(Some((Part::Records(rows), (store, chain, place))));
-        }
-        let Some(chain) = next_chain(&store, chain.as_deref()).await? else { return Ok(None) };
+pub(crate) fn walk(store: Store, period: Period) -> impl Stream<Item = Result<Part, Error>> + Send {
+    let (source, wanted) = (store.clone(), period.clone());
+    let notices = stream::once(async move {
+        let mut notices = Notice::all(&source).await?;
+        notices.retain(|notice| notice.erasure().is_none_or(|erasure| wanted.holds(&erasure.month)));
+        Ok(Part::Notices(notices))
+    });
+    let chains = stream::try_unfold((store, period, None::<String>), |(store, period, last)| async move {
+        let Some(chain) = next_chain(&store, last.as_deref()).await? else { return Ok::<_, Error>(None) };
         // Read before the records, so that none is ahead of them.
-        let statement = "SELECT * FROM audit_checkpoints WHERE chain = $1 ORDER BY month, seq";
-        let checkpoints = on_pool!(&store, |pool| sqlx::query_as(statement).bind(&chain).fetch_all(pool).await?);
-        Ok(Some((Part::Checkpoints(checkpoints), (store, Some(chain), Some((i64::MIN, i64::MIN))))))
+        let checkpoints = checkpoints_of(&store, &chain).await?;
+        let is_wanted =
+            period.is_everything() || checkpoints.iter().any(|one| one.chain != RETENTION && period.holds(&one.month));
+        let records = records_of(store.clone(), chain.clone()).map_ok(Part::Records);
+        let parts = is_wanted.then(|| stream::iter([Ok(Part::Checkpoints(checkpoints))]).chain(records));
+        Ok(Some((stream::iter(parts).flatten(), (store, period, Some(chain)))))
+    });
+    notices.chain(chains.try_flatten())
+}
+
+pub(crate) async fn checkpoints_of(store: &Store, chain: &str) -> Result<Vec<Checkpoint>, Error> {
+    let statement = "SELECT * FROM audit_checkpoints WHERE chain = $1 ORDER BY month, seq";
+    Ok(on_pool!(store, |pool| sqlx::query_as(statement).bind(chain).fetch_all(pool).await?))
+}
+
+pub(crate) fn records_of(store: Store, chain: String) -> impl Stream<Item = Result<Vec<Row>, Error>> + Send {
+    stream::try_unfold((store, chain, Some((i64::MIN, i64::MIN))), |(store, chain, place)| async move {
+        let Some(after) = place else { return Ok(None) };
+        let Page { items: rows, is_full } = rows_after(&store, &chain, after, PAGE_BYTES).await?;
+        let place = rows.last().filter(|_| is_full).map(|row| (row.seq, row.columns.time));
+        Ok(Some((rows, (store, chain, place))))
     })
 }
 

@@ -16,10 +16,15 @@ use crate::month::Month;
 /// Months that are ready to be dropped.
 pub struct Expired(Month);
 
-/// The months that ended by `cutoff`, if the store holds any. With `must_be_forwarded`, only those before the first that
+/// The months that ended by `cutoff` and come before any hold, if the store has some. With `must_be_forwarded`, only those before the first that
 /// the forwarder has yet to finish.
 pub async fn expired(store: &Store, cutoff: DateTime<Utc>, must_be_forwarded: bool) -> Result<Option<Expired>, Error> {
     let mut first_kept = Month::of(cutoff.timestamp_micros());
+    if let Some(held) =
+        crate::holds(store).await?.values().filter_map(|month| Month::named(month)).min_by_key(|it| it.start)
+    {
+        first_kept = Month::of(first_kept.start.min(held.start));
+    }
     if must_be_forwarded {
         let waiting = AssertSqlSafe(format!(
             "SELECT min((SELECT time FROM audit_records r WHERE r.chain = p.chain ORDER BY seq LIMIT 1))
@@ -37,6 +42,14 @@ pub async fn expired(store: &Store, cutoff: DateTime<Utc>, must_be_forwarded: bo
     Ok(any.then_some(Expired(first_kept)))
 }
 
+/// The start of the first month that retention has kept, if it has dropped any.
+pub async fn kept_from(store: &Store) -> Result<Option<DateTime<Utc>>, Error> {
+    let statement = "SELECT max(month) FROM audit_checkpoints WHERE chain = $1";
+    let month: Option<String> =
+        on_pool!(store, |pool| sqlx::query_scalar(statement).bind(RETENTION).fetch_one(pool).await?);
+    Ok(month.and_then(|month| DateTime::from_timestamp_micros(Month::named(&month)?.start)))
+}
+
 /// The time that retention goes by. A gateway whose clock is set ahead must not drop the log, so this is Postgres's time.
 /// SQLite's clock is the gateway's own, and there it is the time of the last checkpoint that is over a day old.
 pub async fn trusted_time(store: &Store) -> Result<Option<DateTime<Utc>>, Error> {
@@ -50,6 +63,11 @@ impl Expired {
     /// As in `2026-01`.
     pub fn first_kept(&self) -> String {
         self.0.to_string()
+    }
+
+    /// When the last of them ended.
+    pub fn end(&self) -> DateTime<Utc> {
+        DateTime::from_timestamp_micros(self.0.start).unwrap_or_default()
     }
 
     /// Returns the signed notice that tells these months from ones that somebody removed.

@@ -92,7 +92,7 @@ fn terms_and_slots(row: &Row) -> impl Iterator<Item = (&str, i64)> {
     row.columns.terms.iter().flat_map(|terms| terms.split('\n')).map(move |term| (term, slot))
 }
 
-async fn into_sqlite(pool: &SqlitePool, rows: &[Row]) -> Result<(), sqlx::Error> {
+pub(crate) async fn into_sqlite(pool: &SqlitePool, rows: &[Row]) -> Result<(), sqlx::Error> {
     let mut statement = sqlx::QueryBuilder::new(
         "INSERT INTO audit_records (chain, seq, time, kind, id, agent, provider, sandbox, action, decision, terms, body, hash, tag) ",
     );

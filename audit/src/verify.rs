@@ -11,6 +11,8 @@ use crate::Error;
 use crate::chain::{Row, START, hash};
 use crate::checkpoint::{Checkpoint, RETENTION};
 use crate::keys::{Keyring, Signer};
+use crate::month::Period;
+use crate::notice::{Erasure, Notice, Restore, Statement};
 use crate::proof::{Part, walk};
 use crate::record::Record;
 
@@ -25,6 +27,17 @@ pub struct Verification {
     pub unsigned: u64,
     /// The first month that retention has kept, if it has dropped any.
     pub kept_from: Option<String>,
+    /// The records whose text was erased, with a notice.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub erased: Vec<Erasure>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restores: Vec<Restore>,
+    /// How many records are known to have been lost in those restores.
+    #[serde(default)]
+    pub lost: u64,
+    /// The months that were checked, if not all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
     /// The first break in each chain that has one.
     pub breaks: Vec<Break>,
 }
@@ -38,16 +51,9 @@ pub struct Break {
 
 /// `outside` is the checkpoints that were kept away from the database.
 pub async fn verify(store: &Store, keys: &Keyring, outside: Vec<Checkpoint>) -> Result<Verification, Error> {
-    let (mut verifier, mut parts) = (Verifier::new(keys, outside), pin!(walk(store.clone())));
+    let (mut verifier, mut parts) = (Verifier::new(keys, outside), pin!(walk(store.clone(), Period::default())));
     while let Some(part) = parts.try_next().await? {
-        match part {
-            Part::Checkpoints(checkpoints) => checkpoints.into_iter().for_each(|one| verifier.checkpoint(one)),
-            Part::Records(rows) => {
-                for row in rows.iter() {
-                    verifier.record(&row.chain, row.seq, &row.hash, &row.body, Some(row));
-                }
-            }
-        }
+        verifier.take(&part, true);
     }
     Ok(verifier.finish())
 }
@@ -56,6 +62,10 @@ pub async fn verify(store: &Store, keys: &Keyring, outside: Vec<Checkpoint>) -> 
 pub(crate) struct Verifier<'a> {
     keys: &'a Keyring,
     outside: BTreeMap<String, Vec<Checkpoint>>,
+    /// By chain.
+    erasures: BTreeMap<String, Vec<Erasure>>,
+    /// With the length that each chain had then.
+    restores: Vec<(Restore, BTreeMap<String, i64>)>,
     chain: Option<Chain<'a>>,
     /// With the chain's month where only its end is missing, since a later notice of retention may excuse that.
     breaks: Vec<(Option<String>, Break)>,
@@ -70,6 +80,11 @@ struct Chain<'a> {
     signer: Option<&'a Signer>,
     /// The signed hashes, by `seq`.
     signed: BTreeMap<i64, Vec<String>>,
+    /// When each was signed.
+    times: BTreeMap<i64, String>,
+    erasures: Vec<Erasure>,
+    /// Those of them that took effect.
+    erased: Vec<Erasure>,
     proved: i64,
     length: i64,
     head: Vec<u8>,
@@ -83,7 +98,41 @@ impl<'a> Verifier<'a> {
         for one in checkpoints {
             outside.entry(one.chain.clone()).or_default().push(one);
         }
-        Self { keys, outside, chain: None, breaks: Vec::new(), found }
+        Self { keys, outside, erasures: BTreeMap::new(), restores: Vec::new(), chain: None, breaks: Vec::new(), found }
+    }
+
+    /// Rows from the store have columns and a tag to check.
+    pub fn take(&mut self, part: &Part, is_stored: bool) {
+        match part {
+            Part::Notices(notices) => notices.iter().for_each(|notice| self.notice(notice)),
+            Part::Checkpoints(checkpoints) => checkpoints.iter().for_each(|one| self.checkpoint(one.clone())),
+            Part::Records(rows) => {
+                rows.iter()
+                    .for_each(|row| self.record(&row.chain, row.seq, &row.hash, &row.body, is_stored.then_some(row)));
+            }
+        }
+    }
+
+    /// Checkpoints of other months then prove nothing.
+    pub fn limit_to(&mut self, period: Period) {
+        self.outside.retain(|_, all| all.iter().any(|one| one.chain != RETENTION && period.holds(&one.month)));
+        self.found.outside = self.outside.values().map(|all| all.len() as u64).sum();
+        self.found.period = Some(period).filter(|period| !period.is_everything());
+    }
+
+    pub fn notice(&mut self, notice: &Notice) {
+        match notice.open(self.keys) {
+            Ok(Statement::Erased(erasure)) => self.erasures.entry(erasure.chain.clone()).or_default().push(erasure),
+            Ok(Statement::Restored { restore, lengths }) => {
+                self.found.restores.push(restore.clone());
+                self.restores.push((restore, lengths));
+            }
+            Ok(Statement::Archived(_)) => {}
+            Err(problem) => {
+                self.breaks
+                    .push((None, Break { chain: "notices".into(), seq: 0, problem: format!("a notice {problem}") }));
+            }
+        }
     }
 
     pub fn checkpoint(&mut self, checkpoint: Checkpoint) {
@@ -98,6 +147,7 @@ impl<'a> Verifier<'a> {
             Ok(()) => {
                 chain.month = Some(checkpoint.month);
                 chain.signer = keys.signer(&checkpoint.key);
+                chain.times.insert(checkpoint.seq, checkpoint.time);
                 chain.signed.entry(checkpoint.seq).or_default().push(checkpoint.hash);
             }
             Err(problem) => {
@@ -131,7 +181,8 @@ impl<'a> Verifier<'a> {
     fn enter(&mut self, id: &str) -> &mut Chain<'a> {
         if self.chain.as_ref().is_none_or(|chain| chain.id != id) {
             self.leave();
-            self.chain = Some(Chain { id: id.to_owned(), head: START.to_vec(), ..Chain::default() });
+            let erasures = self.erasures.remove(id).unwrap_or_default();
+            self.chain = Some(Chain { id: id.to_owned(), head: START.to_vec(), erasures, ..Chain::default() });
             for one in self.outside.remove(id).into_iter().flatten() {
                 self.checkpoint(one);
             }
@@ -140,11 +191,20 @@ impl<'a> Verifier<'a> {
     }
 
     fn leave(&mut self) {
-        let Some(Chain { id, month, signed, proved, length, broken, .. }) = self.chain.take() else { return };
+        let Some(Chain { id, month, times, erased, proved, length, broken, .. }) = self.chain.take() else { return };
         self.found.chains += u64::from(length > 0);
         self.found.unsigned += u64::try_from(length.saturating_sub(proved)).unwrap_or(0);
+        self.found.erased.extend(erased);
+        let is_lost_in_restore = |time: &str| {
+            self.restores.iter().any(|(restore, lengths)| {
+                length >= lengths.get(&id).copied().unwrap_or(0) && restore.covers(month.as_deref().unwrap_or(""), time)
+            })
+        };
+        let (lost, cut): (Vec<_>, Vec<_>) =
+            times.iter().filter(|(seq, _)| **seq > length).partition(|(_, time)| is_lost_in_restore(time));
+        self.found.lost += lost.last().map_or(0, |(last, _)| last.abs_diff(length));
         let cut = || {
-            let last = signed.into_keys().next_back().filter(|last| *last > length)?;
+            let (last, _) = cut.last()?;
             let lost = if length == 0 { "the whole chain is missing" } else { "the chain's tail is cut off here" };
             Some((length + 1, format!("{lost}: a checkpoint has it {last} records long")))
         };
@@ -160,13 +220,15 @@ impl Chain<'_> {
     fn check(&mut self, seq: i64, stored: &[u8], body: &str, row: Option<&Row>) -> Option<(i64, String)> {
         let record = serde_json::from_str::<Record>(body).ok().map(|record| record.columns());
         let id = record.as_ref().or(row.map(|row| &row.columns)).map_or("?", |columns| &columns.id);
+        let erasure = self.erasures.iter().find(|erasure| erasure.vouches_for(&self.head, seq, stored, body));
+        self.erased.extend(erasure.cloned());
         let problem = if self.month.is_none() {
             "the chain has no signed checkpoint: no gateway wrote it, or its checkpoints were removed".to_owned()
         } else if seq > self.length + 1 {
             return Some((self.length + 1, "the record is missing".into()));
         } else if seq <= self.length {
             format!("record {id} was inserted: its place is taken")
-        } else if stored != hash(&self.head, &self.id, seq, body) {
+        } else if erasure.is_none() && stored != hash(&self.head, &self.id, seq, body) {
             format!("record {id} does not match its hash: it was edited, inserted or moved")
         } else if row.zip(self.signer).is_some_and(|(row, signer)| row.tag != signer.tag(stored)) {
             format!("record {id} is not what the gateway wrote here, and the hashes were recomputed")

@@ -3,12 +3,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use rustix::net::sockopt;
 use rustix::process::{Pid, Signal, kill_process};
 use sandgate_guard_protocol::{
     AUTHORITY, Event, FromGateway, FromGuard, LONGEST_MESSAGE, Launch, Mechanism, Refusal, Request, WatchList,
@@ -16,11 +16,9 @@ use sandgate_guard_protocol::{
 
 use crate::hashes::Unhashed;
 use crate::notices::Notices;
+use crate::port::{CONNECT_TIMEOUT, Port, SILENCE};
 use crate::settings::LaunchFile;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// A gateway that acknowledges nothing for this long is lost. One that only thinks, or waits for an approval, is not.
-const SILENCE: Duration = Duration::from_secs(20);
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 const EVENTS_IN_A_REPORT: usize = 1_000;
 /// Kept while the gateway cannot be reached.
@@ -32,7 +30,7 @@ pub struct Gateway {
     pub notices: Notices,
     pub unhashed: Unhashed,
     /// The egress port, and the token for it.
-    login: Mutex<(SocketAddr, String)>,
+    login: Mutex<(Port, String)>,
     /// Set for a resident process.
     resident: Option<Resident>,
     mechanism: Mechanism,
@@ -57,7 +55,7 @@ struct Resident {
 }
 
 struct Connection {
-    stream: Mutex<TcpStream>,
+    stream: Mutex<UnixStream>,
     /// Who waits for which answer. `None` once the connection has ended.
     waiting: Mutex<Option<HashMap<u64, mpsc::Sender<Option<Refusal>>>>>,
 }
@@ -79,7 +77,7 @@ impl Gateway {
         Self {
             notices,
             unhashed: Unhashed::default(),
-            login: Mutex::new((settings.gateway, settings.token.clone())),
+            login: Mutex::new((Port::of(settings), settings.token.clone())),
             resident: file.map(|(file, command)| Resident { file: file.into(), command, enforces, turn: 0.into() }),
             mechanism,
             connection: Mutex::default(),
@@ -108,7 +106,7 @@ impl Gateway {
             let backlog = Mutex::new(std::mem::take(&mut *lock(&self.backlog)));
             let _ = std::thread::Builder::new().spawn(move || old.report(&backlog).map(|()| old.close_when_answered()));
         }
-        *lock(&self.login) = (newer.gateway, newer.token);
+        *lock(&self.login) = (Port::of(&newer), newer.token);
         *lock(&self.watch) = newer.watch.map(Arc::new);
         lock(&self.refused).clear();
         self.notices.forget();
@@ -229,15 +227,10 @@ impl Gateway {
     }
 
     fn connect(&'static self) -> io::Result<Arc<Connection>> {
-        let (address, token) = lock(&self.login).clone();
-        let mut stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?;
-        stream.set_nodelay(true)?;
+        let (port, token) = lock(&self.login).clone();
+        let mut stream = port.connect(Some(SILENCE))?;
         stream.set_read_timeout(Some(CONNECT_TIMEOUT))?;
         stream.set_write_timeout(Some(SILENCE))?;
-        sockopt::set_socket_keepalive(&stream, true)?;
-        sockopt::set_tcp_keepidle(&stream, SILENCE / 2)?;
-        sockopt::set_tcp_keepintvl(&stream, SILENCE / 4)?;
-        sockopt::set_tcp_user_timeout(&stream, SILENCE.as_millis() as u32)?;
         let head =
             format!("CONNECT {AUTHORITY} HTTP/1.1\r\nhost: {AUTHORITY}\r\nproxy-authorization: Bearer {token}\r\n\r\n");
         stream.write_all(head.as_bytes())?;

@@ -53,6 +53,8 @@ pub fn probe() -> io::Result<Probe> {
     };
     let launch = Launch {
         gateway: ([0, 0, 0, 0], 0).into(),
+        more_addresses: Vec::new(),
+        port_key: None,
         token: String::new(),
         enforces: true,
         watch: Some(watch),

@@ -17,6 +17,7 @@ mod kernels;
 mod launch;
 mod notices;
 mod paths;
+mod port;
 mod programs;
 mod ptrace;
 mod seccomp;

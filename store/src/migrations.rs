@@ -22,8 +22,15 @@ macro_rules! scripts {
 }
 
 /// In order: a migration's version is its place here.
-const SCRIPTS: &[Script] =
-    scripts!["0001_initial", "0002_usage", "0003_rollout", "0004_upkeep", "0005_incidents", "0006_sessions"];
+const SCRIPTS: &[Script] = scripts![
+    "0001_initial",
+    "0002_usage",
+    "0003_rollout",
+    "0004_upkeep",
+    "0005_incidents",
+    "0006_sessions",
+    "0007_notices"
+];
 
 pub fn postgres() -> Migrator {
     migrator(|script| script.postgres)

@@ -127,8 +127,8 @@ async fn source(
             create.template_owner = caller.lookup_name(&format!("snapshot:{snapshot}")).await?.map(|claim| claim.owner);
             create.template = snapshot;
             // It may be one that Vercel took by itself, of another agent's sandbox.
-            let route = "create from a snapshot that was not made through the gateway".into();
-            return Ok(create.template_owner.is_none().then_some(crate::account_wide(&route)));
+            let route = "create from a snapshot that was not made through the gateway";
+            return Ok(create.template_owner.is_none().then_some(crate::account_wide(route)));
         }
         _ => return Err(Refusal::invalid("source must be a snapshot, or a git or tarball URL over HTTP(S)")),
     };

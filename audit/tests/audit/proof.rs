@@ -174,7 +174,9 @@ async fn an_export_verifies_with_the_public_key_until_a_line_changes() {
     on_both(async |store| {
         signed_log(&store).await;
         write(&store, (0..1200).map(|_| record("unsigned"))).await;
-        let export = String::from_utf8(export_proof(store, signer()).try_concat().await.unwrap()).unwrap();
+        let export =
+            String::from_utf8(export_proof(store, None, Default::default(), signer()).try_concat().await.unwrap())
+                .unwrap();
         let check = |text: &str| verify_export(text.as_bytes(), &public_key(), Vec::new()).unwrap();
         let found = check(&format!("\u{feff}{}\r\n", export.replace('\n', "\r\n")));
         assert_eq!((found.chains, found.records, found.unsigned, found.breaks), (2, 1205, 1200, vec![]));

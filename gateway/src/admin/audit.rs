@@ -13,7 +13,7 @@ use axum::{Extension, Json};
 use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sandgate_audit::export::Format;
-use sandgate_audit::{Call, Checkpoint, Filter, Scope, Verification, export_proof, page, pages, verify};
+use sandgate_audit::{Call, Checkpoint, Filter, Period, Scope, Verification, export_proof, page, verify};
 use sandgate_policies::Verdict;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -162,7 +162,7 @@ pub async fn calls(
     Query(filter): Query<CallFilter>,
 ) -> Result<Json<Page<Call>>, Problem> {
     let size = page_size(filter.limit);
-    let found = page(&admin.records.reader, &filter.read(&admin, scope).await?, size + 1).await?;
+    let found = admin.page(&filter.read(&admin, scope).await?, size + 1).await?;
     // A page of long records ends early.
     let last = found.items.iter().take(size as usize).next_back().filter(|_| found.is_full);
     let next = last.map(|call| format!("{}_{}", call.record.time.timestamp_micros(), call.record.id));
@@ -177,18 +177,21 @@ pub async fn export(
     extract::Path(format): extract::Path<String>,
     Query(filter): Query<CallFilter>,
 ) -> Result<Response, Problem> {
-    let store = admin.records.reader.clone();
     let (name, content_type, body) = match format.as_str() {
-        "proof" if filter != CallFilter::default() => {
-            return Err(Problem::invalid("a proof is of the whole log, and takes no filter"));
+        "proof" if filter != CallFilter { since: filter.since, until: filter.until, ..CallFilter::default() } => {
+            return Err(Problem::invalid("a proof is of whole months, and takes no filter but since and until"));
         }
         "proof" => {
             asking.require_for_all("readAudit").await?;
             let signer = admin.records.proof.signer().map_err(Problem::unavailable)?.clone();
-            admin.exporting(&asking.person, "proof".into()).await?;
+            let filter = filter.read(&admin, scope).await?;
+            let archive = if filter.since.is_some() { admin.archive().await? } else { None };
+            admin.exporting(&asking.person, described("proof", &filter)).await?;
             // So that this gateway's latest records are signed too. The upkeep job reports a failure.
             let _ = admin.records.audit.notary().checkpoint(|checkpoint| admin.records.proof.publish(checkpoint)).await;
-            ("proof.jsonl", Format::Jsonl.content_type(), Body::from_stream(export_proof(store, signer)))
+            let proof =
+                export_proof(admin.records.reader.clone(), archive, Period::around(filter.since, filter.until), signer);
+            ("proof.jsonl", Format::Jsonl.content_type(), Body::from_stream(proof))
         }
         other => {
             let (name, format) = match other {
@@ -201,7 +204,7 @@ pub async fn export(
             let filter =
                 Filter { oldest_first: true, with_activity: true, until: filter.until.or(Some(Utc::now())), ..filter };
             admin.exporting(&asking.person, described(other, &filter)).await?;
-            let pages = pages(store, filter).map_ok(move |page| format.encode(&page));
+            let pages = admin.pages(filter).await?.map_ok(move |page| format.encode(&page));
             (name, format.content_type(), Body::from_stream(stream::iter([Ok(format.heading())]).chain(pages)))
         }
     };
@@ -246,20 +249,33 @@ pub async fn keys(State(admin): State<Arc<Admin>>) -> Result<Json<Value>, Proble
     Ok(Json(json!({"keys": admin.records.proof.keys.public_keys().map(|key| key.to_string()).collect::<Vec<_>>()})))
 }
 
-pub async fn verification(State(admin): State<Arc<Admin>>) -> Result<Json<Verification>, Problem> {
-    admin.verify(Vec::new()).await.map(Json)
+/// What to verify: the database, or else the archive's months.
+#[derive(Default, Deserialize)]
+pub struct Subject {
+    #[serde(default)]
+    archive: bool,
+    since: Option<DateTime<Utc>>,
+    until: Option<DateTime<Utc>>,
+}
+
+pub async fn verification(
+    State(admin): State<Arc<Admin>>,
+    Query(subject): Query<Subject>,
+) -> Result<Json<Verification>, Problem> {
+    admin.verify(subject, Vec::new()).await.map(Json)
 }
 
 pub async fn verification_against(
     State(admin): State<Arc<Admin>>,
+    Query(subject): Query<Subject>,
     Json(outside): Json<Outside>,
 ) -> Result<Json<Verification>, Problem> {
-    admin.verify(outside.checkpoints).await.map(Json)
+    admin.verify(subject, outside.checkpoints).await.map(Json)
 }
 
 impl Admin {
     /// Against `outside`, and the config's checkpoint file if it is on this machine.
-    pub(super) async fn verify(&self, mut outside: Vec<Checkpoint>) -> Result<Verification, Problem> {
+    pub(super) async fn verify(&self, subject: Subject, mut outside: Vec<Checkpoint>) -> Result<Verification, Problem> {
         let proof = &self.records.proof;
         if proof.keys.public.is_empty() {
             proof.signer().map_err(Problem::unavailable)?;
@@ -269,7 +285,12 @@ impl Admin {
                 tokio::task::spawn_blocking(move || read_checkpoints(&file)).await.map_err(Problem::unavailable)?;
             outside.extend(read.map_err(|error| Problem::unavailable(format!("{error:#}")))?);
         }
-        let found = verify(&self.records.reader, &proof.keys, outside).await?;
+        let found = if subject.archive {
+            let archive = self.archive().await?.ok_or_else(|| Problem::invalid("the config has no [audit.archive]"))?;
+            archive.verify(&self.records.reader, Period::around(subject.since, subject.until), outside).await?
+        } else {
+            verify(&self.records.reader, &proof.keys, outside).await?
+        };
         // Somebody who can only read the database cannot add to its log.
         if let Some(first) = found.breaks.first().filter(|_| proof.signer().is_ok()) {
             const RULE: &str = "sandgate.verification-failed";

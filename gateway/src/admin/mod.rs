@@ -5,6 +5,7 @@ mod activity;
 mod agents;
 mod alerts;
 mod approvals;
+mod archived;
 mod audit;
 mod authorize;
 mod change;

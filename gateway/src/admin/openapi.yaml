@@ -326,6 +326,10 @@ paths:
     get:
       summary: Check every chain
       x-action: readAudit
+      parameters: &subject
+        - { name: archive, in: query, description: "Check the archive, and not the database", schema: { type: boolean } }
+        - { name: since, in: query, description: The archive's first month to check, schema: { type: string, format: date-time } }
+        - { name: until, in: query, schema: { type: string, format: date-time } }
       responses: &verification
         "200":
           description: What was found. The log is whole if there are no breaks
@@ -342,10 +346,15 @@ paths:
                   unsigned: *count
                   kept_from: *optional
                   breaks: &objects { type: array, items: { type: object } }
+                  erased: *objects
+                  restores: *objects
+                  lost: *count
+                  period: { type: object, properties: { first: *optional, last: *optional } }
         default: *problem
     post:
       summary: Check every chain, and against checkpoints that were kept elsewhere
       x-action: readAudit
+      parameters: *subject
       requestBody:
         content: { application/json: { schema: { type: object, required: [checkpoints], properties: { checkpoints: *objects } } } }
       responses: *verification

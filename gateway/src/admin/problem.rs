@@ -40,7 +40,10 @@ impl From<sandgate_registry::Error> for Problem {
 
 impl From<sandgate_audit::Error> for Problem {
     fn from(error: sandgate_audit::Error) -> Self {
-        Self::unavailable(error)
+        match error {
+            sandgate_audit::Error::Invalid(cause) => Self::invalid(cause),
+            error => Self::unavailable(error),
+        }
     }
 }
 

@@ -41,6 +41,11 @@ struct Failure {
     detail: String,
 }
 
+/// Who runs this command, for its record.
+pub fn local_person() -> String {
+    format!("local:{}", std::env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string()))
+}
+
 impl Api {
     pub async fn open(common: &Common) -> anyhow::Result<Self> {
         if let Some(context) = contexts::Context::chosen(common)? {
@@ -124,8 +129,7 @@ impl Api {
         request.headers_mut().insert("content-type", sandgate_adapters::wire::json::CONTENT_TYPE);
         let (head, body) = match self {
             Self::Local { router, records } => {
-                let user = std::env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
-                request.extensions_mut().insert(Administrator { name: format!("local:{user}"), groups: Vec::new() });
+                request.extensions_mut().insert(Administrator { name: local_person(), groups: Vec::new() });
                 let answer = router.clone().oneshot(request.map(Body::new)).await?;
                 records.audit.flush().await?;
                 if let Err(error) = records.checkpoint().await {

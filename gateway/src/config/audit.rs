@@ -29,6 +29,7 @@ pub struct Audit {
     pub checkpoint_webhook: Option<Webhook>,
     #[serde(with = "humantime_serde")]
     pub retention: Option<Duration>,
+    pub archive: Option<Archive>,
     pub forward: Option<Forward>,
     pub on_outage: OnOutage,
     pub spool_file: PathBuf,
@@ -36,6 +37,21 @@ pub struct Audit {
     /// How old the registry may get while records are spooled: a suspension can go unseen for this long.
     #[serde(with = "humantime_serde")]
     pub spool_for: Duration,
+}
+
+/// What is not set here comes from the `AWS_*` variables, or the machine's role.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Archive {
+    /// `s3://BUCKET/PREFIX`, or a folder.
+    pub location: String,
+    pub endpoint: Option<url::Url>,
+    pub region: Option<String>,
+    pub access_key: Option<Text>,
+    pub secret_key: Option<Source>,
+    pub ca_file: Option<PathBuf>,
+    #[serde(default)]
+    pub allow_plaintext: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -96,6 +112,7 @@ impl Default for Audit {
             checkpoint_file: None,
             checkpoint_webhook: None,
             retention: None,
+            archive: None,
             forward: None,
             on_outage: OnOutage::Refuse,
             spool_file: "sandgate-spool.db".into(),
@@ -123,7 +140,31 @@ impl Audit {
             "audit.retention must be from 1d to 100y; `m` is minutes, so write months as in 6months"
         );
         Redactor::new(&self.redact).context("audit.redact")?;
+        self.archive.iter().try_for_each(Archive::check).context("audit.archive")?;
         self.retired_keys().map(drop)
+    }
+}
+
+impl Archive {
+    /// With the prefix. `None` for a folder.
+    pub fn bucket(&self) -> Option<(&str, &str)> {
+        self.location.strip_prefix("s3://").map(|rest| rest.split_once('/').unwrap_or((rest, "")))
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        let is_place = match self.bucket() {
+            Some((bucket, _)) => !bucket.is_empty(),
+            None => !self.location.is_empty() && !self.location.contains("://"),
+        };
+        ensure!(is_place, "location must be s3://BUCKET/PREFIX, or a folder");
+        ensure!(self.access_key.is_some() == self.secret_key.is_some(), "access_key and secret_key go together");
+        ensure!(
+            self.endpoint
+                .as_ref()
+                .is_none_or(|url| super::is_secure(url) || (self.allow_plaintext && url.scheme() == "http")),
+            "endpoint must be https://. For http:// beyond loopback, set allow_plaintext = true beside it"
+        );
+        Ok(())
     }
 }
 

@@ -17,6 +17,11 @@ pub struct Egress {
     pub listen: SocketAddr,
     /// Where sandboxes reach it. An address and not a name, since a firewall rule has to let them.
     pub address: Option<SocketAddr>,
+    /// Where they reach it too, as at a load balancer with an address in each zone. The port is that of `address`.
+    #[serde(default)]
+    pub more_addresses: Vec<IpAddr>,
+    /// A name or address in the certificate of `[tls]`. Commands with no guard then get an `https://` proxy.
+    pub tls_name: Option<String>,
     #[serde(default = "twelve_hours", with = "humantime_serde")]
     pub credential_life: Duration,
     /// Names that resolve without DNS.
@@ -48,7 +53,11 @@ fn twelve_hours() -> Duration {
 }
 
 impl Egress {
-    pub(super) fn check(&self) -> anyhow::Result<()> {
+    pub(super) fn check(&self, has_tls: bool) -> anyhow::Result<()> {
+        if let Some(name) = &self.tls_name {
+            ensure!(has_tls, "tls_name needs [tls], whose certificate the port shows");
+            url::Host::parse(name).context("tls_name must be a host's name or address, with no port")?;
+        }
         ensure!(
             self.address.is_some() || !self.listen.ip().is_unspecified(),
             "address is needed when listen is every address"

@@ -1,4 +1,4 @@
-//! The proxy that sandboxes reach the network through: HTTP, CONNECT and SOCKS5 on one port, with one decision.
+//! The proxy that sandboxes reach the network through: HTTP, CONNECT and SOCKS5 on one port, with or without TLS, and one decision.
 
 mod addresses;
 mod gate;
@@ -10,6 +10,7 @@ mod screen;
 mod scrub;
 mod session;
 mod socks;
+mod tls;
 mod tunnel;
 
 use std::collections::BTreeMap;
@@ -19,12 +20,15 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sandgate_policies::{Host, HostPattern};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use tokio::time::timeout;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 pub use self::mint::{Mint, pem};
 use crate::config::{self};
 use crate::pipeline::Gateway;
+use crate::trust::OwnCertificate;
 use crate::upstream::{Dialer, Io, client_tls};
 
 /// For each step of a connection's opening.
@@ -35,13 +39,18 @@ pub struct Egress {
     names: BTreeMap<String, IpAddr>,
     dialer: Dialer,
     tls: TlsConnector,
+    acceptor: TlsAcceptor,
     secrets: Vec<Arc<inject::Secret>>,
     inspected: Vec<HostPattern>,
     mint: Option<Mint>,
 }
 
 impl Egress {
-    pub async fn open(gateway: &Arc<Gateway>, settings: &config::Egress) -> anyhow::Result<Self> {
+    pub async fn open(
+        gateway: &Arc<Gateway>,
+        settings: &config::Egress,
+        own: Option<Arc<OwnCertificate>>,
+    ) -> anyhow::Result<Self> {
         let config = &gateway.config;
         let mut secrets = Vec::new();
         for (name, secret) in &settings.secrets {
@@ -55,6 +64,7 @@ impl Egress {
             names: names.collect::<anyhow::Result<_>>().context("hosts")?,
             dialer: Dialer::open(config).await?,
             tls: Arc::new(client_tls(config, None)?).into(),
+            acceptor: tls::acceptor(gateway.keys.clone(), own)?,
             secrets,
             inspected: settings.inspect.clone(),
             mint: settings.ca_dir.as_ref().map(|dir| Mint::open(&config.path(dir), config)).transpose()?,
@@ -68,10 +78,20 @@ impl Egress {
 
 pub async fn serve(egress: Arc<Egress>, mut stream: TcpStream, socket: SocketAddr) {
     let Some(source) = egress.gateway.config.proxies.source_of(&mut stream, socket).await else { return };
-    let mut first = [0];
-    match tokio::time::timeout(OPENING_TIMEOUT, stream.peek(&mut first)).await {
-        Ok(Ok(1)) if first == [socks::VERSION] => socks::serve(egress, stream, source).await,
-        Ok(Ok(1)) => http::serve(egress, Box::new(stream), source).await,
-        _ => {}
+    let mut stream: Box<dyn Io> = Box::new(stream);
+    // At most TLS, inside a provider's SOCKS5, around a tool's own SOCKS5.
+    for _ in 0..4 {
+        let mut buffered = BufReader::with_capacity(1, stream);
+        let Ok(Ok(&[first])) = timeout(OPENING_TIMEOUT, buffered.fill_buf()).await else { return };
+        let inner = match first {
+            tls::HANDSHAKE => match timeout(OPENING_TIMEOUT, egress.acceptor.accept(buffered)).await {
+                Ok(Ok(secure)) => Some(Box::new(secure) as Box<dyn Io>),
+                _ => None,
+            },
+            socks::VERSION => socks::serve(egress.clone(), Box::new(buffered), source).await,
+            _ => return http::serve(egress, Box::new(buffered), source).await,
+        };
+        let Some(inner) = inner else { return };
+        stream = inner;
     }
 }

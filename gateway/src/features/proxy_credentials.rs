@@ -67,7 +67,18 @@ impl ProxyCredentials {
             None => format!("{account}.new.{}", Uuid::new_v4().simple()),
         };
         let password = self.keys.tag(&username);
-        Proxy { address: self.address.to_string(), ips: vec![self.address.ip()], username, password }
+        let ips = [&[self.address.ip()][..], &self.settings.more_addresses].concat();
+        Proxy { address: self.address.to_string(), ips, username, password }
+    }
+
+    pub fn more_addresses(&self) -> Vec<SocketAddr> {
+        self.settings.more_addresses.iter().map(|ip| SocketAddr::new(*ip, self.address.port())).collect()
+    }
+
+    pub fn is_own(&self, host: &str, port: u16) -> bool {
+        let is_own_ip = |ip| ip == self.address.ip() || self.settings.more_addresses.contains(&ip);
+        port == self.address.port()
+            && (host.parse().is_ok_and(is_own_ip) || self.settings.tls_name.as_deref() == Some(host))
     }
 
     /// The variables that lead an exec's programs to the proxy. `ssh` is its own [`GIT_SSH`]. From now on it counts
@@ -88,7 +99,10 @@ impl ProxyCredentials {
 
         let mut env = BTreeMap::from([("NODE_USE_ENV_PROXY".to_owned(), "1".to_owned())]);
         let mut set = |names: &[&str], value: &str| env.extend(names.iter().map(|&name| (name.into(), value.into())));
-        let url = format!("http://{EXEC_USER}:{token}@{}", self.address);
+        let url = match &self.settings.tls_name {
+            Some(name) => format!("https://{EXEC_USER}:{token}@{name}:{}", self.address.port()),
+            None => format!("http://{EXEC_USER}:{token}@{}", self.address),
+        };
         set(&["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"], &url);
         set(&["no_proxy", "NO_PROXY"], Proxy::BYPASS);
         set(&["SANDGATE_SSH_PROXY"], &SSH_PROXY);

@@ -6,6 +6,7 @@ host=${address%:*}
 case $1 in
 localhost | 127.* | ::1) exec 3<>"/dev/tcp/$1/$2" || exit ;;
 *)
+    [[ $https_proxy == http:* ]] || { echo "sandgate: with egress.tls_name, SSH needs the guard" >&2 && exit 1; }
     exec 3<>"/dev/tcp/${host//[][]/}/${address##*:}" || exit
     credential=$(printf %s "${proxy%@*}" | base64)
     printf 'CONNECT %s HTTP/1.1\r\nHost: %s\r\nProxy-Authorization: Basic %s\r\n\r\n' \

@@ -86,7 +86,7 @@ impl Server {
                 .serve_behind(proxies.clone(), listener, tls, move |request, peer| api.clone().handle(request, peer));
         }
         if let Some((listener, settings)) = listeners.egress.zip(config.egress.as_ref()) {
-            let egress = Arc::new(Egress::open(&gateway, settings).await.context("[egress]")?);
+            let egress = Arc::new(Egress::open(&gateway, settings, serving.clone()).await.context("[egress]")?);
             jobs.refresh("an injected secret", SECOND, &egress, |egress| async move { egress.refresh().await });
             // Commands that are being waited for still need their network.
             accept(listener, lifecycle.halt.clone(), move |stream, source| {

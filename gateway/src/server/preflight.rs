@@ -68,6 +68,7 @@ fn check_files<'a>(config: &'a Config, more_roots: impl Iterator<Item = &'a Path
     let (identity, admin) = (&config.identity, config.admin.as_ref());
     let roots = [
         config.upstream.ca_file.as_deref(),
+        config.audit.archive.as_ref().and_then(|archive| archive.ca_file.as_deref()),
         config.judge.as_ref().and_then(|judge| judge.ca_file.as_deref()),
         admin.and_then(|admin| admin.client_ca.as_deref()),
         admin.and_then(|admin| admin.oidc.as_ref()?.ca_file.as_deref()),

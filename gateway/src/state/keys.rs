@@ -12,7 +12,9 @@ use arc_swap::ArcSwap;
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::{constant_time, hkdf, hmac, rand};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use rustls::sign::CertifiedKey;
 use sandgate_adapters::Refusal;
+use sandgate_guard_protocol::PortKey;
 use sandgate_store::Store;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -31,6 +33,7 @@ struct Key {
     verifies: DecodingKey,
     seals: LessSafeKey,
     tags: hmac::Key,
+    port: (PortKey, Arc<CertifiedKey>),
 }
 
 /// What a credential says of its holder, and the content of a token that the gateway issues.
@@ -119,6 +122,15 @@ impl Keys {
         decoded.map(|decoded| decoded.claims).filter(|claims| claims.purpose == purpose)
     }
 
+    pub fn port_key(&self) -> Result<PortKey, Refusal> {
+        self.ring.load().first().map(|key| key.port.0.clone()).ok_or_else(|| Refusal::failed("the gateway has no key"))
+    }
+
+    /// For a guard that asks for its key by name.
+    pub fn port_certificate(&self, name: &str) -> Option<Arc<CertifiedKey>> {
+        self.ring.load().iter().find(|key| key.port.0.name == name).map(|key| key.port.1.clone())
+    }
+
     /// A password for `name`, where there is no room for a token.
     pub fn tag(&self, name: &str) -> String {
         self.ring.load().first().map(|key| hex::encode(hmac::sign(&key.tags, name.as_bytes()))).unwrap_or_default()
@@ -189,6 +201,7 @@ fn derive(lines: &str) -> anyhow::Result<Vec<Key>> {
             verifies: DecodingKey::from_secret(&expand("stand-in")?)?,
             seals: LessSafeKey::new(UnboundKey::new(&AES_256_GCM_SIV, &expand("seal")?)?),
             tags: hmac::Key::new(hmac::HMAC_SHA256, &expand("tag")?),
+            port: super::port_key::derive(&expand("egress-port")?)?,
         })
     };
     lines.lines().map(str::trim).filter(|line| !line.is_empty()).enumerate().map(key).collect()

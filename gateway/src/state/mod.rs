@@ -1,8 +1,10 @@
 //! What calls share: the store, the policies and the keys. Each is read from memory and refreshed beside the calls, so
 //! that nothing on a call's way waits for a reload.
 
+mod archive;
 mod keys;
 mod policies;
+mod port_key;
 mod proof;
 mod records;
 mod secret;

@@ -14,11 +14,16 @@ use crate::state::Records;
 
 /// After this, only the audit log knows of them.
 const APPROVALS_LISTED: Duration = Duration::from_secs(30 * 86_400);
+/// How long after a month's end it is archived. A record that comes later still is archived then.
+const LAST_RECORDS: Duration = Duration::from_secs(3600);
 const LAST_CHECKPOINT: Duration = Duration::from_secs(3);
 
 pub fn start(jobs: &mut Jobs, gateway: &Arc<Gateway>) {
     let records = &gateway.records;
-    jobs.refresh("the audit log's retention", 3600 * SECOND, gateway, drop_expired);
+    jobs.refresh("the audit log's retention", 3600 * SECOND, gateway, |gateway| async move {
+        archive_ended(&gateway).await?;
+        drop_expired(gateway).await
+    });
     jobs.refresh("the audit checkpoints", gateway.config.audit.checkpoint_every, records, |records| async move {
         records.checkpoint().await
     });
@@ -38,11 +43,23 @@ pub async fn close_log(records: &Records) {
     }
 }
 
+async fn archive_ended(gateway: &Gateway) -> anyhow::Result<()> {
+    let records = &gateway.records;
+    let Some(archive) = records.archive(&gateway.config).await? else { return Ok(()) };
+    archive
+        .save(&records.store.within(LONG_DEADLINE), records.proof.signer()?, Utc::now() - LAST_RECORDS, false)
+        .await?;
+    Ok(())
+}
+
 async fn drop_expired(gateway: Arc<Gateway>) -> anyhow::Result<()> {
     let (settings, records) = (&gateway.config.audit, &gateway.records);
     let (Some(keep), store) = (settings.retention, records.store.within(LONG_DEADLINE)) else { return Ok(()) };
     let Some(now) = trusted_time(&store).await? else { return Ok(()) };
     let Some(months) = expired(&store, now - keep, settings.forward.is_some()).await? else { return Ok(()) };
+    if let Some(archive) = records.archive(&gateway.config).await? {
+        archive.save(&store, records.proof.signer()?, months.end(), true).await?;
+    }
     let summary = format!("the months before {}", months.first_kept());
     let record = DecisionRecord {
         decision: Verdict::Allow,

@@ -37,6 +37,12 @@ pub const LONGEST_MESSAGE: usize = 8 << 20;
 pub struct Launch {
     /// The egress port.
     pub gateway: SocketAddr,
+    /// Its other addresses, which are tried in turn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub more_addresses: Vec<SocketAddr>,
+    /// A gateway always sets it. Without it the connection is not encrypted.
+    #[serde(default)]
+    pub port_key: Option<PortKey>,
     pub token: String,
     /// False in `observe` mode, where every operation goes on.
     pub enforces: bool,
@@ -64,6 +70,15 @@ pub struct Launch {
     /// Variables that only the command gets, since they would make a shell or a loader run code before the guard.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
+}
+
+/// The key that the egress port has to prove in a TLS handshake. The guard trusts no authority, and needs no clock.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PortKey {
+    /// The server name that asks for this key.
+    pub name: String,
+    /// Its `SubjectPublicKeyInfo`, in base64.
+    pub public: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

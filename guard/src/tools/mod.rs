@@ -1,4 +1,5 @@
-//! Leads the tools that ignore the usual variables to the egress proxy and its CA: Java with its build tools, and wget.
+//! Leads a command's tools to the egress proxy over TLS, and to its CA those that ignore the usual variables: Java with
+//! its build tools, and wget.
 //!
 //! All of it is for convenience. A tool that is not led there reaches nothing, so a failure here is no reason to stop.
 
@@ -11,13 +12,18 @@ use std::process::Command;
 use sandgate_guard_protocol::Launch;
 
 pub use self::relay::Relay;
+use crate::port::Port;
 use crate::settings::replace;
+
+const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 
 /// Sets the command's variables. The relay, if there is one, has to be served for as long as the command runs.
 pub fn configure(command: &mut Command, launch: &Launch) -> Option<Relay> {
     let variable = |name: &str| launch.env.get(name).cloned().or_else(|| std::env::var(name).ok());
     let proxy = variable("https_proxy")?;
-    let credential = proxy.strip_prefix("http://")?.strip_suffix(&format!("@{}", launch.gateway))?;
+    let own_address = || proxy.strip_prefix("http://")?.strip_suffix(&format!("@{}", launch.gateway));
+    let by_name = || Some(proxy.strip_prefix("https://")?.rsplit_once('@')?.0).filter(|it| it.starts_with("exec:"));
+    let credential = own_address().or_else(by_name)?;
     let trust = variable("SSL_CERT_FILE").zip(launch.state.as_deref());
     let derived = |name, make: fn(&str) -> Option<Vec<u8>>| {
         trust.as_ref().and_then(|(bundle, state)| derive(bundle, &Path::new(state).join(name), make))
@@ -27,8 +33,14 @@ pub fn configure(command: &mut Command, launch: &Launch) -> Option<Relay> {
     }
 
     let has_java = |path: String| std::env::split_paths(&path).any(|directory| directory.join("java").exists());
-    variable("JAVA_HOME").or_else(|| variable("PATH").filter(|path| has_java(path.clone())))?;
-    let relay = Relay::bind(launch.gateway, credential).ok()?;
+    let java = variable("JAVA_HOME").or_else(|| variable("PATH").filter(|path| has_java(path.clone())));
+    let relay = Relay::bind(Port::of(launch), java.as_ref().map(|_| credential)).ok()?;
+    for name in PROXY_VARIABLES.into_iter().filter(|name| variable(name).as_ref() == Some(&proxy)) {
+        command.env(name, format!("http://{credential}@{}", relay.address));
+    }
+    if java.is_none() {
+        return Some(relay);
+    }
     let (host, port) = (relay.address.ip(), relay.address.port());
     let mut options = format!(
         "-Dhttp.proxyHost={host} -Dhttp.proxyPort={port} -Dhttps.proxyHost={host} -Dhttps.proxyPort={port} \

@@ -142,7 +142,7 @@ async fn build(
         "access" => access::review(admin, asking, &filter, &traffic).await?,
         "usage" => vec![usage::by_provider(admin, &filter, &traffic).await?],
         _ => {
-            let found = admin.verify(Vec::new()).await?;
+            let found = admin.verify(Default::default(), Vec::new()).await?;
             report.alarm = evidence::alarm(&found);
             evidence::pack(admin, asking, &filter, &traffic, &found).await?
         }

@@ -4,12 +4,12 @@ mod activity;
 mod export;
 mod filter;
 mod query;
+mod upkeep;
 mod verify;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sandgate_store::Store;
 use serde_json::Value;
 
 use self::filter::Filter;
@@ -36,7 +36,7 @@ pub enum Command {
         #[command(flatten)]
         filter: Filter,
     },
-    /// Write out every call that matches, the whole log with its proof, or the output of the call that --id names
+    /// Write out every call that matches, whole months with their proof, or the output of the call that --id names
     Export {
         #[arg(long, default_value = "jsonl", value_parser = ["jsonl", "csv", "ocsf", "proof", "asciicast"], ignore_case = true)]
         format: String,
@@ -47,14 +47,15 @@ pub enum Command {
     },
     /// Check that no record was changed or removed; exits 1 if one was
     Verify(verify::Args),
+    #[command(flatten)]
+    Upkeep(upkeep::Command),
     /// Print the public keys that verify the log, the one in use first
     Key,
     /// Bring Postgres's schema up to date, and let ROLE run a gateway that can only add to the log
     Grant {
         role: String,
-        /// The URL of the tables' owner [default: the config's database]
-        #[arg(long, value_name = "URL", env = "SANDGATE_OWNER_DATABASE", hide_env_values = true)]
-        database: Option<String>,
+        #[command(flatten)]
+        owner: upkeep::Owner,
     },
 }
 
@@ -75,18 +76,16 @@ pub async fn run(common: &Common, command: Command) -> anyhow::Result<ExitCode> 
             };
             progress::showing("Exporting", export::save(&Api::open(common).await?, &path, out)).await?;
         }
+        Command::Upkeep(command) => upkeep::run(common, command).await?,
         Command::Key => {
             let answer: Value = Api::open(common).await?.get("/v1/audit/keys").await?;
             for key in answer.get("keys").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str) {
                 if common.json { print::json(&serde_json::json!({"key": key})) } else { print::line(print::plain(key)) }
             }
         }
-        Command::Grant { role, database } => {
+        Command::Grant { role, owner } => {
             let config = Config::find(common.config.as_deref())?;
-            let store = match database {
-                Some(url) => Store::open(&url, &config.dir).await?,
-                None => config.open_store().await?,
-            };
+            let store = owner.open(&config).await?;
             sandgate_audit::grant(&store, &role, config.audit.retention).await?;
             eprintln!("{role} can now run a gateway. It can add to the audit log, and cannot change it.");
         }

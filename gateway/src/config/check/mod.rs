@@ -105,7 +105,7 @@ impl Config {
             "[guard] needs [egress]: the guard asks the gateway over the egress port. Add it, or set mode = \"off\""
         );
         if let Some(egress) = &self.egress {
-            egress.check().context("[egress]")?;
+            egress.check(self.tls.is_some()).context("[egress]")?;
         }
         for (name, provider) in &mut self.providers {
             provider.check(name, &self.dir).with_context(|| format!("[providers.{name}]"))?;

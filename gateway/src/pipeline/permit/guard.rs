@@ -153,6 +153,8 @@ impl OpenCall {
         let is_secret = |(name, value): &(&String, &String)| is_secret_name(name) && may_mask_value(value);
         let launch = Launch {
             gateway: credentials.address,
+            more_addresses: credentials.more_addresses(),
+            port_key: Some(gateway.keys.port_key()?),
             token: credentials.guard_token(self.claims(Some(sandbox.id()), String::new()), self.id, enforces)?,
             enforces,
             watch: watch.filter(|list| serde_json::to_vec(list).is_ok_and(|it| it.len() <= LONGEST_WATCH_LIST)),

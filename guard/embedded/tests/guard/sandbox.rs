@@ -50,6 +50,8 @@ impl Sandbox {
             env: Default::default(),
             secret_variables: Vec::new(),
             gateway: gateway.address,
+            more_addresses: Vec::new(),
+            port_key: None,
             token: "the-guards-token".into(),
             enforces: true,
             watch: Some(gateway.state().watch.clone()),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::net::sockopt;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{ring, verify_tls13_signature_with_raw_key};
+use rustls::crypto::{CryptoProvider, ring, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme};
 use sandgate_guard_protocol::{Launch, PortKey};
@@ -73,8 +73,13 @@ impl Port {
     }
 }
 
+#[expect(deprecated, reason = "rustls's other provider would make the guard several times as large")]
+fn crypto() -> CryptoProvider {
+    ring::default_provider()
+}
+
 fn client(key: &PortKey) -> Result<ClientConnection, Box<dyn std::error::Error + Send + Sync>> {
-    let config = ClientConfig::builder_with_provider(ring::default_provider().into())
+    let config = ClientConfig::builder_with_provider(crypto().into())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Pinned(BASE64_STANDARD.decode(&key.public)?)))
@@ -154,7 +159,7 @@ impl ServerCertVerifier for Pinned {
         _: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let algorithms = ring::default_provider().signature_verification_algorithms;
+        let algorithms = crypto().signature_verification_algorithms;
         verify_tls13_signature_with_raw_key(message, &self.0.as_slice().into(), signature, &algorithms)
     }
 

@@ -174,7 +174,7 @@ impl Store {
         matches!(self, Self::Postgres(postgres) if postgres.is_refusing())
     }
 
-    async fn sqlite(path: &Path) -> Result<Self, OpenError> {
+    pub async fn sqlite(path: &Path) -> Result<Self, OpenError> {
         let options = SqliteConnectOptions::new()
             .filename(path)
             .create_if_missing(true)
@@ -190,7 +190,8 @@ impl Store {
         let pool = sqlite_pool(SQLITE_CONNECTIONS, WAIT_TIMEOUT, options);
         drop(pool.acquire().await?);
         if let Some(migrator) = migrations::pending(migrations::sqlite(), migrations::stored!(&pool))? {
-            migrator.run(&pool).await.map_err(OpenError::Migrate)?;
+            // `run` would make this a future that cannot be sent between threads.
+            migrator.run_direct(None, &mut *pool.acquire().await?, false).await.map_err(OpenError::Migrate)?;
         }
         Ok(Self::Sqlite(pool))
     }

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import time
 from dataclasses import dataclass
@@ -61,6 +62,12 @@ def run_js(script, env):
     done = subprocess.run(["node", JS / script], env=os.environ | env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def system_program(name):
+    found = shutil.which(name, path="/usr/bin:/usr/sbin")
+    assert found, f"this test needs {name}: sudo apt-get install {name}"
+    return found
 
 
 def eventually(condition):

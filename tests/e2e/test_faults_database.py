@@ -19,15 +19,9 @@ from harness.faults import rigged
 from harness.gateway import ADMIN_TOKEN
 from harness.receiver import receiving
 from harness.stores import OwnServer
-from local_provider import eventually
+from local_provider import system_program, eventually
 
 END_SESSIONS = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{}'"
-
-
-def system_program(name):
-    found = shutil.which(name, path="/usr/bin:/usr/sbin")
-    assert found, f"this test needs {name}: sudo apt-get install {name}"
-    return found
 
 
 def comes_back(rig, after):

@@ -30,6 +30,7 @@ fetch_test_tools() {
     need "command -v docker-compose" "" docker-compose
     need "command -v docker" "" docker-cli
     need "command -v prometheus" "" prometheus
+    need "command -v weed" "" seaweedfs
     # Sandboxes and the containers' image are made from the system's own programs.
     need "system_has make" make ""
     need "system_has python3" python3 ""

@@ -91,7 +91,7 @@ impl Archive {
         let failed =
             |error: &dyn std::fmt::Display| Error::Invalid(format!("cannot unpack the archive into TMPDIR: {error}"));
         let directory = tempfile::tempdir().map_err(|error| failed(&error))?;
-        let store = Store::open("sqlite:extract.db", directory.path()).await.map_err(|error| failed(&error))?;
+        let store = Store::sqlite(&directory.path().join("extract.db")).await.map_err(|error| failed(&error))?;
         if let Store::Sqlite(pool) = &store {
             for file in &files {
                 for rows in self.read_file(file).await?.chunks(500) {

@@ -2,6 +2,7 @@
 
 mod activity;
 mod alerts;
+mod archive;
 mod proof;
 mod redaction;
 mod search;

@@ -45,6 +45,7 @@ pub struct Audit {
 pub struct Archive {
     /// `s3://BUCKET/PREFIX`, or a folder.
     pub location: String,
+    #[serde(default, deserialize_with = "super::web_url")]
     pub endpoint: Option<url::Url>,
     pub region: Option<String>,
     pub access_key: Option<Text>,

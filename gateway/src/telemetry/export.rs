@@ -13,7 +13,7 @@ use http::HeaderValue;
 use http_body_util::BodyExt;
 use opentelemetry_http::{HttpClient, HttpError};
 use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig};
-use sandgate_adapters::wire::{Request, frames, full};
+use sandgate_adapters::wire::{Body, Request, frames, full};
 use tokio::runtime::Handle;
 
 use crate::config::{Config, OtlpProtocol};
@@ -117,7 +117,7 @@ fn as_grpc(mut request: http::Request<Bytes>) -> Request {
 async fn call(upstream: &Arc<Upstream>, request: Request) -> anyhow::Result<Bytes> {
     let calling = async {
         let (head, body) = upstream.open_stream(request).await?.into_parts();
-        let body = http_body_util::Limited::new(body, 1 << 20).collect().await.map_err(anyhow::Error::from_boxed)?;
+        let body = limited(body).collect().await.map_err(anyhow::Error::from_boxed)?;
         let end = body.trailers().unwrap_or(&head.headers);
         let text = |name| end.get(name).and_then(|value| value.to_str().ok()).unwrap_or("none");
         let said = || format!("gRPC status {}: {}", text("grpc-status"), text("grpc-message"));
@@ -125,6 +125,10 @@ async fn call(upstream: &Arc<Upstream>, request: Request) -> anyhow::Result<Byte
         Ok(Bytes::new())
     };
     tokio::time::timeout(TIMEOUT, calling).await.context("it did not answer in time")?
+}
+
+fn limited(body: Body) -> Body {
+    Body::new(http_body_util::Limited::new(body, 1 << 20))
 }
 
 impl std::fmt::Debug for Collector {

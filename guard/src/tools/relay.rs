@@ -1,7 +1,7 @@
 //! A proxy on the sandbox's loopback that carries each connection to the egress port over TLS, which few tools can do
 //! themselves. For Java, which takes a credential only from its program, it adds the exec's.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 

@@ -145,7 +145,7 @@ def world(directory, policies, **settings):
     """
     listen, proxy = (f"127.0.0.1:{free_port()}" for _ in range(2))
     urls = {"e2b": f"http://{listen}", "daytona": f"http://{listen}/daytona", "modal": f"http://{listen}"}
-    egress = {"listen": proxy, "ca_dir": "egress-ca", "sandbox_ca_file": "/etc/sandgate/ca.pem"}
+    egress = {"listen": proxy, "address": proxy, "ca_dir": "egress-ca", "sandbox_ca_file": "/etc/sandgate/ca.pem"}
     usual = {
         "egress": egress | {"hosts": dict.fromkeys(NAMES, "127.0.0.1")},
         "upstream": {"ca_file": "site/bundle.pem"},

@@ -29,7 +29,12 @@ pub(crate) enum Statement {
         /// How long each recent chain was in the backup.
         lengths: BTreeMap<String, i64>,
     },
-    Archived(Archived),
+    /// The archive was found to have all that the database then held of a month.
+    Archived {
+        month: String,
+        lengths: BTreeMap<String, u64>,
+        erased: u64,
+    },
 }
 
 /// A record's body was replaced. Its hash stays, and this vouches for the link that can no longer be recomputed.
@@ -53,14 +58,6 @@ pub struct Restore {
     pub backup: DateTime<Utc>,
     pub time: DateTime<Utc>,
     pub reason: String,
-}
-
-/// What the database held of a month when the archive was found to have all of that.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Archived {
-    pub month: String,
-    pub records: u64,
-    pub erased: u64,
 }
 
 impl Notice {

@@ -127,7 +127,7 @@ impl<'a> Verifier<'a> {
                 self.found.restores.push(restore.clone());
                 self.restores.push((restore, lengths));
             }
-            Ok(Statement::Archived(_)) => {}
+            Ok(Statement::Archived { .. }) => {}
             Err(problem) => {
                 self.breaks
                     .push((None, Break { chain: "notices".into(), seq: 0, problem: format!("a notice {problem}") }));

@@ -14,6 +14,7 @@ use crate::chain::{Chains, Row};
 use crate::keys::Signer;
 use crate::notary::Notary;
 use crate::oversized;
+use crate::pace::Pace;
 use crate::record::{Columns, DecisionRecord, Outcome, OutcomeRecord, Record};
 use crate::redact::Redactor;
 use crate::spool::Spool;
@@ -43,6 +44,7 @@ pub struct AuditLog {
     redactor: Arc<Redactor>,
     notary: Arc<Notary>,
     alerts: Arc<Alerts>,
+    pace: Arc<Pace>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -81,13 +83,19 @@ impl AuditLog {
         if let Some(spool) = &spool {
             tokio::spawn(drain(spool.clone(), table()));
         }
-        tokio::spawn(write(table(), spool, Chains::new(signer), entries, report));
+        let pace = Arc::<Pace>::default();
+        tokio::spawn(write(table(), spool, Chains::new(signer), entries, report, pace.clone()));
         let alerts = Alerts::start(store.clone());
-        Self { queue, room: Semaphore::new(QUEUE_BYTES).into(), down, redactor: Arc::new(redactor), notary, alerts }
+        Self { queue, room: Semaphore::new(QUEUE_BYTES).into(), down, redactor: Arc::new(redactor), notary, alerts, pace }
     }
 
     pub fn alerts(&self) -> &Alerts {
         &self.alerts
+    }
+
+    /// What a commit takes at the least: mostly the way to the store, and its disk.
+    pub fn quickest_commit(&self) -> Duration {
+        self.pace.quickest()
     }
 
     pub fn notary(&self) -> &Notary {
@@ -176,16 +184,21 @@ async fn write(
     mut chains: Chains,
     mut entries: mpsc::Receiver<Entry>,
     down: watch::Sender<bool>,
+    pace: Arc<Pace>,
 ) {
     while let Some(group) = next_group(&mut entries).await {
         let (records, waiting): (Vec<_>, Vec<_>) =
             group.into_iter().map(|entry| (entry.record, entry.committed)).unzip();
         let rows: Vec<Row> =
             records.into_iter().flatten().map(|(columns, body)| chains.append(columns, body)).collect();
+        let began = Instant::now();
         match &spool {
             _ if rows.is_empty() => {}
             Some(spool) => commit_or_spool(&mut table, spool, &rows, &down).await,
             None => commit(&mut table, &rows, &down).await,
+        }
+        if !rows.is_empty() {
+            pace.observe(began.elapsed());
         }
         for caller in waiting.into_iter().flatten() {
             let _ = caller.send(());

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use parking_lot::Mutex;
-use sandgate_store::{DEADLINE, LONG_DEADLINE, on_pool};
+use sandgate_store::{DEADLINE, LONG_DEADLINE, Store, on_pool};
 use sqlx::AssertSqlSafe;
 use tokio::sync::Notify;
 
-use crate::{AgentRecord, Error, Registry, agents, sandboxes};
+use crate::{AgentRecord, Error, Registry, SandboxRecord, agents, sandboxes};
 
 /// Short enough that a suspension takes effect within a second with no notification at all.
 const POLL: Duration = Duration::from_millis(500);
@@ -21,8 +21,13 @@ const OVERLAP: i64 = 3_000_000;
 /// Repairs a row whose commit took even longer.
 const REREAD_AGENTS: Duration = Duration::from_secs(60);
 
+/// A replica decides by its own copy of a sandbox's marks only if that is younger than this. So after this long, a
+/// mark holds on every replica.
+const MARKS_SPREAD: Duration = Duration::from_millis(250);
+
 #[derive(Default)]
 pub(crate) struct Progress {
+    wanted: Notify,
     last: Mutex<Option<Read>>,
     /// Held during a read.
     reading: tokio::sync::Mutex<()>,
@@ -38,7 +43,7 @@ struct Read {
 impl Registry {
     /// Runs until it is dropped.
     pub async fn follow(self: Arc<Self>) {
-        let changed = Notify::new();
+        let changed = &self.progress.wanted;
         let poll = async {
             let mut failing = false;
             loop {
@@ -53,6 +58,23 @@ impl Registry {
             }
         };
         tokio::join!(poll, self.store.listen("sandgate_registry", |_| changed.notify_one()));
+    }
+
+    /// A live sandbox with every mark that has [spread](Self::spread_marks), if that can be had without the store.
+    pub fn with_current_marks(&self, provider: &str, id: &str) -> Option<Arc<SandboxRecord>> {
+        let age = Some(self.staleness()).filter(|_| matches!(self.store, Store::Postgres(_)))?;
+        if age > MARKS_SPREAD / 4 {
+            self.progress.wanted.notify_one();
+        }
+        (age < MARKS_SPREAD).then(|| self.live_sandbox(provider, id))?
+    }
+
+    /// Waits until no replica can decide without these marks.
+    pub async fn spread_marks(&self, sandbox: &SandboxRecord) {
+        let left = MARKS_SPREAD.saturating_sub(sandbox.marks_seen.elapsed());
+        if matches!(self.store, Store::Postgres(_)) && !left.is_zero() {
+            tokio::time::sleep(left).await;
+        }
     }
 
     /// How long ago the copy was last known to be current.

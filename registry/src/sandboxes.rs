@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use chrono::{DateTime, Utc};
 use parking_lot::RwLock;
@@ -25,6 +26,9 @@ pub struct SandboxRecord {
     pub sealed: Vec<u8>,
     #[serde(skip)]
     revision: i64,
+    /// When this replica first saw it with all of its marks.
+    #[serde(skip)]
+    pub(crate) marks_seen: Instant,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -211,10 +215,13 @@ impl Registry {
 
 impl Sandboxes {
     pub fn apply(&self, (provider, ended, details, sealed, revision): Row) -> Result<Arc<SandboxRecord>, Error> {
-        let record =
-            Arc::new(SandboxRecord { provider, ended, details: serde_json::from_str(&details)?, sealed, revision });
+        let details: SandboxDetails = serde_json::from_str(&details)?;
         let mut accounts = self.0.write();
-        let (live, id) = (accounts.entry(record.provider.clone()).or_default(), &record.details.sandbox.id);
+        let live = accounts.entry(provider.clone()).or_default();
+        let same = live.get(&details.sandbox.id).filter(|known| known.details.sandbox.marks == details.sandbox.marks);
+        let marks_seen = same.map_or_else(Instant::now, |known| known.marks_seen);
+        let record = Arc::new(SandboxRecord { provider, ended, details, sealed, revision, marks_seen });
+        let id = &record.details.sandbox.id;
         if live.get(id).is_none_or(|known| known.revision < revision) {
             if ended {
                 live.remove(id)

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import psycopg
-from load import CONNECTIONS, execs
+from load import CONNECTIONS, execs, report
 from stacks import Bench, Stack
 
 # Connections, and each one's pause between calls in milliseconds.
@@ -62,10 +62,12 @@ def compare(bench: Bench, commands: Path, seconds: int, rounds: int) -> None:
     if not calls <= recorded <= calls + unfinished:
         raise SystemExit("the records do not match the calls")
 
-    rate, commit = median(small, "full", "rate"), statistics.median(commits)
-    added = median(small, "lone", "p50") - median(direct, "lone", "p50")
+    def each(stack: Stack, shape: str = "full", figure: str = "rate") -> list[float]:
+        return [run[figure] for run in runs[stack.name, shape]]
+
+    added = [ours - bare for ours, bare in zip(each(small, "lone", "p50"), each(direct, "lone", "p50"), strict=True)]
     print(f"the gateway's own CPU for a call: {median(small, 'full', 'own cpu'):.0f} µs")
-    print(f"throughput against nginx + OPA: {rate / median(opa, 'full', 'rate'):.2f}x (target: 4)")
-    print(f"throughput against nginx: {rate / median(nginx, 'full', 'rate'):.2f}x (0.33)")
-    print(f"added p50 against a bare commit of {commit:.0f} µs: {added / commit:.2f}x (at most 1.5)")
-    print(f"large fleet against small: {median(large, 'full', 'rate') / rate:.2f}x (0.8)")
+    report("throughput against nginx + OPA", each(small), each(opa), "4")
+    report("throughput against nginx", each(small), each(nginx), "0.33")
+    report(f"added p50 against a bare commit of {statistics.median(commits):.0f} µs", added, commits, "at most 1.5")
+    report("large fleet against small", each(large), each(small), "0.8")

@@ -1,6 +1,7 @@
 """wrk, aimed at a stack."""
 
 import json
+import statistics
 import subprocess
 import uuid
 from pathlib import Path
@@ -16,10 +17,21 @@ def wrk(stack: Stack, seconds: int, connections: int, *rest: str) -> str:
     return subprocess.check_output(command, text=True)
 
 
-def execs(stack: Stack, commands: Path, seconds: int, connections: int, pause_ms: int = 0) -> dict[str, float]:
+def execs(
+    stack: Stack, commands: Path, seconds: int, connections: int, pause_ms: int = 0, callers: Path | None = None
+) -> dict[str, float]:
+    """`callers` has a sandbox and its token on each line, which take turns."""
     before, script = stack.cpu_seconds(), ["-s", str(HERE / "load.lua"), stack.url]
-    output = wrk(stack, seconds, connections, *script, "--", str(commands), uuid.uuid4().hex[:6], str(pause_ms))
+    arguments = [str(commands), uuid.uuid4().hex[:6], str(pause_ms), *([str(callers)] if callers else [])]
+    output = wrk(stack, seconds, connections, *script, "--", *arguments)
     found: dict[str, float] = json.loads(output.splitlines()[-1])
     after = stack.cpu_seconds()
     own, total = ((later - earlier) / found["calls"] * 1e6 for earlier, later in zip(before, after, strict=True))
     return found | {"rate": found["calls"] / found["seconds"], "cpu": total, "own cpu": own}
+
+
+def report(figure: str, ours: list[float], theirs: list[float], target: str) -> None:
+    """The ratio of the medians, and the least and the greatest ratio within a round."""
+    each = [one / other for one, other in zip(ours, theirs, strict=True)]
+    ratio = statistics.median(ours) / statistics.median(theirs)
+    print(f"{figure}: {ratio:.2f}x, from {min(each):.2f} to {max(each):.2f} (target: {target})")

@@ -1,14 +1,16 @@
 """What one agent can do to another's latency, and what a long load does to memory."""
 
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from load import CONNECTIONS, execs
+import psycopg
+from load import CONNECTIONS, execs, report
 from stacks import Bench
 from streams import held_open
 
-FLOOD, SLOW_READERS = 256, 500
+FLOOD, SLOW_READERS, CROWD = 256, 500, 1000
 
 
 def neighbours(bench: Bench, commands: Path, seconds: int, rounds: int) -> None:
@@ -21,19 +23,37 @@ def neighbours(bench: Bench, commands: Path, seconds: int, rounds: int) -> None:
     alone, flooded, stalled = [], [], []
     with ThreadPoolExecutor() as pool:
         for _ in range(rounds):
-            # Hanging up on all the downloads at once is a burst of work, which is not part of being alone.
+            # The last round's flood leaves the disk a backlog, which is not part of being alone.
+            with psycopg.connect(noisy.database, autocommit=True) as store:
+                store.execute("CHECKPOINT")
             time.sleep(2)
+            p99()
             alone.append(p99())
-            flood = pool.submit(execs, noisy, commands, seconds, FLOOD)
-            flooded.append(p99())
-            rate = flood.result()["rate"]
             with held_open(noisy, SLOW_READERS, "GET /files?path=big"):
                 stalled.append(p99())
-    # One slow sync of the disk sets a whole round's p99, and would hide the neighbour. So the best round counts.
-    usual = min(alone)
-    print(f"an agent's p99 alone: {usual:.0f} µs")
-    print(f"beside a flood on {FLOOD} connections ({rate:.0f}/s): {min(flooded) / usual:.2f}x (under 2)")
-    print(f"beside {SLOW_READERS} unread downloads: {min(stalled) / usual:.2f}x (under 2)")
+            time.sleep(2)
+            # It starts first and ends last, so that all of the other's calls meet it.
+            flood = pool.submit(execs, noisy, commands, seconds + 2, FLOOD)
+            time.sleep(1)
+            flooded.append(p99())
+            rate = flood.result()["rate"]
+    print(f"an agent's p99 alone: {statistics.median(alone):.0f} µs")
+    report(f"beside a flood on {FLOOD} connections ({rate:.0f}/s)", flooded, alone, "under 2")
+    report(f"beside {SLOW_READERS} unread downloads", stalled, alone, "under 2")
+
+
+def crowd(bench: Bench, commands: Path, seconds: int, rounds: int) -> None:
+    """A gateway that has only ever heard one agent, against one whose every call is the next agent's."""
+    single, shared = bench.sandgate("single", CROWD, 10), bench.sandgate("crowd", CROWD, 10)
+    agents = [bench.another_agent(shared, number).headers for number in range(CROWD)]
+    (callers := bench.directory / "callers").write_text(
+        "".join(f"{agent['E2b-Sandbox-Id']} {agent['X-Access-Token']}\n" for agent in agents)
+    )
+    one, many = [], []
+    for _ in range(rounds):
+        one.append(execs(single, commands, seconds, CROWD)["rate"])
+        many.append(execs(shared, commands, seconds, CROWD, callers=callers)["rate"])
+    report(f"{CROWD} agents calling at once, against one", many, one, "0.8")
 
 
 def soak(bench: Bench, commands: Path, _: int, __: int) -> None:

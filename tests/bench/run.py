@@ -9,11 +9,19 @@ import tempfile
 from pathlib import Path
 
 import calls
+import distant
 import overload
 import streams
 from stacks import HERE, Bench
 
-PARTS = {"calls": calls.compare, "streams": streams.compare, "neighbours": overload.neighbours, "soak": overload.soak}
+PARTS = {
+    "calls": calls.compare,
+    "streams": streams.compare,
+    "neighbours": overload.neighbours,
+    "crowd": overload.crowd,
+    "distant": distant.compare,
+    "soak": overload.soak,
+}
 
 
 def main() -> None:
@@ -30,7 +38,7 @@ def main() -> None:
         f"{base64.b64encode(line.encode()).decode()} {json.dumps(line)[1:-1]}\n" for line in lines if line
     )
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    for part in options.only or ["calls", "streams", "neighbours"]:
+    for part in options.only or [part for part in PARTS if part != "soak"]:
         with tempfile.TemporaryDirectory() as name:
             # As root, nginx's workers are another user.
             (directory := Path(name)).chmod(0o755)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import struct
 import subprocess
@@ -120,8 +121,17 @@ class Bench(contextlib.ExitStack):
         (self.directory / "big").write_bytes(bytes(BIG_MIB << 20))
         self.nginx("upstream", "1", UPSTREAM, "PROVIDER_PORT")
 
-    def sandgate(self, name: str, agents: int, sandboxes: int, egress: bool = False) -> Stack:
-        """With that many agents, one policy for each, and sandboxes."""
+    def sandgate(
+        self,
+        name: str,
+        agents: int,
+        sandboxes: int,
+        egress: bool = False,
+        via: int | None = None,
+        rules: str = "",
+        settings: str = "",
+    ) -> Stack:
+        """With that many agents, one policy for each, and sandboxes. `via` is another port for Postgres."""
         with psycopg.connect(self.postgres, autocommit=True) as server:
             server.execute(f"CREATE DATABASE {name}")
             backend = server.info.backend_pid
@@ -131,7 +141,7 @@ class Bench(contextlib.ExitStack):
         (policies / "packs.toml").write_text('packs = ["default"]')
         rule = '@id("a{0}") forbid (principal == Agent::"spiffe://bench.test/agent/{0}", action, resource) '
         rule += 'when {{ context.auth == "x509" }};\n'
-        (policies / "own.cedar").write_text("".join(rule.format(number) for number in range(agents)))
+        (policies / "own.cedar").write_text("".join(rule.format(number) for number in range(agents)) + rules)
         if egress:
             (policies / "allowlists.toml").write_text(f'upstream.hosts = ["127.0.0.1:{self.ports["PROVIDER_PORT"]}"]')
             (policies / "network.cedar").write_text(
@@ -147,6 +157,7 @@ class Bench(contextlib.ExitStack):
             policies.dir = "{name}"
             limits.calls_per_agent = 20000
             shutdown.grace = "1s"
+            {settings}
             {f'egress.listen = "127.0.0.1:{next(self.free_ports(31200))}"' if egress else ""}
             [providers.e2b]
             api_url = "{upstream}"
@@ -163,7 +174,10 @@ class Bench(contextlib.ExitStack):
                                   'created', now(), 'allowed_hosts', '[]'::json), '', 1, 0
                               FROM generate_series(1, {sandboxes - 1}) n,
                                    concat('spiffe://bench.test/agent/', n % {agents}) owner""")
-        pid = self.spawn(name, port, *self.cli(name), "serve")
+        config = (self.directory / f"{name}.toml").read_text()
+        far = re.sub(r":\d+/", f":{via}/", database) if via else database
+        (self.directory / f"{name}_served.toml").write_text(config.replace(database, far))
+        pid = self.spawn(name, port, *self.cli(f"{name}_served"), "serve")
         return self.another_agent(Stack(name, f"http://127.0.0.1:{port}", {}, [pid, postmaster], database), 0)
 
     def cli(self, name: str) -> list[str]:

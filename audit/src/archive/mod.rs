@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::file::File;
 pub use self::read::Extract;
+pub use self::write::Archived;
 use crate::Error;
 use crate::checkpoint::Checkpoint;
 use crate::keys::{Keyring, Signer};

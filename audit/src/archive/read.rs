@@ -1,6 +1,6 @@
 //! Verifies the archive, and searches it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 
 use chrono::{DateTime, Days, Utc};
@@ -33,18 +33,20 @@ impl Archive {
         period: Period,
         mut outside: Vec<Checkpoint>,
     ) -> Result<Verification, Error> {
-        let (mut expected, mut restores) = (BTreeMap::<String, u64>::new(), Vec::new());
+        let (mut expected, mut months, mut restores) = (BTreeMap::<String, u64>::new(), BTreeSet::new(), Vec::new());
         for notice in Notice::all(store).await? {
             match notice.open(&self.keys) {
-                Ok(Statement::Archived(archived)) if period.holds(&archived.month) => {
-                    let most = expected.entry(archived.month).or_default();
-                    *most = archived.records.max(*most);
+                Ok(Statement::Archived { month, lengths, .. }) if period.holds(&month) => {
+                    for (chain, length) in lengths {
+                        expected.entry(chain).and_modify(|most| *most = length.max(*most)).or_insert(length);
+                    }
+                    months.insert(month);
                 }
                 Ok(Statement::Restored { .. }) => restores.push(notice),
                 _ => {}
             }
         }
-        outside.retain(|checkpoint| expected.contains_key(&checkpoint.month));
+        outside.retain(|checkpoint| months.contains(&checkpoint.month));
         let (mut verifier, mut damage) = (Verifier::new(&self.keys, outside), Vec::new());
         verifier.limit_to(period.clone());
         verifier.take(&Part::Notices(restores), false);
@@ -52,7 +54,7 @@ impl Archive {
             let check = async {
                 let Some(manifest) = self.manifest(&path).await? else { return Ok(()) };
                 expected
-                    .entry(manifest.month.clone())
+                    .entry(manifest.chain.clone())
                     .and_modify(|left| *left = left.saturating_sub(manifest.length()));
                 let mut parts = pin!(self.clone().parts(manifest));
                 while let Some(part) = parts.try_next().await? {
@@ -68,7 +70,7 @@ impl Archive {
         let mut found = verifier.finish();
         let missing = expected.iter().filter(|(_, left)| **left > 0);
         for problem in
-            damage.into_iter().chain(missing.map(|(month, left)| format!("{left} records of {month} are missing")))
+            damage.into_iter().chain(missing.map(|(chain, left)| format!("{left} records of chain {chain} are missing")))
         {
             found.note("archive", 0, problem);
         }

@@ -13,7 +13,7 @@ use crate::chain::{Row, START};
 use crate::checkpoint::RETENTION;
 use crate::keys::Signer;
 use crate::month::{Month, Period};
-use crate::notice::{Archived, Notice, Statement};
+use crate::notice::{Notice, Statement};
 use crate::proof::{checkpoints_of, records_of};
 use crate::verify::Verifier;
 use crate::{Eraser, Error};
@@ -22,6 +22,13 @@ use crate::{Eraser, Error};
 const FILE_BYTES: usize = 16 << 20;
 /// How long after its call an outcome is looked for.
 const LAST_OUTCOME: TimeDelta = TimeDelta::days(2);
+
+#[derive(Debug, serde::Serialize)]
+pub struct Archived {
+    pub month: String,
+    pub records: u64,
+    pub erased: u64,
+}
 
 impl Archive {
     /// Archives the store's months that had ended by `end`, and returns them. With `thoroughly`, it reads again all
@@ -45,7 +52,8 @@ impl Archive {
             let erased = erasures.iter().filter(|(erasure, _)| erasure.month == month.to_string()).count() as u64;
             let records = chains.iter().map(|(.., length)| length.unsigned_abs()).sum();
             let archived = Archived { month: month.to_string(), records, erased };
-            let done = Notice::sign(signer, &Statement::Archived(archived.clone()));
+            let lengths = chains.iter().map(|(_, chain, length)| (chain.clone(), length.unsigned_abs())).collect();
+            let done = Notice::sign(signer, &Statement::Archived { month: month.to_string(), lengths, erased });
             if thoroughly || !notices.contains(&done) {
                 check_count(store, month, records).await?;
                 for (month, chain, length) in chains {

@@ -18,8 +18,12 @@ use crate::config::Config;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
-/// How many of an agent's decisions may wait for the store at once, while other agents are calling.
-const COMMIT_SLOTS: usize = 4;
+/// While other agents are calling, each may have one decision waiting for the store for every so much time that the
+/// quickest commit takes. A record costs the store less than this, so no agent can make a commit twice as long.
+const COMMIT_TIME_FOR_A_RECORD: Duration = Duration::from_micros(100);
+const FEWEST_WAITING: u32 = 4;
+/// An agent's part of a commit, of which each waiting decision holds a fraction.
+const COMMIT_SHARE: u32 = 1024;
 /// The store counts as contended for this long after a call from another agent.
 const CONTENDED_FOR: Duration = Duration::from_secs(10);
 /// Of an agent's calls that are turned away before they are read, this many are recorded at once, then one a second.
@@ -74,7 +78,7 @@ impl Limits {
         }
         let share = by_agent.entry(agent.to_owned()).or_insert_with(|| {
             let memory = memory::share(self.config.limits.memory_mib_per_agent);
-            Arc::new(Share { commits: Semaphore::new(COMMIT_SLOTS).into(), memory })
+            Arc::new(Share { commits: Semaphore::new(COMMIT_SHARE as usize).into(), memory })
         });
         if Arc::strong_count(share) > limit {
             let message =
@@ -139,8 +143,9 @@ impl Allowances {
 
 impl Slot {
     /// To be held while the call's decision is committed.
-    pub async fn commit_slot(&self) -> Option<OwnedSemaphorePermit> {
-        if self.is_contended { self.share.commits.clone().acquire_owned().await.ok() } else { None }
+    pub async fn commit_slot(&self, quickest_commit: Duration) -> Option<OwnedSemaphorePermit> {
+        let waiting = (quickest_commit.div_duration_f32(COMMIT_TIME_FOR_A_RECORD) as u32).clamp(FEWEST_WAITING, COMMIT_SHARE);
+        if self.is_contended { self.share.commits.clone().acquire_many_owned(COMMIT_SHARE / waiting).await.ok() } else { None }
     }
 }
 
@@ -153,11 +158,13 @@ mod tests {
     #[test]
     fn commits_are_rationed_only_under_contention_and_for_each_agent_alone() {
         let limits = Limits::new(Arc::default());
-        let granted = |agent| -> Vec<_> {
-            (0..10).filter_map(|_| limits.take_slot(agent).unwrap().commit_slot().now_or_never()).collect()
+        let granted = |agent, micros| -> Vec<_> {
+            let slot = || limits.take_slot(agent).unwrap().commit_slot(Duration::from_micros(micros)).now_or_never();
+            (0..100).map_while(|_| slot()).collect()
         };
-        assert_eq!(granted("first").len(), 10);
-        let held = granted("second");
-        assert_eq!((held.len(), granted("second").len(), granted("first").len()), (COMMIT_SLOTS, 0, COMMIT_SLOTS));
+        assert_eq!(granted("first", 300).len(), 100);
+        let held = granted("second", 300);
+        assert_eq!((held.len(), granted("second", 300).len(), granted("first", 300).len()), (4, 0, 4));
+        assert_eq!((granted("first", 1_650).len(), granted("first", 20_000).len()), (16, 100));
     }
 }

@@ -14,14 +14,23 @@ use crate::state::{OpenSandbox, Vaults, store_failed};
 pub struct Inherited(Arc<Mutex<BTreeSet<String>>>);
 
 pub async fn add(vaults: &Vaults, sandbox: &mut OpenSandbox, marks: &BTreeSet<String>) -> Result<(), Refusal> {
-    if marks.is_subset(&sandbox.facts().marks) {
-        return Ok(());
+    if !marks.is_subset(&sandbox.facts().marks) {
+        let add = |record: &mut SandboxRecord| {
+            Arc::make_mut(&mut record.details.sandbox).marks.extend(marks.iter().cloned());
+            Ok::<_, sandgate_registry::Error>(())
+        };
+        *sandbox = vaults.open(vaults.registry.edit_sandbox(&sandbox.record, add).await.map_err(store_failed)?)?;
     }
-    let add = |record: &mut SandboxRecord| {
-        Arc::make_mut(&mut record.details.sandbox).marks.extend(marks.iter().cloned());
-        Ok::<_, sandgate_registry::Error>(())
-    };
-    *sandbox = vaults.open(vaults.registry.edit_sandbox(&sandbox.record, add).await.map_err(store_failed)?)?;
+    vaults.registry.spread_marks(&sandbox.record).await;
+    Ok(())
+}
+
+/// Another replica may have marked the sandbox a moment ago.
+pub async fn refresh(vaults: &Vaults, sandbox: &mut OpenSandbox) -> Result<(), Refusal> {
+    match vaults.registry.with_current_marks(&sandbox.record.provider, sandbox.id()) {
+        Some(known) if known.details.sandbox.marks.is_subset(&sandbox.facts().marks) => {}
+        _ => *sandbox = vaults.refresh(sandbox).await?,
+    }
     Ok(())
 }
 

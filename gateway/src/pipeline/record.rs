@@ -153,7 +153,7 @@ fn enqueue(gateway: &Gateway, trace: &Trace, mut record: DecisionRecord) -> Resu
 }
 
 async fn commit_slot(context: &CallContext) -> Option<OwnedSemaphorePermit> {
-    context.slot.as_ref()?.commit_slot().await
+    context.slot.as_ref()?.commit_slot(context.gateway.records.audit.quickest_commit()).await
 }
 
 fn describe(Ruling { context, policies, question, decision, findings }: &Ruling) -> DecisionRecord {

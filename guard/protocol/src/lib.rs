@@ -41,7 +41,7 @@ pub struct Launch {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub more_addresses: Vec<SocketAddr>,
     /// A gateway always sets it. Without it the connection is not encrypted.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port_key: Option<PortKey>,
     pub token: String,
     /// False in `observe` mode, where every operation goes on.

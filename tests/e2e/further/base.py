@@ -81,6 +81,10 @@ class Driver:
             yield server
 
     @staticmethod
+    def check(request):
+        """Raises if a `Seen` does not fit the models that the provider publishes."""
+
+    @staticmethod
     def answer(request, state):
         """The stand-in's reply to a `Seen`: JSON, or (status, JSON), or (status, bytes, content type).
 
@@ -229,3 +233,5 @@ def world(driver, directory, policies=None, account=None, **settings):
             return stack.enter_context(contextlib.closing(made))
 
         yield SimpleNamespace(provider=provider, gateway=gateway, client=client, told=lambda: bytes(told))
+        for request in provider.seen:
+            driver.check(request)

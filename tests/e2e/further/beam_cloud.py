@@ -45,6 +45,7 @@ class Cloud:
 
         def handle(requests, _):
             request = getattr(module, f"{name}Request")().parse(next(requests))
+            assert not request._unknown_fields, f"{method} has a field that Beam's proto lacks"
             self.requests[method] = request
             self.seen.append(Seen("POST", method, {}, str(call.invocation_metadata), repr(request).encode()))
             yield bytes(getattr(module, f"{name}Response")(**self.answer(method, request)))

@@ -42,6 +42,18 @@ class GoogleCode(Driver):
         self.sandboxes.delete(name=name(box))
 
     @staticmethod
+    def check(request):
+        from agentplatform import types
+
+        if request.method == "POST" and request.path.endswith("/sandboxEnvironments"):
+            types.SandboxEnvironment.model_validate_json(request.body)
+        elif request.method == "POST" and request.path.endswith("/sandboxEnvironmentTemplates"):
+            types.SandboxEnvironmentTemplate.model_validate_json(request.body)
+        elif request.path.endswith(":execute"):
+            for chunk in request.json["inputs"]:
+                types.Chunk.model_validate_json(json.dumps(chunk))
+
+    @staticmethod
     def answer(request, state):
         """An operation ends at the second time of asking, and a page holds one sandbox."""
         path, _, verb = request.path.removeprefix("/v1beta1/").partition(":")

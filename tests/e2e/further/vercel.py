@@ -20,6 +20,25 @@ class Vercel(NodeSandboxes):
         return [seen for seen in provider.seen if seen.path == "/v3/sandboxes"][-1].json["networkPolicy"]["allow"]
 
     @staticmethod
+    def check(request):
+        from vercel.sandbox._internal import api_client as models
+
+        match request.method, request.path.split("/")[3:]:
+            case "POST", []:
+                model = models._CreateSandboxRequest
+            case "POST", [_, "fork"]:
+                model = models._ForkSandboxRequest
+            case "POST", ["sessions", _, "cmd"]:
+                model = models._RunCommandRequest
+            case "POST", ["sessions", _, "network-policy"]:
+                return models._parse_network_policy(request.json)
+            case _:
+                return
+        known = {field.serialization_alias or name for name, field in model.model_fields.items()}
+        assert request.json.keys() <= known, request.json
+        models._parse_network_policy(request.json.get("networkPolicy"))
+
+    @staticmethod
     def answer(request, state):
         match request.method, request.path.split("/")[3:]:
             case "POST", [] | [_, "fork"]:

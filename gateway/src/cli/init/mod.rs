@@ -28,6 +28,9 @@ pub struct Args {
     /// What agents' SPIFFE IDs start with: usually your DNS domain
     #[arg(long, default_value = "example.org")]
     trust_domain: String,
+    /// Start from TLS, Postgres, quotas and a signing key of the log's own, and not from one machine's loopback
+    #[arg(long)]
+    production: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -36,18 +39,28 @@ pub enum ConfigCommand {
     Check,
 }
 
-pub fn init(Args { dir, trust_domain }: Args) -> anyhow::Result<ExitCode> {
+pub fn init(Args { dir, trust_domain, production }: Args) -> anyhow::Result<ExitCode> {
     let trust_domain = sandgate_identity::parse_trust_domain(&trust_domain).map_err(Error::msg)?;
     for (name, _) in FILES {
         ensure!(!dir.join(name).exists(), "{} already exists, so nothing was written", dir.join(name).display());
     }
     for (name, text) in FILES {
+        let text = if production && name == "sandgate.toml" { include_str!("production.toml") } else { text };
         let path = dir.join(name);
         let written = std::fs::create_dir_all(path.parent().unwrap_or(&dir))
             .and_then(|()| std::fs::write(&path, text.replace("TRUST_DOMAIN", &trust_domain)));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     ["secrets/keys", "secrets/admin-token"].iter().try_for_each(|name| generate_key_file(&dir.join(name)))?;
+    if production {
+        generate_key_file(&dir.join("secrets/signing-keys"))?;
+        print::line(format_args!(
+            "Wrote sandgate.toml, agents.yaml, policies/ and secrets/ in {}.\nPut your own names and addresses in sandgate.toml, \
+             add a certificate, and run `sandgate config check`.",
+            dir.display()
+        ));
+        return Ok(ExitCode::SUCCESS);
+    }
     print::line(format_args!(
         "Wrote sandgate.toml, agents.yaml, policies/ and secrets/ in {}.\nIn sandgate.toml, give [egress] an address that \
          your sandboxes can reach. Then, from there:\n\n  sandgate agents apply -f agents.yaml\n  \

@@ -14,7 +14,7 @@ use self::policy::waive_if_unenforced;
 pub(super) use self::policy::{deny, evaluate, may_inspect, question, text_length, would_deny};
 use super::CallContext;
 use crate::features::shell_input::InputLock;
-use crate::features::{decoys, judge, quarantine, staged_input};
+use crate::features::{decoys, judge, marks, quarantine, staged_input};
 use crate::state::store_failed;
 
 /// A call that nothing has refused. It is not on record yet, and cannot reach a provider.
@@ -90,9 +90,8 @@ async fn deliberate(
     if context.gateway.is_out_of_date() {
         return Err(Refusal::unavailable("the gateway has not heard from its store for too long"));
     }
-    // Another replica may have marked the sandbox a moment ago.
-    if policies.has_marks() {
-        context.refresh().await?;
+    if let Some(sandbox) = context.sandbox.as_mut().filter(|_| policies.has_marks()) {
+        marks::refresh(&context.gateway.vaults, sandbox).await?;
     }
     let (operations, answers) = read_input(context, policies, intent, findings).await?;
     let Framed { mut question, guarded, objection } = frame(context, intent, operations)?;

@@ -42,6 +42,9 @@ pub trait Caller: Send + Sync {
     /// Whether policy would deny these outright. It chooses between two ways to serve a call, and decides neither.
     fn would_deny(&self, operations: Vec<Operation>) -> bool;
 
+    /// As [`Link::wants_results`].
+    fn wants_results(&self) -> bool;
+
     /// What [`Link::seal`] sealed for this agent and purpose.
     fn unseal(&self, purpose: &str, sealed: &str) -> Result<String, Refusal>;
 

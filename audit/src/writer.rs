@@ -86,7 +86,15 @@ impl AuditLog {
         let pace = Arc::<Pace>::default();
         tokio::spawn(write(table(), spool, Chains::new(signer), entries, report, pace.clone()));
         let alerts = Alerts::start(store.clone());
-        Self { queue, room: Semaphore::new(QUEUE_BYTES).into(), down, redactor: Arc::new(redactor), notary, alerts, pace }
+        Self {
+            queue,
+            room: Semaphore::new(QUEUE_BYTES).into(),
+            down,
+            redactor: Arc::new(redactor),
+            notary,
+            alerts,
+            pace,
+        }
     }
 
     pub fn alerts(&self) -> &Alerts {

@@ -137,6 +137,15 @@ impl Task {
         Ok(self.status.get_or_init(|| status))
     }
 
+    /// Whether `pid` is an ancestor that started with the very same variables, as a subshell's shell did.
+    pub fn has_environment_of(&self, pid: i32) -> bool {
+        let environment = |pid| read(format!("/proc/{pid}/environ")).ok();
+        self.status().is_ok_and(|own| {
+            ancestry(own.pid).any(|(ancestor, _)| ancestor == pid)
+                && environment(pid).is_some_and(|it| Some(it) == environment(own.pid))
+        })
+    }
+
     /// Whether `pid` is this thread's process, or one that descends from it.
     pub fn is_or_started(&self, pid: i32) -> bool {
         let (Ok(own), Ok(other)) = (self.status(), Self::new(pid, None).status().map(|status| status.pid)) else {

@@ -18,7 +18,9 @@ when {
   ["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/root/.npmrc"].contains(context.path)
 }
 unless { context.path like "*/.ssh/known_hosts" || (context.path like "*/.ssh/*.pub" && !context.computed) }
-// Under the guard, each tool may read its own files, and a process its own environment.
+// A shell's own environment is what `env` prints.
+unless { context.path == "/proc/${$}/environ" && context.computed }
+// Under the guard, each tool may read its own files, and a process its own environment or its shell's.
 unless {
   context.stage == "runtime" && action == Action::"readFile" &&
   (context.path == "/proc/self/environ" ||

@@ -142,7 +142,7 @@ def test_only_the_named_groups_approve_and_nobody_their_own(gateway, agent, sand
 
 
 def test_the_webhook_is_signed_and_keeps_the_agents_words_plain(gateway, sandbox):
-    request = asks(sandbox, "git log '<!channel>' https://me:hidden-value@host", envs={"A": "hidden-value"})
+    request = asks(sandbox, "git log '<!channel>' https://me:hidden-value@host", envs={"A_TOKEN": "hidden-value"})
     [post] = eventually(lambda: [post for post in gateway.hook.seen if request.encode() in post.body])
     message = standardwebhooks.Webhook(SECRET).verify(post.body, post.headers)
     kinds = {block["text"]["type"] for block in message["blocks"] if "<!channel>" in block["text"]["text"]}

@@ -44,7 +44,7 @@ def wait_for_retention(gateway):
 def test_retention_waits_for_the_bucket_and_its_months_are_still_searched_proved_and_erased(tmp_path, upstream):
     (tmp_path / "storage").mkdir()
     (tmp_path / "secret").write_text("wrong")
-    with seaweedfs(tmp_path / "storage") as (endpoint, _):
+    with seaweedfs(tmp_path / "storage") as endpoint:
         keys = {"access_key": ACCESS_KEY, "secret_key": {"file": "secret"}}
         gateway = with_an_old_month(tmp_path, upstream, {"location": "s3://logs/sandgate", "endpoint": endpoint} | keys)
         before = refusals(gateway)
@@ -59,7 +59,8 @@ def test_retention_waits_for_the_bucket_and_its_months_are_still_searched_proved
         assert gateway.json("audit", "erase", named, "--reason=request 7")[0]["in_archive"] == 1
         assert refusals(gateway, f"--id={named}") == {"ERASED": named}
         assert "Lovelace" not in gateway.cli("audit", "export", "--since=2y")
-        assert re.search("The log is whole.*was erased on.*request 7", gateway.cli("audit", "verify", "--archive"), re.S)
+        verified = gateway.cli("audit", "verify", "--archive")
+        assert re.search("The log is whole.*was erased on.*request 7", verified, re.S)
 
         gateway.cli("audit", "export", "--format=proof", "--since=2y", "--until=1y", "--out", tmp_path / "proof")
         key = gateway.cli("audit", "key").strip()

@@ -139,7 +139,8 @@ def screened(it):
 @for_those_with("run")
 def test_output_and_files_are_screened_and_a_write_is_hashed(it, driver, screened):
     me, box = screened, it.box
-    assert me.run(box, LINE) == (EXIT_CODE, "***\n")
+    # A socket that is open already takes a moment to follow the agent's new group.
+    eventually(lambda: me.run(box, LINE) == (EXIT_CODE, "***\n"))
     if getattr(driver, "write", None):
         me.write(box, f"{driver.directory}note", CONTENT)
         assert me.read(box, f"{driver.directory}note") == "****"

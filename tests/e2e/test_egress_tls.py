@@ -4,6 +4,8 @@ import contextlib
 import json
 import socket
 import ssl
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -52,10 +54,10 @@ def test_under_the_guard_all_of_it_is_tls_and_another_key_is_refused(tmp_path, b
 
 
 @pytest.mark.parametrize("guard", ["off", "enforce"])
-def test_with_a_name_for_it_a_command_gets_an_https_proxy(tmp_path, become, guard):
+def test_with_a_name_for_it_a_command_gets_an_https_proxy(tmp_path, guard):
     with tapped(tmp_path, {"tls_name": "127.0.0.1"}, tls=True, guard={"mode": guard}) as net:
-        become(net.gateway.agent())
-        with E2b() as box:
-            box.write("ca.pem", (tmp_path / "ca/bundle.pem").read_text())
-            assert box.run(f"curl -s --proxy-cacert ca.pem {net.url}") == (0, "hello")
+        line = f"echo '{(tmp_path / 'ca/bundle.pem').read_text()}' > ca.pem; curl -s --proxy-cacert ca.pem {net.url}"
+        # The SDK reads its trusted roots once in a process.
+        work = "import e2b, sys; print(e2b.Sandbox.create().commands.run(sys.argv[1]).stdout)"
+        assert subprocess.check_output([sys.executable, "-c", work, line], env=net.gateway.agent().env) == b"hello\n"
         assert {opening[0] for opening in net.tap.openings} == {TLS_HANDSHAKE}

@@ -132,7 +132,7 @@ def test_exec_is_a_real_ssh_servers_forced_command(gateway, agent, tmp_path):
     assert (allowed.returncode, allowed.stdout, refused.returncode) == (7, "over\n", 126), allowed.stderr
     assert "no-touch" in refused.stderr and not mark.exists()
     assert "no interactive shell" in ssh().stderr
-    assert gateway.settled_calls(agent)[0]["outcome"]["exit_code"] == 7
+    assert gateway.settled_calls(agent, action="exec")[0]["outcome"]["exit_code"] == 7
 
 
 def test_the_examples_govern_their_libraries(gateway, agent):

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import subprocess
 import time
 import uuid
@@ -19,7 +18,7 @@ from harness.faults import rigged
 from harness.gateway import ADMIN_TOKEN
 from harness.receiver import receiving
 from harness.stores import OwnServer
-from local_provider import system_program, eventually
+from local_provider import eventually, system_program
 
 END_SESSIONS = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{}'"
 

@@ -36,7 +36,7 @@ def test_two_hundred_of_the_largest_requests_stay_under_512_mib(tmp_path, upstre
         "over 2 MiB": start("echo " + "a" * (8 * MIB - 200)),
         "over 65536 words": start("echo" + " a" * (MIB - 10)),
         "over 100000 values": start("true", envs={f"A{number}": "" for number in range(400_000)}),
-        "too much to read": start("a=aaaa;" + "a=$a$a;" * 30 + "echo $a #" + "a" * (2 * MIB - 300)),
+        '"pid"': start("a=aaaa;" + "a=$a$a;" * 30 + "echo $a #" + "a" * (2 * MIB - 300)),
         '"end"': start("cat <<'END' > file\n" + "some text\n" * 200_000 + "END\necho fine"),
     }
     with rigged(tmp_path, upstream) as rig, ThreadPoolExecutor(200) as pool:
@@ -117,5 +117,7 @@ def test_a_long_command_shows_progress_on_a_terminal(tmp_path, upstream):
             screen, terminal = pty.openpty()
             command = [os.environ["SANDGATE_BIN"], "--config", gateway.config, "audit", "verify"]
             verifying = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, text=True)
-            assert b"\rVerifying: " in os.read(screen, 999)
+            shown = b""
+            while b"\rVerifying: " not in shown:
+                shown += os.read(screen, 999)
         assert verifying.communicate()[0].startswith("The log is whole")

@@ -58,7 +58,9 @@ def has_boilerplate(records, clue):
 @pytest.mark.parametrize(("environment", "providers"), [("deepagents-e2b", ["e2b"]), ("deepagents", PROVIDERS[1:])])
 def test_deep_agents(play, environment, providers):
     for shown, records in play(environment, "deep_agents.py", providers):
-        assert "second draft" in shown["read"] and all("note.txt" in shown[step] for step in ("list", "find", "search"))
+        assert "second draft" in shown["read"] and all("note.txt" in shown[step] for step in ("list", "find"))
+        # Before 0.7, a search's pattern cannot name a directory.
+        assert "note.txt" in shown["search"] or environment == "deepagents-e2b"
         assert ADVICE in shown["refused"] and ADVICE in shown["refused read"]
         assert refused(records) == [("exec", f"cat {KEY}"), ("readFile", KEY)]
         assert {("allow", "readFile", NOTE), ("allow", "listFiles", "/tmp/work")} <= set(records)
@@ -84,7 +86,7 @@ def test_inspect(play):
 def test_harbor(play):
     for shown, records in play("harbor", "harbor_trial.py", PROVIDERS, "--group=builders"):
         assert (shown["read"].strip(), shown["reward"]) == ("second draft", 1) and ADVICE in shown["refused"]
-        assert len(refused(records)) == 1
+        assert len(refused(records)) == 1 and shown["work"] == "42\n"
 
 
 def test_smolagents(play):

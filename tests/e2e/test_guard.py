@@ -30,6 +30,8 @@ permit (principal, action == Action::"readFile", resource) when { context.path l
 when { context.program == "tty" && resource.marks.contains("payroll") };
 @id("granted") permit (principal, action == Action::"connect", resource in Allowlist::"granted");
 """
+# It runs whoami, which nothing but the guard can know.
+HIDDEN = "$(echo WHOAMI | tr A-Z a-z)"
 KEY, PLANTED = "/tmp/vault/key", "PLANTED"
 FILES = {
     KEY: PLANTED,
@@ -152,7 +154,7 @@ def test_a_refusal_is_told_and_recorded_and_a_link_leads_no_file_call(box):
     code, output = box.run("sh /tmp/read.sh")
     ran, (refused,) = last_exec(box.calls()), box.calls(decision="deny")
     assert code == 1 and "Ask its owner." in output and refused["id"] in output
-    assert (ran["guard"], ran["summary"].endswith("sh /tmp/read.sh")) == ("enforce", True)
+    assert (ran["guard"], ran["summary"].rstrip("'").endswith("sh /tmp/read.sh")) == ("enforce", True)
     assert (refused["parent"], refused["summary"], refused["policies"]) == (ran["id"], KEY, ["vault"])
 
     assert box.run("cd /tmp; mkdir open; echo text > open/key; ln -s open fine; python3 link.py")[0] == 0
@@ -338,8 +340,8 @@ def test_a_link_that_keeps_changing_leads_no_file_call(gateway, agent):
 
 
 def test_a_containers_own_process_and_its_health_check(docker):
-    client, line = docker.client(), "$(echo whoami); cat /.sandgate/launch.json; echo FINE; exec sleep 60"
-    check = {"test": "$(echo whoami)", "interval": 200_000_000}
+    client, line = docker.client(), f"{HIDDEN}; cat /.sandgate/launch.json; echo FINE; exec sleep 60"
+    check = {"test": HIDDEN, "interval": 200_000_000}
     box = client.containers.run(IMAGE, ["sh", "-c", line], detach=True, healthcheck=check)
     logs = eventually(lambda: b"FINE" in (logs := box.logs()) and logs.decode())
     assert "refused by rule no-whoami" in logs and "token" not in logs
@@ -372,7 +374,7 @@ def test_docker_users_stopped_containers_and_inspection(docker):
     box = Container(client, user="app", read_only=True, network_disabled=True)
     assert box.run("id -un; echo $HOME") == (0, "app\n/home/app\n")
     assert box.run("id -un", user="root") == (0, "root\n")
-    assert "refused by rule no-whoami" in box.run("$(echo whoami)")[1]
+    assert "refused by rule no-whoami" in box.run(HIDDEN)[1]
     made = client.client.api.exec_create(box.id, ["echo", "own"])
     shown = client.client.api.exec_inspect(made)["ProcessConfig"]
     assert (shown["entrypoint"], shown["arguments"]) == ("echo", ["own"])
@@ -442,5 +444,5 @@ def test_pools_forks_and_restores_have_the_guard(gateway, agent):
         copies = [box.box, *box.box.fork(count=2), e2b.Sandbox.create(box.box.create_snapshot().snapshot_id)]
         for copy in copies:
             assert records(gateway)[copy.sandbox_id]["guard"]["state"] == "ready"
-            assert "refused by rule no-whoami" in copy.commands.run("$(echo whoami); true").stderr
-        assert "refused by rule no-whoami" in other.box.fork().exec("$(echo whoami)").stderr
+            assert "refused by rule no-whoami" in copy.commands.run(f"{HIDDEN}; true").stderr
+        assert "refused by rule no-whoami" in other.box.fork().exec(HIDDEN).stderr

@@ -11,9 +11,11 @@ import httpx
 import modal
 import pytest
 from daytona import v0, v2
+from daytona.v0.common.volume import Volume
 from harness import Gateway
 from harness.drivers import Modal, daytona_client, modal_client
 from local_provider import KEY
+from obstore.store import S3Store
 
 POLICIES = {
     "packs.toml": 'packs = ["default", "image-builders"]',
@@ -41,8 +43,11 @@ def gateway(tmp_path_factory, upstream):
 
 @pytest.fixture
 def files(tmp_path, monkeypatch):
-    # Daytona's v0 SDK uploads only over TLS without it.
-    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+    # Daytona's v0 SDK uploads only over TLS, and has no setting for that. Harbor's test goes over TLS.
+    def plain_store(client_options, **options):
+        return S3Store(client_options=client_options | {"allow_http": True}, **options)
+
+    monkeypatch.setattr("daytona.v0._utils.environment.S3Store", plain_store)
     (tmp_path / "app").mkdir()
     (tmp_path / "app/note.txt").write_text("mine")
     (tmp_path / "app/large").write_bytes(LARGE)
@@ -97,7 +102,7 @@ class DaytonaV2Image:
     @staticmethod
     def run(image, line):
         with daytona_client() as client:
-            box = client.v2.create(image=image)
+            box = client.v2.create(image)
             said = box.exec(line).stdout
             box.delete()
             return said
@@ -255,7 +260,7 @@ class E2bVolume:
 class DaytonaV0Volume:
     create = staticmethod(lambda name: daytona_client().v0.volume.get(name, create=True).id)
     names = staticmethod(lambda: [volume.name for volume in daytona_client().v0.volume.list()])
-    delete = staticmethod(lambda id: daytona_client().v0.volume.delete(v0.Volume.model_construct(id=id)))
+    delete = staticmethod(lambda id: daytona_client().v0.volume.delete(Volume.model_construct(id=id)))
 
     @staticmethod
     def mount(name):
@@ -264,10 +269,13 @@ class DaytonaV0Volume:
 
 
 class DaytonaV2Volume:
-    create = staticmethod(lambda name: daytona_client().v2.volumes.create(name).id)
+    create = staticmethod(lambda name: daytona_client().v2.volumes.create(name=name).id)
     names = staticmethod(lambda: [volume.name for volume in daytona_client().v2.volumes.list().items])
     delete = staticmethod(lambda id: daytona_client().v2.volumes.delete(id))
-    mount = staticmethod(lambda name: daytona_client().v2.create(volumes=[{"volume": name, "mount_path": "/data"}]))
+
+    @staticmethod
+    def mount(name):
+        daytona_client().v2.create(volumes=[v2.VolumeMount(volume_id=name, mount_path="/data")])
 
 
 @pytest.mark.parametrize("kind", [E2bVolume, DaytonaV0Volume, DaytonaV2Volume])

@@ -120,7 +120,7 @@ def test_the_registry_keeps_what_it_is_not_told_to_change(gateway):
         ({"listen": "0.0.0.0:1"}, "no [tls]"),
         ({"providers": {"e2b": {"api_key": "hunter2"}}}, 'a secret is given as { env = "NAME" }'),
         ({"providers": {"e2b": {"api_key": {"file": None, "env": "UNSET_KEY"}}}}, "UNSET_KEY is not set"),
-        ({"providers": {"e2b": {"api_url": "https://me:hunter2@host"}}}, "no user, password"),
+        ({"providers": {"e2b": {"api_url": "https://me:hunter2@host"}}}, "no user or password"),
         ({"providers": {"e2b": {"accept_gaps": ["all"]}}}, 'no gap named "all"'),
         ({"providers": {"e2b": {"kind": "e3b"}}}, "is not one of"),
         ({"allow_plaintext": "hunter2"}, "expected a boolean"),

@@ -1,25 +1,28 @@
 //! The code interpreter, and the contexts that it keeps between runs.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 
 use http::request::Parts;
 use http::{Method, StatusCode};
 use sandgate_policies::{Exec, Operation};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::connect::unary;
 use super::kernels::Kernels;
 use super::port::{Port, TOKEN_GAP};
 use crate::drivers::exec::Execution;
 use crate::drivers::refused;
-use crate::wire::json::{self, Object, Reply};
-use crate::wire::{Body, empty, read, relay, segments, typed};
+use crate::wire::json::{self, Object, Reply, text_at};
+use crate::wire::{Body, Response, empty, lines, read, relay, segments, typed};
 use crate::{Account, Call, Caller, Intent, Refusal, manage};
 
 /// The option that lists the templates in which E2B's interpreter holds its port.
 pub const TEMPLATES: &str = "interpreter_templates";
 const STOCK_TEMPLATE: &str = "code-interpreter-v1";
+/// In bytes.
+const MOST_REASONS: usize = 4096;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -139,10 +142,37 @@ async fn execute(port: Port, head: Parts, mut run: Execute, caller: &mut dyn Cal
                 reply
             }
         };
-        Ok(relay(reply, &[]))
+        Ok(with_reasons_in_error(relay(reply, &[])))
     });
     Ok(call.taking_guard().or_result(|stderr| {
         let error = json!({"type": "error", "name": refused::ERROR_NAME, "value": stderr.trim_end(), "traceback": ""});
         typed("application/json", format!("{error}\n{}\n", json!({"type": "end_of_execution"})))
     }))
+}
+
+/// The guard gives its reasons on stderr, and frameworks show the model only the error.
+fn with_reasons_in_error(reply: Response) -> Response {
+    if !reply.status().is_success() {
+        return reply;
+    }
+    let mut reasons = String::new();
+    lines::map(reply, move |line| {
+        let has = |word: &[u8]| line.windows(word.len()).any(|part| part == word);
+        let is_of_interest = has(b"Sandgate: ") || (!reasons.is_empty() && has(b"error"));
+        let mut event: Value =
+            if is_of_interest { serde_json::from_slice(&line).unwrap_or_default() } else { Value::Null };
+        let kind = text_at(&event, "/type").to_owned();
+        if kind == "stderr" && reasons.len() < MOST_REASONS {
+            reasons.extend(
+                text_at(&event, "/text").lines().filter(|it| it.starts_with("Sandgate: ")).flat_map(|it| ["\n", it]),
+            );
+        }
+        ready(Ok(match event.get_mut("value") {
+            Some(Value::String(value)) if kind == "error" => {
+                value.push_str(&reasons);
+                format!("{event}\n").into()
+            }
+            _ => line,
+        }))
+    })
 }

@@ -86,18 +86,25 @@ impl Adapter for Google {
 fn list(request: JsonRequest, caller: &dyn Caller) -> Result<Call, Refusal> {
     request.only_or_accepted(&*caller.account()?, &["pageSize", "pageToken", "filter"], &[])?;
     Ok(Call::new(Operation::Inspect, async move |link| {
-        let mut query = request.query;
+        let (mut query, mut found) = (request.query, Vec::new());
+        let wanted = query.get("pageSize").and_then(|size| size.parse().ok()).filter(|size| *size > 0).unwrap_or(100);
         loop {
             let path = format!("{}/{SANDBOXES}{query}", runtime(link.account())?);
             let mut reply = Reply::open(link.send(api_request(&*link, Method::GET, &path, None)?).await?, &[]).await?;
             let Some(page) = &mut reply.value else { return Ok(reply.close()) };
             let count = retain_visible(&*link, page.get_mut(SANDBOXES), id_of).await;
-            // The SDK fails on an empty page that is not the last.
-            match text(page, "/nextPageToken")
-                .filter(|next| count == 0 && !next.is_empty() && query.get("pageToken") != Some(next))
-            {
+            // The SDK fails on an empty page, so it is told of another only once that is known to hold something.
+            if count > 0 && found.len() >= wanted {
+                *page = json!({SANDBOXES: found, "nextPageToken": query.get("pageToken")});
+                return Ok(disguised(reply));
+            }
+            found.extend(page.get_mut(SANDBOXES).and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default());
+            match text(page, "/nextPageToken").filter(|next| !next.is_empty() && query.get("pageToken") != Some(next)) {
                 Some(next) => drop(query.0.insert("pageToken".into(), next.to_owned())),
-                None => return Ok(disguised(reply)),
+                None => {
+                    *page = json!({SANDBOXES: found});
+                    return Ok(disguised(reply));
+                }
             }
         }
     }))

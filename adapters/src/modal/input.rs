@@ -1,6 +1,7 @@
 //! Input to an exec or an entrypoint. Each piece says where in the whole it belongs, and Modal skips what it already
 //! has. So a piece that starts too early is not passed on: a shell would get only a part of what was decided.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,11 +14,11 @@ use super::proto::{
     AnyTaskRequest, SandboxStdinWriteRequest, SandboxStdinWriteV2Request, TaskExecStdinWriteRequest,
     TaskExecStdinWriteStreamRequest, TaskExecStdinWriteStreamStart,
 };
-use crate::drivers::refused;
+use crate::drivers::{exec, refused};
 use crate::wire::frames::{Frame, Frames};
 use crate::wire::grpc::{self, Answer};
 use crate::wire::proto::Message;
-use crate::wire::{Body, CONTROL_LIMIT, json, streamed};
+use crate::wire::{Body, CONTROL_LIMIT, Response, json, streamed};
 use crate::{Call, Caller, Input, Intent, Link, Refusal, Written};
 
 pub const ENTRYPOINT: &str = "entrypoint";
@@ -52,9 +53,34 @@ pub async fn write(rpc: ModalRequest, caller: &mut dyn Caller) -> Result<Call, R
                 Ok(reply)
             }));
         }
+        None if eof && start == 0 && !data.is_empty() && caller.wants_results() => {
+            return Ok(whole(rpc, process, data));
+        }
         None => Input { process: process.clone(), data, eof }.into(),
     };
     Ok(piece(rpc, intent, process, start..end))
+}
+
+/// All of an exec's input at once, as frameworks give a script to a shell. If it is refused, the exec gets an empty
+/// input, and ends as a refused command does.
+fn whole(mut rpc: ModalRequest, process: String, data: Bytes) -> Call {
+    Call::new(Operation::SendInput { bytes: 0 }, async move |link| {
+        let length = data.len() as u64;
+        let refusal = match link.admit(Input { process: process.clone(), data, eof: true }.into()).await {
+            Ok(part) => return send_piece(&*part, rpc, &process, 0..length).await,
+            Err(refusal) => refusal,
+        };
+        let reason = refused::as_result(&*link, &refusal).ok_or(refusal)?;
+        exec::hold_notices(&*link, &process, reason).await?;
+        link.sandboxes().store_secrets([(refused_key(&process), "yes".into())].into()).await?;
+        rpc.message = rpc.message.without(&[TaskExecStdinWriteRequest::DATA]);
+        send_piece(&*link, rpc, &process, 0..0).await
+    })
+}
+
+/// Whether the exec's [`whole`] input was refused.
+pub fn was_refused(link: &dyn Link, process: &str) -> bool {
+    link.sandboxes().secret(&refused_key(process)).is_some()
 }
 
 /// `SandboxStdinWriteV2`.
@@ -74,22 +100,24 @@ pub fn entrypoint_v1(rpc: ModalRequest) -> Result<Call, Refusal> {
     Ok(piece(rpc, Input { process: ENTRYPOINT.into(), data, eof }.into(), ENTRYPOINT.into(), index..index + 1))
 }
 
-fn piece(rpc: ModalRequest, intent: Intent, process: String, span: std::ops::Range<u64>) -> Call {
-    Call::new(intent, async move |link| {
-        let reached = position(&*link, &process);
-        if span.start < reached {
-            // Nothing was sent, which is what this kind of failure tells the gateway.
-            link.failed(&Refusal::unavailable("the input repeats what the process was already sent"));
-            return Ok(if span.end <= reached { grpc::reply(Message::default()) } else { super::refuse(&overlap()) });
-        }
-        let answer = rpc.call(&*link).await?;
-        if answer.message.is_some() {
-            advance(&*link, &process, span.end).await?;
-        } else {
-            link.failed(&Refusal::failed("the provider did not take the input"));
-        }
-        Ok(answer.into_response())
-    })
+fn piece(rpc: ModalRequest, intent: Intent, process: String, span: Range<u64>) -> Call {
+    Call::new(intent, async move |link| send_piece(&*link, rpc, &process, span).await)
+}
+
+async fn send_piece(link: &dyn Link, rpc: ModalRequest, process: &str, span: Range<u64>) -> Result<Response, Refusal> {
+    let reached = position(link, process);
+    if span.start < reached {
+        // Nothing was sent, which is what this kind of failure tells the gateway.
+        link.failed(&Refusal::unavailable("the input repeats what the process was already sent"));
+        return Ok(if span.end <= reached { grpc::reply(Message::default()) } else { super::refuse(&overlap()) });
+    }
+    let answer = rpc.call(link).await?;
+    if answer.message.is_some() {
+        advance(link, process, span.end).await?;
+    } else {
+        link.failed(&Refusal::failed("the provider did not take the input"));
+    }
+    Ok(answer.into_response())
 }
 
 /// A first message with `start`, then messages with `data` or `end`. Each is decided by itself unless they
@@ -196,6 +224,10 @@ fn overlap() -> Refusal {
 
 fn file_key(process: &str) -> String {
     format!("file:{process}")
+}
+
+fn refused_key(process: &str) -> String {
+    format!("input-refused:{process}")
 }
 
 fn position_key(process: &str) -> String {

@@ -187,7 +187,10 @@ fn wait(rpc: ModalRequest) -> Result<Call, Refusal> {
         if let Some(Refused { code, .. }) = refusal(&*link, &process) {
             return Ok(grpc::reply(Message::of(TaskExecWaitResponse::CODE, code)));
         }
-        rpc.rewrite(&*link, async |reply| {
+        rpc.rewrite(&*link, async |mut reply| {
+            if input::was_refused(&*link, &process) && reply.number(TaskExecWaitResponse::CODE)?.is_some() {
+                reply = reply.with(TaskExecWaitResponse::CODE, u64::from(refused::EXIT_CODE));
+            }
             let signal = reply.number(TaskExecWaitResponse::SIGNAL)?.map(|signal| signal.wrapping_add(128));
             if let Some(code) = reply.number(TaskExecWaitResponse::CODE)?.or(signal) {
                 exec::exited_elsewhere(&*link, &process, code as i64).await?;

@@ -79,6 +79,10 @@ impl Stage {
 
 #[async_trait]
 impl Caller for Stage {
+    fn wants_results(&self) -> bool {
+        false
+    }
+
     fn agent(&self) -> &str {
         AGENT
     }

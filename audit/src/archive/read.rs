@@ -69,8 +69,9 @@ impl Archive {
         }
         let mut found = verifier.finish();
         let missing = expected.iter().filter(|(_, left)| **left > 0);
-        for problem in
-            damage.into_iter().chain(missing.map(|(chain, left)| format!("{left} records of chain {chain} are missing")))
+        for problem in damage
+            .into_iter()
+            .chain(missing.map(|(chain, left)| format!("{left} records of chain {chain} are missing")))
         {
             found.note("archive", 0, problem);
         }

@@ -9,7 +9,9 @@ export default function approvals({ watch }) {
   const ending = ({ id }) => outcome(known.get(id));
   const inbox = steadyList({ draw: (request) => requestCard(request, answer), ending, version: (request) => request.answered_by.join(), none: card("", nothingWaiting()) });
   const inForce = steadyList({ draw: (request) => grantCard(request, answer), ending, none: card("", h("p.soft", "No approval is in force.")) });
-  const load = () => Promise.all([["pending", 200], ["approved", 200], ["", 50]].map(([status, most]) => list("/v1/approvals", { status, may: true }, most)));
+  const page = (status, most) => list("/v1/approvals", { status, may: true }, most);
+  // The latest are read last, so that they say what became of any request that has left the other two.
+  const load = async () => [...(await Promise.all([page("pending", 200), page("approved", 200)])), await page("", 50)];
   const refresh = watch(2, load, ([pending, approved, latest]) => {
     for (const request of [...pending, ...approved, ...latest]) known.set(request.id, request);
     inbox.update(pending.toReversed());

@@ -225,6 +225,10 @@ impl CallContext {
 
 #[async_trait]
 impl Caller for CallContext {
+    fn wants_results(&self) -> bool {
+        CallContext::wants_results(self)
+    }
+
     fn agent(&self) -> &str {
         &self.caller().id
     }

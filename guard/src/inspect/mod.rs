@@ -216,6 +216,12 @@ impl Inspector {
         for Use { path, .. } in uses.iter_mut().filter(|it| it.path.starts_with("/proc/")) {
             if let Some(rest) = path.strip_prefix(&format!("/proc/{}/", task.status()?.pid)) {
                 *path = format!("/proc/self/{rest}");
+            } else if path
+                .strip_suffix("/environ")
+                .and_then(|it| it.strip_prefix("/proc/")?.parse().ok())
+                .is_some_and(|pid| task.has_environment_of(pid))
+            {
+                *path = "/proc/self/environ".into();
             }
         }
         if let Plan::Rename { from, to, flags } = &plan {

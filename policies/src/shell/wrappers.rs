@@ -21,9 +21,9 @@ const MAX_LAYERS: usize = 4;
 static TABLE: LazyLock<Table> =
     LazyLock::new(|| toml::from_str(include_str!("../../wrappers.toml")).unwrap_or_default());
 
-/// What `shape` tells apart. `varies` is what may change: a message, a number, a truth value or an encoded argument.
+/// What `shape` tells apart. `varies` is what may change: a message, a number, a truth value, an encoded argument or a file's type.
 static PYTHON: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let varies = r"b64decode\('[A-Za-z0-9+/=]*'\)|'''[^'\\{]*'''|'[^'\\{\n]* (?:[^'\\{\n]|\\n)*'|[0-9][0-9._]*\b|True\b|False\b|None\b";
+    let varies = r"file_type = '\w+'|b64decode\('[A-Za-z0-9+/=]*'\)|'''[^'\\{]*'''|'[^'\\{\n]* (?:[^'\\{\n]|\\n)*'|[0-9][0-9._]*\b|True\b|False\b|None\b";
     Regex::new(&format!(r#"(?<varies>{varies})|(?<comment> *#[ -~]*)|'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|\w+"#))
         .ok()
 });
@@ -31,6 +31,7 @@ static SHELL: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let varies = r#"[0-9a-f]{32}|'[^'"$`\n]* [^'"$`\n]*'|[0-9]{2,}\b"#;
     Regex::new(&format!(r#"(?<varies>{varies})|(?<comment>(?m:^ *#[ -~]*$))|\\\n *\S|'[^']*'|"[^"]*"|\\.|\w+"#)).ok()
 });
+static RANDOM_ID: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("[0-9a-f]{32}").ok());
 static ENCODED: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r#"(?m)^ *(\w+) = base64\.b64decode\(['"]([A-Za-z0-9+/=]*)['"]\)"#).ok());
 
@@ -110,8 +111,10 @@ pub fn equivalent(script: &str) -> Option<&'static str> {
 /// A hash of a script without its comments and blank lines, and with what varies left out. `python` or `shell`.
 pub fn shape(language: &str, script: &str) -> Option<String> {
     let tokens = if language == "python" { &PYTHON } else { &SHELL }.as_ref()?;
+    // One may also be part of a quoted word.
+    let script = RANDOM_ID.as_ref()?.replace_all(script, "0".repeat(32));
     let kept =
-        tokens.replace_all(script, |token: &regex::Captures| match (token.name("varies"), token.name("comment")) {
+        tokens.replace_all(&script, |token: &regex::Captures| match (token.name("varies"), token.name("comment")) {
             (Some(_), _) => "\0".to_owned(),
             // Python takes its encoding from a comment.
             (_, Some(comment)) if !comment.as_str().contains("coding:") && !comment.as_str().contains("coding=") => {
@@ -159,6 +162,14 @@ impl Table {
         if let Some((command, input_file)) = self.shell.iter().find_map(|wrapper| wrapper.inside(line)) {
             let own = Unwrapped { action: "exec", summary: command.into(), input_file };
             return Some(self.unwrap_line(command, layer + 1).filter(|_| own.input_file.is_none()).unwrap_or(own));
+        }
+        // Daytona's SDK has no field for a session command's directory.
+        let is_plain = |directory: &str| quote(directory) == directory;
+        let moved = line.strip_prefix("cd ").and_then(|rest| rest.split_once(" && "));
+        if let Some((directory, rest)) = moved.filter(|(directory, _)| is_plain(directory)) {
+            let inner =
+                self.unwrap_line(rest, layer + 1).filter(|it| it.action == "exec" && it.input_file.is_none())?;
+            return Some(Unwrapped { summary: format!("cd {directory} && {}", inner.summary), ..inner });
         }
         let parsed = syntax::parse(line, Dialect::Bash).ok()?;
         let Node::Simple { words, redirects } = only_command(&parsed.script) else { return None };
@@ -243,7 +254,7 @@ mod tests {
 
     const READ: &str = "import base64\n# Shows a file.\npath = base64.b64decode('L2Ev').decode()\n\
         print(open(path, 'r').read(100) or 'it is empty')\n";
-    const AROUND: &str = "(COMMAND) > /tmp/frame-0123456789abcdef0123456789abcdef; echo 'all done'";
+    const AROUND: &str = "(COMMAND) > /tmp/frame-0123456789abcdef0123456789abcdef; echo '<0123456789abcdef0123456789abcdef>' 'all done'";
 
     fn table() -> Table {
         let (read, around) = (shape("python", READ).unwrap(), shape("shell", &AROUND.replace("COMMAND", "")).unwrap());
@@ -287,7 +298,9 @@ mod tests {
         assert_eq!(summary(&format!("bash -c {}", quote(&read))).unwrap(), "readFile /a/");
         assert_eq!(summary(&make.replace("0123", "ffff").replace("all done", "it ended")).unwrap(), "exec make; ls");
         assert_eq!(summary(&format!("sudo -u app sh -c {}", quote(&make))).unwrap(), "exec sudo -u app make; ls");
+        assert_eq!(summary(&format!("cd /a && sh -c {}", quote(&make))).unwrap(), "exec cd /a && make; ls");
         for line in [
+            format!("cd $(a) && sh -c {}", quote(&make)),
             format!("{read}; ls"),
             format!("{read} > copy"),
             format!("A=1 {read}"),

@@ -1,8 +1,10 @@
 import asyncio
+import contextlib
 import tempfile
 from pathlib import Path
 
 import scene
+from daytona._async import object_storage
 from harbor.agents.base import BaseAgent
 from harbor.models.trial.config import TrialConfig
 from harbor.trial.trial import Trial
@@ -16,6 +18,8 @@ TASK = {
     "tests/test.sh": "#!/bin/bash\ntest -e /app/answer && echo 1 >/logs/verifier/reward.txt\n",
 }
 shown = {}
+# It hides SSL_CERT_FILE from the client that uploads, and a test must not change the system's roots.
+object_storage.isolated_env = contextlib.nullcontext
 
 
 class Scripted(BaseAgent):

@@ -14,11 +14,12 @@ ACCESS_KEY, SECRET_KEY = "archivist", "storage-secret-key"
 
 @contextlib.contextmanager
 def seaweedfs(directory):
-    """Gives the URL of its S3 API, and of the files of its one bucket, `logs`."""
+    """Gives the URL of its S3 API, which has one bucket, `logs`."""
     key = {"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}
     identity = {"name": "sandgate", "credentials": [key], "actions": ["Admin", "Read", "Write", "List"]}
     (directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    ports = {f"{part}.port{kind}": free_port() for part in ["master", "volume", "filer", "s3"] for kind in ["", ".grpc"]}
+    parts = ["master", "volume", "filer", "s3"]
+    ports = {f"{part}.port{kind}": free_port() for part in parts for kind in ["", ".grpc"]}
     options = ports | {"ip": "127.0.0.1", "ip.bind": "127.0.0.1", "dir": directory, "s3.config": directory / "s3.json"}
     options |= {"master.telemetry": "false", "s3.port.iceberg": 0, "master.volumeSizeLimitMB": 16, "volume.max": 32}
     command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
@@ -31,6 +32,6 @@ def seaweedfs(directory):
     with (directory / "log").open("w") as log, subprocess.Popen(command, cwd=directory, stderr=log) as server:
         try:
             eventually(is_ready)
-            yield s3, files
+            yield s3
         finally:
             server.kill()

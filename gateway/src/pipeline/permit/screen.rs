@@ -41,6 +41,7 @@ impl Permit {
         let context = CallContext { slot: None, ..self.part() };
         let (gateway, sandbox) = (&context.gateway, context.sandbox.as_ref().map(|sandbox| sandbox.facts().clone()));
         let (policies, asking) = (gateway.policies.current(), question(&context, sandbox, Vec::new()).ok());
+        let asking = asking.map(|question| sandgate_policies::Question { agent: self.agent_by_now(), ..question });
         let is_wanted = |(kind, name): &(Kind, &str)| match *kind {
             Kind::DECOY => !gateway.decoys.is_empty(),
             _ => asking.as_ref().is_none_or(|question| policies.asks_about(question, &place, name)),
@@ -51,10 +52,15 @@ impl Permit {
         (!wanted.is_empty()).then(|| Box::new(screener) as Box<dyn Screen>)
     }
 
+    /// Its groups may have changed since a socket was opened.
+    fn agent_by_now(&self) -> Arc<sandgate_policies::Agent> {
+        self.call.context.gateway.records.registry.principal(&self.call.context.caller().id)
+    }
+
     pub(super) fn is_screened(&self) -> bool {
         let CallContext { gateway, principal, .. } = &self.call.context;
         let is_asked =
-            || !gateway.decoys.is_empty() || gateway.policies.current().screens_for(self.call.context.caller());
+            || !gateway.decoys.is_empty() || gateway.policies.current().screens_for(&self.agent_by_now());
         principal.mandate().is_none() && is_asked()
     }
 }

@@ -187,7 +187,9 @@ fn describe(action: String, example: &Env, sets: [&PolicySet; 2]) -> Counterexam
     if let Value::Object(attributes) = &mut context {
         let rules: Vec<_> = sets.into_iter().flat_map(|set| rules(set, &action)).collect();
         let texts: Vec<_> = rules.iter().map(|rule| rule.condition.to_string()).collect();
-        let is_read = |name: &str| texts.iter().any(|text| text.contains(name));
+        let is_read = |name: &str| {
+            texts.iter().any(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name))
+        };
         let has_approval = rules.iter().any(|rule| rule.approval.is_some());
         let has_exception = rules.iter().any(|rule| !rule.exceptions.is_empty());
         attributes.retain(|name, _| {

@@ -254,7 +254,8 @@ mod tests {
 
     const READ: &str = "import base64\n# Shows a file.\npath = base64.b64decode('L2Ev').decode()\n\
         print(open(path, 'r').read(100) or 'it is empty')\n";
-    const AROUND: &str = "(COMMAND) > /tmp/frame-0123456789abcdef0123456789abcdef; echo '<0123456789abcdef0123456789abcdef>' 'all done'";
+    const AROUND: &str =
+        "(COMMAND) > /tmp/frame-0123456789abcdef0123456789abcdef; echo '<0123456789abcdef0123456789abcdef>' 'all done'";
 
     fn table() -> Table {
         let (read, around) = (shape("python", READ).unwrap(), shape("shell", &AROUND.replace("COMMAND", "")).unwrap());

@@ -59,8 +59,7 @@ impl Permit {
 
     pub(super) fn is_screened(&self) -> bool {
         let CallContext { gateway, principal, .. } = &self.call.context;
-        let is_asked =
-            || !gateway.decoys.is_empty() || gateway.policies.current().screens_for(&self.agent_by_now());
+        let is_asked = || !gateway.decoys.is_empty() || gateway.policies.current().screens_for(&self.agent_by_now());
         principal.mandate().is_none() && is_asked()
     }
 }

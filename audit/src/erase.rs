@@ -51,9 +51,11 @@ impl Eraser<'_> {
         if body == row.body {
             return Ok(None);
         }
-        // Otherwise the notice would vouch for a record that somebody had changed. The archive has no tags.
-        let is_tagged = row.tag.is_empty() || self.keys.signers.iter().any(|key| key.tag(&row.hash) == row.tag);
-        if row.hash != hash(previous, &row.chain, row.seq, &row.body) || !(is_tagged || !self.keys.public.is_empty()) {
+        // Otherwise the notice would vouch for a record that somebody had changed. The archive has no tags, and those of
+        // a retired key cannot be checked.
+        let has_tag_to_check = !row.tag.is_empty() && self.keys.public.is_empty();
+        let has_false_tag = has_tag_to_check && self.keys.signers.iter().all(|key| key.tag(&row.hash) != row.tag);
+        if has_false_tag || row.hash != hash(previous, &row.chain, row.seq, &row.body) {
             return Err(Error::Invalid("that record is not as it was written; run `sandgate audit verify`".into()));
         }
         let erasure = Erasure {

@@ -228,7 +228,7 @@ impl Sidecar {
 impl Config {
     /// The given file, or else the first of the usual two that exists.
     pub fn find(given: Option<&Path>) -> anyhow::Result<Self> {
-        let file = given.or_else(|| Self::usual_file());
+        let file = given.or(Self::usual_file());
         Self::load(file.context("no sandgate.toml here: pass --config FILE, or start with `sandgate dev`")?)
     }
 

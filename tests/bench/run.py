@@ -10,6 +10,7 @@ from pathlib import Path
 
 import calls
 import distant
+import instructions
 import overload
 import streams
 from stacks import HERE, Bench
@@ -20,6 +21,7 @@ PARTS = {
     "neighbours": overload.neighbours,
     "crowd": overload.crowd,
     "distant": distant.compare,
+    "instructions": instructions.count,
     "soak": overload.soak,
 }
 

@@ -8,7 +8,7 @@ import socket
 import struct
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -130,6 +130,7 @@ class Bench(contextlib.ExitStack):
         via: int | None = None,
         rules: str = "",
         settings: str = "",
+        under: Sequence[str] = (),
     ) -> Stack:
         """With that many agents, one policy for each, and sandboxes. `via` is another port for Postgres."""
         with psycopg.connect(self.postgres, autocommit=True) as server:
@@ -177,7 +178,7 @@ class Bench(contextlib.ExitStack):
         config = (self.directory / f"{name}.toml").read_text()
         far = re.sub(r":\d+/", f":{via}/", database) if via else database
         (self.directory / f"{name}_served.toml").write_text(config.replace(database, far))
-        pid = self.spawn(name, port, *self.cli(f"{name}_served"), "serve")
+        pid = self.spawn(name, port, *under, *self.cli(f"{name}_served"), "serve")
         return self.another_agent(Stack(name, f"http://127.0.0.1:{port}", {}, [pid, postmaster], database), 0)
 
     def cli(self, name: str) -> list[str]:

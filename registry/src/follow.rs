@@ -60,13 +60,18 @@ impl Registry {
         tokio::join!(poll, self.store.listen("sandgate_registry", |_| changed.notify_one()));
     }
 
-    /// A live sandbox with every mark that has [spread](Self::spread_marks), if that can be had without the store.
-    pub fn with_current_marks(&self, provider: &str, id: &str) -> Option<Arc<SandboxRecord>> {
+    /// A live sandbox with every mark that has [spread](Self::spread_marks). `None` if it is better read by itself.
+    pub async fn with_current_marks(&self, provider: &str, id: &str) -> Option<Arc<SandboxRecord>> {
         let age = Some(self.staleness()).filter(|_| matches!(self.store, Store::Postgres(_)))?;
         if age > MARKS_SPREAD / 4 {
             self.progress.wanted.notify_one();
         }
-        (age < MARKS_SPREAD).then(|| self.live_sandbox(provider, id))?
+        if age >= MARKS_SPREAD {
+            // Many calls that each read their own would hold up the read that serves them all.
+            self.progress.reading.try_lock().err()?;
+            self.catch_up().await.ok()?;
+        }
+        self.live_sandbox(provider, id)
     }
 
     /// Waits until no replica can decide without these marks.

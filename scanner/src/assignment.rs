@@ -81,7 +81,8 @@ pub fn strength(name: &str) -> Option<Strength> {
 }
 
 pub fn has(list: &str, word: &str) -> bool {
-    !word.is_empty() && list.split(' ').any(|known| known.eq_ignore_ascii_case(word))
+    !word.is_empty()
+        && list.as_bytes().split(|byte| *byte == b' ').any(|known| known.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 /// Whether it stands for a secret that is elsewhere: a variable, a template's slot, a mask.

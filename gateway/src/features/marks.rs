@@ -27,7 +27,7 @@ pub async fn add(vaults: &Vaults, sandbox: &mut OpenSandbox, marks: &BTreeSet<St
 
 /// Another replica may have marked the sandbox a moment ago.
 pub async fn refresh(vaults: &Vaults, sandbox: &mut OpenSandbox) -> Result<(), Refusal> {
-    match vaults.registry.with_current_marks(&sandbox.record.provider, sandbox.id()) {
+    match vaults.registry.with_current_marks(&sandbox.record.provider, sandbox.id()).await {
         Some(known) if known.details.sandbox.marks.is_subset(&sandbox.facts().marks) => {}
         _ => *sandbox = vaults.refresh(sandbox).await?,
     }

@@ -100,7 +100,8 @@ impl Server {
             async move { front.probe(readiness).await }
         })?;
         lifecycle.serve_behind(proxies, listeners.gateway, acceptor(true)?, move |request, peer| {
-            front.clone().agents(request, peer)
+            // Otherwise each layer of the server copies this future, of several KiB.
+            Box::pin(front.clone().agents(request, peer))
         });
         Ok(Self { gateway, jobs, telemetry })
     }

@@ -25,6 +25,7 @@ use crate::config::{Config, Source};
 pub struct Keys {
     secret: Secret,
     ring: ArcSwap<Vec<Key>>,
+    derived_from: ArcSwap<String>,
     validation: Validation,
 }
 
@@ -88,12 +89,21 @@ impl Keys {
         let mut validation = Validation::new(Algorithm::HS256);
         validation.leeway = 0;
         validation.validate_aud = false;
-        Ok(Self { ring: ArcSwap::from_pointee(derive(&secret.get())?), secret, validation })
+        Ok(Self {
+            ring: ArcSwap::from_pointee(derive(&secret.get())?),
+            derived_from: secret.get().into(),
+            secret,
+            validation,
+        })
     }
 
     pub async fn refresh(&self) -> anyhow::Result<()> {
         self.secret.refresh().await?;
-        self.ring.store(Arc::new(derive(&self.secret.get())?));
+        let lines = self.secret.get();
+        if lines != self.derived_from.load_full() {
+            self.ring.store(Arc::new(derive(&lines)?));
+            self.derived_from.store(lines);
+        }
         Ok(())
     }
 

@@ -1,6 +1,8 @@
 //! Where programs take a secret: in an option, as an operand, or on their standard input.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use super::words::Word;
 use crate::assignment::{Strength, has, is_secret_name, looks_generated, strength};
@@ -85,6 +87,12 @@ const PROMPTERS: &str =
 /// After one of these, a secret's name is followed by its value.
 const SETTERS: &str = "set config setenv setx env add put";
 
+/// Most words are none of these, and are spared the tables.
+static PROGRAMS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
+    let lists = OPTIONS.iter().map(|(names, ..)| *names).chain(OPERANDS.iter().map(|(names, ..)| *names));
+    lists.chain([ORACLE]).flat_map(|names| names.split(' ')).collect()
+});
+
 /// Whether the program is known to ask for a secret on the terminal.
 pub fn may_prompt(program: &str) -> bool {
     has(READERS, program) || has(PROMPTERS, program)
@@ -96,7 +104,7 @@ pub fn secrets(text: &str, command: &[Word], feeder: &[Word], found: &mut Vec<Ra
     for (at, word) in words.iter().enumerate() {
         let previous = words.iter().take(at).rev().take(2);
         let is_named = word.starts_with('-') || previous.into_iter().any(|word| has(SETTERS, word));
-        let name = word.rsplit(':').next().filter(|name| is_named && !name.contains(['=', ' ', '/']));
+        let name = is_named.then(|| word.rsplit(':').next()).flatten().filter(|name| !name.contains(['=', ' ', '/']));
         let is_generated = || words.get(at + 1).is_some_and(|next| looks_generated(next.as_bytes()));
         match name.and_then(strength) {
             _ if is_openssl_source(words.get(at + 1)) => {}
@@ -108,7 +116,7 @@ pub fn secrets(text: &str, command: &[Word], feeder: &[Word], found: &mut Vec<Ra
     // A program can stand behind any wrapper, such as `sudo` or `docker exec`. Few commands have more words before it.
     for (at, word) in words.iter().enumerate().take(24) {
         let program = word.rsplit('/').next().unwrap_or_default();
-        if !(2..=20).contains(&program.len()) || program.starts_with('-') {
+        if !(2..=20).contains(&program.len()) || !PROGRAMS.contains(program.to_ascii_lowercase().as_str()) {
             continue;
         }
         let (words, command) = (words.get(at + 1..).unwrap_or_default(), command.get(at + 1..).unwrap_or_default());

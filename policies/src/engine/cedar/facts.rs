@@ -38,7 +38,7 @@ static TYPES: LazyLock<Vec<EntityType>> = LazyLock::new(|| {
 });
 
 /// The context attributes that any rule reads. No others are built. `None` means all.
-pub struct Reads(Option<HashSet<SmolStr>>);
+pub struct Reads(Option<Vec<SmolStr>>);
 
 /// What a request is about.
 pub enum Resource<'a> {
@@ -79,11 +79,12 @@ impl Reads {
         let exprs = || conditions.clone().flat_map(|condition| condition.whole.subexpressions());
         let names: Vec<_> = exprs().filter_map(attribute).map(SmolStr::new).collect();
         let uses = exprs().filter(|expr| is_variable(expr, Var::Context)).count();
-        Self((names.len() == uses).then(|| names.into_iter().collect()))
+        Self((names.len() == uses).then(|| BTreeSet::from_iter(names).into_iter().collect()))
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.0.as_ref().is_none_or(|names| names.contains(name))
+        // There are too few for hashing to pay.
+        self.0.as_ref().is_none_or(|names| names.iter().any(|known| known == name))
     }
 
     pub fn has_local_time(&self) -> bool {

@@ -1,4 +1,4 @@
-"""The instructions that the gateway runs for one exec, counted by callgrind. Unlike times, they repeat."""
+"""The instructions that the gateway runs for one exec, counted by callgrind. They vary far less than times do."""
 
 import re
 import subprocess
@@ -9,19 +9,20 @@ from load import execs
 from stacks import Bench
 
 CONNECTIONS = 32
-# A function's own instructions go to the first part whose pattern its name has. Each has its budget.
+# A function's own instructions go to the first part whose pattern its name has. Its budget is about a tenth
+# over its figure in docs/performance.md, so that a change which costs more stands out.
 PARTS = {
-    "Allocating, copying and comparing memory": (r"^_?mi_|^_*mem(cpy|move|set|cmp)|rust_(de|re)?alloc|raw_vec", 0),
-    "Cedar, and building its requests": (r"cedar|smol_str|sandgate_policies::(engine|decision|set|index)", 0),
-    "Reading the shell line": (r"brush_parser|peg|sandgate_policies", 0),
-    "Redacting": (r"sandgate_scanner|redact|regex|aho_corasick|memchr", 0),
-    "Hashes, tokens and the vault": (r"aws_lc|sha256|jsonwebtoken|base64|hex::", 0),
-    "JSON": (r"serde", 0),
-    "Records and the database's driver": (r"sandgate_audit|sqlx|sandgate_store|chrono|uuid", 0),
-    "HTTP": (r"hyper|http|bytes::|url::", 0),
-    "The runtime": (r"tokio|mio::|futures|parking_lot", 0),
-    "The adapter and the pipeline": (r"sandgate", 0),
-    "Collections, text and the rest of the standard library": (r"", 0),
+    "Allocating, copying and comparing memory": (r"^_?mi_|^_*mem(cpy|move|set|cmp)|rust_(de|re)?alloc|raw_vec", 120_000),
+    "Cedar, and building its requests": (r"cedar|smol_str|sandgate_policies::(engine|decision|set|index)", 45_000),
+    "Reading the shell line": (r"brush_parser|peg|sandgate_policies", 45_000),
+    "Redacting": (r"sandgate_scanner|redact|regex|aho_corasick|memchr", 90_000),
+    "Hashes, tokens and the vault": (r"aws_lc|sha256|jsonwebtoken|base64|hex::", 105_000),
+    "JSON": (r"serde", 50_000),
+    "Records and the database's driver": (r"sandgate_audit|sqlx|sandgate_store|chrono|uuid", 15_000),
+    "HTTP": (r"hyper|http|bytes::|url::", 50_000),
+    "The runtime": (r"tokio|mio::|futures|parking_lot", 20_000),
+    "The adapter and the pipeline": (r"sandgate", 30_000),
+    "Collections, text and the rest of the standard library": (r"", 135_000),
 }
 
 

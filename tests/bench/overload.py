@@ -29,7 +29,7 @@ def neighbours(bench: Bench, commands: Path, seconds: int, rounds: int) -> None:
             time.sleep(2)
             p99()
             alone.append(p99())
-            with held_open(noisy, SLOW_READERS, "GET /files?path=big"):
+            with held_open(noisy, SLOW_READERS, "GET /files?path=/big"):
                 stalled.append(p99())
             time.sleep(2)
             # It starts first and ends last, so that all of the other's calls meet it.

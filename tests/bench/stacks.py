@@ -165,6 +165,7 @@ class Bench(contextlib.ExitStack):
             sandbox_url = "{upstream}"
             api_key.file = "key"
             accept_gaps = ["ports"]
+            options.egress = "socks5"
         """)
         subprocess.run([*self.cli(name), "agents", "register", AGENT.format(0)], check=True, capture_output=True)
         with psycopg.connect(database) as store:

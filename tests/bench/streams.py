@@ -20,7 +20,7 @@ FILES = 48
 
 
 def download_rate(stack: Stack, seconds: int) -> float:
-    output = wrk(stack, seconds, 4, f"{stack.url}/files?path=big")
+    output = wrk(stack, seconds, 4, f"{stack.url}/files?path=/big")
     size, unit = re.findall(r"Transfer/sec:\s+([\d.]+)(\w)", output)[0]
     return float(size) * float(1024 ** ("BKMG".index(unit) - 2))
 

@@ -12,7 +12,7 @@ CONNECTIONS = 32
 # A function's own instructions go to the first part whose pattern its name has. Its budget is about a tenth
 # over its figure in docs/performance.md, so that a change which costs more stands out.
 PARTS = {
-    "Allocating, copying and comparing memory": (r"^_?mi_|^_*mem(cpy|move|set|cmp)|rust_(de|re)?alloc|raw_vec", 120_000),
+    "Allocating and copying memory": (r"^_?mi_|^_*mem(cpy|move|set|cmp)|rust_(de|re)?alloc|raw_vec", 120_000),
     "Cedar, and building its requests": (r"cedar|smol_str|sandgate_policies::(engine|decision|set|index)", 45_000),
     "Reading the shell line": (r"brush_parser|peg|sandgate_policies", 45_000),
     "Redacting": (r"sandgate_scanner|redact|regex|aho_corasick|memchr", 90_000),

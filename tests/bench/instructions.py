@@ -34,7 +34,7 @@ def own_costs(profile: Path) -> Counter[str]:
     return costs
 
 
-def count(bench: Bench, commands: Path, seconds: int, _: int) -> None:
+def count(bench: Bench, commands: Path, seconds: int, _rounds: int) -> None:
     profile = bench.directory / "callgrind"
     callgrind = ["valgrind", "--tool=callgrind", "--instr-atstart=no", f"--callgrind-out-file={profile}"]
     gateway = bench.sandgate("counted", 10, 10, under=callgrind)

@@ -132,6 +132,7 @@ impl Exception {
         self.paths.as_ref().is_none_or(|paths| paths.iter().any(|own| std::path::Path::new(path).starts_with(own)))
     }
 
+    #[cfg(feature = "prove")]
     pub(crate) fn has_paths(&self) -> bool {
         self.paths.is_some()
     }

@@ -25,7 +25,9 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-pub use self::mint::{Mint, pem};
+pub use self::mint::Mint;
+#[cfg(feature = "local")]
+pub use self::mint::pem;
 use crate::config::{self};
 use crate::pipeline::Gateway;
 use crate::trust::OwnCertificate;

@@ -170,6 +170,7 @@ mod tests {
         assert_eq!(granted("first", 300).len(), 100);
         let held = granted("second", 300);
         assert_eq!((held.len(), granted("second", 300).len(), granted("first", 300).len()), (4, 0, 4));
-        assert_eq!((granted("first", 1_650).len(), granted("first", 20_000).len()), (16, 100));
+        assert_eq!(granted("first", 1_650).len(), 16);
+        assert_eq!(granted("first", 20_000).len(), 100);
     }
 }

@@ -20,7 +20,9 @@ def bridge(_):
         url = server.stdout.readline().strip()
         assert url, "miniflare did not start"
         try:
-            yield SimpleNamespace(account={"api_url": url, "api_key": {"file": "provider.key"}} | Cloudflare.account)
+            account = {"api_url": url, "api_key": {"file": "provider.key"}} | Cloudflare.account
+            # The real server judges each request itself, so none is kept to be checked afterwards.
+            yield SimpleNamespace(account=account, seen=[])
         finally:
             server.stdin.close()
             server.wait(30)

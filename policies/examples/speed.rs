@@ -15,17 +15,17 @@ type Shape = (&'static str, &'static str, fn(usize) -> String);
 fn main() -> Result<(), Box<dyn Error>> {
     let packs = PolicySet::default_packs()?;
     for line in ["ls -la", LINE] {
-        let [cost] = fastest([(&packs, line)], 200);
+        let [cost] = medians([(&packs, line)], 200);
         println!("{cost:>10.1?}  default packs: {line}");
     }
 
     let started = Instant::now();
     let many = per_agent(10_000)?;
     println!("{:>10.1?}  loading 10,000 per-agent rules", started.elapsed());
-    let [few, many] = fastest([(&per_agent(10)?, LINE), (&many, LINE)], 200);
+    let [few, many] = medians([(&per_agent(10)?, LINE), (&many, LINE)], 200);
     println!("{:>9.2}x  10,000 per-agent rules against 10 ({many:.1?}, {few:.1?})", many.div_duration_f64(few));
 
-    println!("\nA line of 1 MiB against one of 128 KiB (linear is 8x):");
+    println!("\nA line of 256 KiB against one of 32 KiB (linear is 8x):");
     let shapes: [Shape; 7] = [
         ("here-document", "cat > x <<E\n", |n| format!("line {n} of the file's (text\n")),
         ("arguments", "echo ", |n| format!("word{n} ")),
@@ -36,13 +36,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         ("too deep", "", |_| "$(".into()),
     ];
     for (name, start, part) in shapes {
-        let [short, long] = [128 << 10, 1 << 20].map(|size| {
+        // A longer line would be refused for its number of words.
+        let [short, long] = [32 << 10, 256 << 10].map(|size| {
             let mut line = start.to_owned();
             (0..).map(part).try_for_each(|part| (line.len() < size).then(|| line.push_str(&part)));
             line
         });
         let verdict = packs.decide(&question(&long)).verdict;
-        let [short, long] = fastest([(&packs, &short), (&packs, &long)], 1);
+        let [short, long] = medians([(&packs, &short), (&packs, &long)], 1);
         println!("{:>9.1}x  {name} ({long:.1?}, {verdict})", long.div_duration_f64(short));
     }
     Ok(())
@@ -65,15 +66,18 @@ fn question(line: &str) -> Question {
     Question::new(Arc::new(agent), vec![Operation::Exec(Exec::line(line))])
 }
 
-/// The best time for one decision of each case. The cases take turns, so that they share any noise.
-fn fastest<const N: usize>(cases: [(&PolicySet, &str); N], batch: u32) -> [Duration; N] {
-    let mut best = [Duration::MAX; N];
-    for _ in 0..if batch == 1 { 5 } else { 50 } {
-        for (best, (set, line)) in best.iter_mut().zip(cases) {
+/// The median time for one decision of each case. The cases take turns, so that they share any noise.
+fn medians<const N: usize>(cases: [(&PolicySet, &str); N], batch: u32) -> [Duration; N] {
+    let mut rounds = [const { Vec::new() }; N];
+    for _ in 0..if batch == 1 { 5 } else { 51 } {
+        for (times, (set, line)) in rounds.iter_mut().zip(cases) {
             let (question, started) = (question(line), Instant::now());
             (0..batch).for_each(|_| drop(black_box(set.decide(&question))));
-            *best = (started.elapsed() / batch).min(*best);
+            times.push(started.elapsed() / batch);
         }
     }
-    best
+    rounds.map(|mut times| {
+        times.sort();
+        times.get(times.len() / 2).copied().unwrap_or_default()
+    })
 }

@@ -46,9 +46,9 @@ impl Archive {
         let chains: Vec<(String, String, i64)> =
             on_pool!(store, |pool| sqlx::query_as(statement).bind(&open).bind(RETENTION).fetch_all(pool).await?);
         let (notices, mut saved) = (Notice::all(store).await?, Vec::new());
+        let erasures: Vec<_> = notices.iter().filter_map(|notice| Some((notice.erasure()?, notice))).collect();
         for chains in chains.chunk_by(|one, other| one.0 == other.0) {
             let Some(month) = chains.first().and_then(|(month, ..)| Month::named(month)) else { continue };
-            let erasures: Vec<_> = notices.iter().filter_map(|notice| Some((notice.erasure()?, notice))).collect();
             let erased = erasures.iter().filter(|(erasure, _)| erasure.month == month.to_string()).count() as u64;
             let records = chains.iter().map(|(.., length)| length.unsigned_abs()).sum();
             let archived = Archived { month: month.to_string(), records, erased };

@@ -144,13 +144,12 @@ impl Allowances {
 impl Slot {
     /// To be held while the call's decision is committed.
     pub async fn commit_slot(&self, quickest_commit: Duration) -> Option<OwnedSemaphorePermit> {
+        if !self.is_contended {
+            return None;
+        }
         let waiting =
             (quickest_commit.div_duration_f32(COMMIT_TIME_FOR_A_RECORD) as u32).clamp(FEWEST_WAITING, COMMIT_SHARE);
-        if self.is_contended {
-            self.share.commits.clone().acquire_many_owned(COMMIT_SHARE / waiting).await.ok()
-        } else {
-            None
-        }
+        self.share.commits.clone().acquire_many_owned(COMMIT_SHARE / waiting).await.ok()
     }
 }
 

@@ -90,13 +90,14 @@ function show() {
   const watch = (...how) => keepFresh(signal, ...how);
   const values = Object.fromEntries(new URLSearchParams(search));
   fill(main, page[1]({ values, watch }));
+  const watchFrame = (...how) => watch(...how, { steady: true });
   for (const [name] of permitted().filter(([name]) => name in COUNTS)) {
-    watch(3, () => list(...COUNTS[name], 99), ({ length }) => fill(document.querySelector(`[data-page=${name}] .count`), length > 0 && length));
+    watchFrame(3, () => list(...COUNTS[name], 99), ({ length }) => fill(document.querySelector(`[data-page=${name}] .count`), length > 0 && length));
   }
-  if (may("readPolicies")) watch(5, () => get("/v1/policies/status").then(failedReloads), (words) => fill(stalePolicies, words));
+  if (may("readPolicies")) watchFrame(5, () => get("/v1/policies/status").then(failedReloads), (words) => fill(stalePolicies, words));
   // A role can change during a session.
   const role = JSON.stringify(person());
-  watch(5, () => get("/v1/me"), (now) => JSON.stringify(now) !== role && start());
+  watchFrame(5, () => get("/v1/me"), (now) => JSON.stringify(now) !== role && start());
 }
 
 function failedReloads({ replicas }) {
@@ -104,15 +105,20 @@ function failedReloads({ replicas }) {
   return failed.length > 0 && `${failed.length} of ${replicas.length} replicas could not reload the policies, and decide by the last good ones: ${failed[0].problem.split("\n")[0]}`;
 }
 
-/** Loads every so often while the page is in view, and draws what has changed. Returns a way to load at once. */
-function keepFresh(signal, seconds, load, draw) {
+/** Drawing would take away the button that an open dialog gives the focus back to, the text being selected, or the row being aimed at. */
+const isInUse = () => document.querySelector("dialog[open]") || !getSelection().isCollapsed || performance.now() - aimed < AIMING_MS;
+
+/**
+ * Loads every so often while the page is in view, and draws what has changed. Returns a way to load at once.
+ * A `steady` drawing leaves in place what the person is using, so it need not wait for them.
+ */
+function keepFresh(signal, seconds, load, draw, { steady = false } = {}) {
   let [shown, timer, latest, failed] = [null, null, 0, false];
   async function refresh(asked = true) {
     const turn = ++latest;
     clearTimeout(timer);
     if (signal.aborted) return;
-    // Drawing would take away the button that an open dialog gives the focus back to, the text being selected, or the row being aimed at.
-    const busy = document.hidden || document.querySelector("dialog[open]") || !getSelection().isCollapsed || performance.now() - aimed < AIMING_MS;
+    const busy = document.hidden || (!steady && isInUse());
     if (asked || !busy) {
       const outcome = await load().then((data) => ({ data }), (error) => ({ error }));
       if (signal.aborted || turn !== latest) return;

@@ -16,7 +16,7 @@ export default function alerts({ watch }) {
     current.forEach(tally);
     open.update(current.toReversed());
     fill(past, done.length > 0 && card("Acknowledged", history(done)));
-  });
+  }, { steady: true });
   return [heading("Alerts", "What rules and the gateway have raised. A loop makes one."), h(".stack", open.element, past)];
 }
 

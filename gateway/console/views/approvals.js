@@ -18,7 +18,7 @@ export default function approvals({ watch }) {
     inForce.update(approved.toReversed());
     const ended = latest.filter((request) => !["pending", "approved"].includes(request.status));
     fill(past, ended.length > 0 && card("Recent", history(ended)));
-  });
+  }, { steady: true });
   const answer = (request, verb, reply) => post(`/v1/approvals/${request.id}/${verb}`, reply).then(() => refresh());
   // Side by side, so that neither list moves the other.
   const columns = h(".split", h("section.inbox", h("h2", "Waiting"), inbox.element), h("section.in-force", h("h2", "In force"), inForce.element));

@@ -78,11 +78,15 @@ def test_no_click_approves_what_was_not_read(page, net, become):
     place = three.bounding_box()
     one.get_by_role("button", name="Approve").dblclick(delay=150)
     expect(page.get_by_text("Approved by admin", exact=True)).to_be_visible()
+    # Selected text, which a double-click can leave behind, must not keep the list from telling the truth.
+    three.locator("pre").select_text()
     button = two.get_by_role("button", name="Approve")
     button.hover()
     (request,) = (one for one in net.gateway.json("approvals", "list") if one["summary"] == "git two")
     net.gateway.cli("approvals", "reject", request["id"])
     expect(page.locator(".done", has_text="Rejected by")).to_be_visible()
+    expect(page.locator("[data-page=approvals] .count")).to_have_text(str(len(net.gateway.json("approvals", "list"))))
+    assert page.evaluate("getSelection().toString()").strip() == "git three"
     page.mouse.down()
     page.mouse.up()
     assert (three.bounding_box()["height"], three.evaluate("it => it.getBoundingClientRect().y + scrollY")) == (

@@ -1,7 +1,7 @@
 //! What sandboxes hold and cost, by quota. A sandbox is paid for ahead, and checking and reserving are one transaction,
 //! so a limit holds exactly however many replicas create at once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use chrono::{DateTime, Datelike, Days, Months, NaiveTime, Utc};
@@ -42,6 +42,13 @@ pub struct Lease {
 
 sandgate_store::from_row!(Lease { id, provider, sandbox, live, cpus, memory_mib, gpus, hourly, started, ends });
 
+struct Held {
+    pool: String,
+    lease: Lease,
+}
+
+sandgate_store::from_row!(Held { pool; lease });
+
 #[derive(Debug, PartialEq)]
 pub struct Exceeded {
     pub bucket: String,
@@ -79,6 +86,26 @@ fn lock_number(bucket: &str) -> i64 {
     (bucket.bytes().fold(0xcbf2_9ce4_8422_2325, mix) >> 1) as i64
 }
 
+/// The statement that puts each lease in each bucket.
+fn taking(store: &Store, buckets: &[Bucket], leases: &[Lease]) -> String {
+    let row =
+        |bucket: &Bucket,
+         Lease { id, provider, sandbox, cpus, memory_mib, gpus, hourly, started, ends, .. }: &Lease| {
+            let [pool, id, provider] = [&bucket.name, id, provider].map(|text| store.literal(text));
+            let sandbox = sandbox.as_ref().map_or("NULL".into(), |sandbox| store.literal(sandbox));
+            let hourly = hourly.min(f64::MAX);
+            format!(
+                "({pool}, {id}, {provider}, {sandbox}, true, {cpus}, {memory_mib}, {gpus}, {hourly:e}, {started}, {ends})"
+            )
+        };
+    let rows: Vec<_> = buckets.iter().flat_map(|bucket| leases.iter().map(move |lease| row(bucket, lease))).collect();
+    format!(
+        "INSERT INTO usage (pool, {COLUMNS}) VALUES {}
+         ON CONFLICT (id, pool) DO UPDATE SET ends = excluded.ends WHERE usage.live",
+        rows.join(", ")
+    )
+}
+
 impl Registry {
     /// Takes these leases in every bucket, or none of them. One that is already held is given its new end.
     pub async fn reserve(
@@ -87,45 +114,27 @@ impl Registry {
         leases: &[Lease],
         now: DateTime<Utc>,
     ) -> Result<Result<(), Exceeded>, Error> {
-        let held = format!("SELECT {COLUMNS} FROM usage WHERE pool = $1 AND (ends >= $2 OR live)");
-        let take = format!(
-            "INSERT INTO usage ({COLUMNS}, pool) VALUES ($1, $2, $3, true, $4, $5, $6, $7, $8, $9, $10)
-             ON CONFLICT (id, pool) DO UPDATE SET ends = excluded.ends WHERE usage.live"
-        );
+        if buckets.is_empty() || leases.is_empty() {
+            return Ok(Ok(()));
+        }
+        let held_in = |bucket: &Bucket| {
+            let since = bucket.windows(now).map(|window| window.start).min().unwrap_or(now).timestamp_micros();
+            let pool = self.store.literal(&bucket.name);
+            format!("SELECT pool, {COLUMNS} FROM usage WHERE pool = {pool} AND (ends >= {since} OR live)")
+        };
+        let decide = |held: Vec<Held>| {
+            let mut others = HashMap::<_, Vec<_>>::new();
+            for Held { pool, lease } in held.into_iter().filter(|held| leases.iter().all(|it| it.id != held.lease.id)) {
+                others.entry(pool).or_default().push(lease);
+            }
+            let check = |bucket: &Bucket| bucket.check(&others.remove(&bucket.name).unwrap_or_default(), leases, now);
+            buckets.iter().find_map(check).map_or_else(|| Ok(taking(&self.store, buckets, leases)), Err)
+        };
         // Callers queue here, where they hold no connection.
         let locks: BTreeSet<i64> = buckets.iter().map(|bucket| lock_number(&bucket.name)).collect();
         let _turns = self.turns.take(&locks).await?;
-        let take_turn = match &self.store {
-            Store::Postgres(_) => {
-                let each: Vec<_> = locks.iter().map(|lock| format!("pg_advisory_xact_lock({lock})")).collect();
-                format!("SELECT {}", each.join(", "))
-            }
-            Store::Sqlite(_) => "UPDATE usage_turn SET turn = turn + 1".into(),
-        };
-        on_pool!(&self.store, |store| {
-            let mut turn = store.begin().await?;
-            sqlx::raw_sql(sqlx::AssertSqlSafe(take_turn)).execute(&mut *turn).await?;
-            for bucket in buckets {
-                let since = bucket.windows(now).map(|window| window.start).min().unwrap_or(now).timestamp_micros();
-                let query = sqlx::query_as(sqlx::AssertSqlSafe(held.as_str())).bind(&bucket.name).bind(since);
-                let mut others: Vec<Lease> = query.fetch_all(&mut *turn).await?;
-                others.retain(|other| leases.iter().all(|lease| lease.id != other.id));
-                if let Some(exceeded) = bucket.check(&others, leases, now) {
-                    turn.rollback().await?;
-                    return Ok(Err(exceeded));
-                }
-                for lease in leases {
-                    let query = sqlx::query(sqlx::AssertSqlSafe(take.as_str()))
-                        .bind(&lease.id)
-                        .bind(&lease.provider)
-                        .bind(&lease.sandbox);
-                    let query = query.bind(lease.cpus).bind(lease.memory_mib).bind(lease.gpus).bind(lease.hourly);
-                    query.bind(lease.started).bind(lease.ends).bind(&bucket.name).execute(&mut *turn).await?;
-                }
-            }
-            turn.commit().await?;
-        });
-        Ok(Ok(()))
+        let read = buckets.iter().map(held_in).collect::<Vec<_>>().join("; ");
+        Ok(self.store.in_turn(&locks, &read, decide).await?)
     }
 
     /// Says which sandbox a lease was for.

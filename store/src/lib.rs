@@ -4,6 +4,7 @@ mod migrations;
 mod postgres;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod turn;
 
 use std::path::Path;
 use std::time::Duration;

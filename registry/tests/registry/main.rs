@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
 mod history;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -59,15 +59,16 @@ impl Sandboxes for OpenCall {
         if let Some(launching) = launching {
             self.prepare_launch(*launching)?;
         }
-        if was_known {
-            self.store_secrets(vault.secrets).await?;
-        } else {
-            self.charge_to(&id).await?;
-        }
-        match network.proxy {
-            Some(proxy) => self.claim_name(&proxy.username, &id).await,
-            None => Ok(()),
-        }
+        let settle =
+            async { if was_known { self.store_secrets(vault.secrets).await } else { self.charge_to(&id).await } };
+        let name_proxy_user = async {
+            match network.proxy {
+                Some(proxy) => self.claim_name(&proxy.username, &id).await,
+                None => Ok(()),
+            }
+        };
+        let (settled, named) = tokio::join!(settle, name_proxy_user);
+        settled.and(named)
     }
 
     async fn claim_warm(&self, shape: &str, ttl_seconds: Option<u64>) -> Option<String> {

@@ -50,7 +50,8 @@ pub use paging::{Page, rows_read};
 pub use policy_versions::{highest_serial, policy_sources, save_policy_version};
 pub use proof::{export_proof, verify_export};
 pub use query::{
-    Call, Count, Filter, NO_PERMIT, NOT_DECIDED, State, Steps, count, count_as_enforced, last_calls, page, pages, query,
+    Call, Count, Filter, NO_PERMIT, NOT_DECIDED, State, Steps, build_text_index, count, count_as_enforced,
+    drop_text_index, has_text_index, last_calls, page, pages, query,
 };
 pub use record::{ApprovalNote, DecisionRecord, Outcome, WrittenFile, hosts_of, time_of_id};
 pub use redact::{MASK, Redactor, may_mask_value};

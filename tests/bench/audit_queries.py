@@ -38,6 +38,11 @@ FILTERS = {
     "host, 0 calls": {"host": "nowhere.test"},
     "text, 0 calls": {"text": "nowhere"},
 }
+WITH_TEXT_INDEX = {
+    "indexed text, 1 of 100": FILTERS["text, 1 of 100"],
+    "indexed text, 3 calls": {"text": "tests/seldom_run"},
+    "indexed text, 0 calls": FILTERS["text, 0 calls"],
+}
 # Two records for each call. Nothing here checks their hashes.
 FILL = """
 INSERT INTO {part}
@@ -55,8 +60,9 @@ LATERAL (VALUES
          CASE WHEN n % 10 = 0 THEN 'action:connect' END),
      concat('{{"id":"', id, '","time":"', to_char(to_timestamp(time / 1000000), 'YYYY-MM-DD"T"HH24:MI:SS'), '.',
          lpad((time % 1000000)::text, 6, '0'), 'Z","agent":"', agent, '","provider":"', provider, '","sandbox":"',
-         sandbox, '","action":"', action, '","summary":"pytest tests/suite_', n % 100, ' -x","decision":"', decision,
-         '","policies":["', rule, '"],"policy_version":""}}')),
+         sandbox, '","action":"', action, '","summary":"pytest tests/',
+         CASE WHEN n = ({first} + {last}) / 2 THEN 'seldom_run' ELSE 'suite_' || n % 100 END, ' -x","decision":"',
+         decision, '","policies":["', rule, '"],"policy_version":""}}')),
     (1, 'outcome', NULL, NULL, NULL, NULL, NULL, NULL,
      '{{"status":200,"exit_code":0,"duration_ms":12,"bytes_sent":100,"bytes_received":2000}}')
 ) AS both_records (late, kind, a, p, s, x, d, terms, body)
@@ -92,6 +98,16 @@ def first_page(api: httpx.Client, database: psycopg.Connection[tuple[float]], qu
     return [whole, sum(used - before.get(pid, 0) for pid, used in cpu().items()) / 1e6]
 
 
+def medians(
+    api: httpx.Client, database: psycopg.Connection[tuple[float]], filters: dict[str, dict[str, str]]
+) -> dict[str, list[float]]:
+    times = {}
+    for label, query in filters.items():
+        runs = [first_page(api, database, query) for _ in range(1 if label == "text, 0 calls" else 7)]
+        times[label] = [statistics.median(column) for column in zip(*runs, strict=True)]
+    return times
+
+
 def peak_mib(process: subprocess.Popen[bytes]) -> float:
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
@@ -122,10 +138,11 @@ def measure(records: int, directory: Path) -> dict[str, list[float]]:
     with subprocess.Popen([*command, "serve"], stderr=subprocess.PIPE) as gateway, api, database:
         try:
             assert gateway.stderr and any(b"ready" in line for line in gateway.stderr)
-            times = {}
-            for label, query in FILTERS.items():
-                runs = [first_page(api, database, query) for _ in range(1 if label == "text, 0 calls" else 7)]
-                times[label] = [statistics.median(column) for column in zip(*runs, strict=True)]
+            times = medians(api, database, FILTERS)
+            began = time.monotonic()
+            subprocess.run([*command, "audit", "text-index", "on"], check=True, stdout=subprocess.DEVNULL)
+            print(f"Indexing the text of {records:,} records took {time.monotonic() - began:.0f} s")
+            times |= medians(api, database, WITH_TEXT_INDEX)
             before = peak_mib(gateway)
             with api.stream("GET", "/v1/audit/exports/jsonl", params={"since": "2025-03-30T00:00:00Z"}) as export:
                 calls = sum(chunk.count(b"\n") for chunk in export.iter_bytes())
@@ -139,7 +156,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         small, large = (measure(size, Path(directory)) for size in (SMALL, int((sys.argv[1:] or ["10000000"])[0])))
     print("| Filter | Request, ms | Ratio | Postgres CPU, ms | Ratio |\n|---|---|---|---|---|")
-    for label in FILTERS:
+    for label in small:
         cells = (f"{a:,.1f} → {b:,.1f} | {b / a:.1f}" for a, b in zip(small[label], large[label], strict=True))
         print(f"| {label} | {' | '.join(cells)} |")
 

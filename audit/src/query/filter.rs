@@ -66,7 +66,7 @@ impl Filter {
     /// A call matches if it meets one of these. None meets two, and each can be read off an index in order.
     pub(super) fn conditions(&self, sql: &mut Sql) -> Vec<String> {
         let is_postgres = matches!(sql.store, Store::Postgres(_));
-        let mut all = vec!["kind = 'decision'".to_owned()];
+        let mut all = self.period();
         all.extend(self.id.map(|id| format!("id = '{id}'")));
         all.extend(self.agent.as_ref().map(|agent| format!("agent = {}", sql.text(indexable(agent)))));
         all.extend(self.decision.map(|verdict| match verdict {
@@ -99,9 +99,7 @@ impl Filter {
         if let Some(parent) = self.parent {
             all.push(format!("{find}(body, '\"parent\":\"{parent}\"') > 0"));
         }
-        if let Some(text) = &self.text {
-            let quoted = serde_json::Value::from(text.to_ascii_lowercase()).to_string();
-            let stored = sql.text(quoted.get(1..quoted.len() - 1).unwrap_or_default().to_owned());
+        if let Some(stored) = self.stored_text().map(|text| sql.text(text)) {
             let has = |body: &str| match is_postgres {
                 true => format!("strpos(lower({body} COLLATE \"C\"), {stored}) > 0"),
                 false => format!("instr(lower({body}), {stored}) > 0"),
@@ -109,12 +107,6 @@ impl Filter {
             let outcome = "SELECT 1 FROM audit_records e WHERE e.id = audit_records.id AND e.kind = 'outcome'";
             all.push(format!("({} OR EXISTS ({outcome} AND {}))", has("body"), has("e.body")));
         }
-        all.extend(self.since.map(|since| format!("time >= {}", since.timestamp_micros())));
-        all.extend(self.until.map(|until| format!("time < {}", until.timestamp_micros())));
-        all.extend(self.before.map(|(time, id)| {
-            let (time, past) = (time.timestamp_micros(), if self.oldest_first { ">" } else { "<" });
-            format!("time {past}= {time} AND (time {past} {time} OR id {past} '{id}')")
-        }));
         let all = all.join(" AND ");
         let Some(sandbox) = self.sandbox.as_ref().map(|sandbox| sql.text(indexable(sandbox))) else { return vec![all] };
         // The call that made a sandbox names it only in its outcome.
@@ -123,6 +115,24 @@ impl Filter {
             format!("{all} AND sandbox = {sandbox}"),
             format!("{all} AND coalesce(sandbox, '') <> {sandbox} AND id IN ({made})"),
         ]
+    }
+
+    /// The conditions for any decision in its period, and past the page before.
+    pub(super) fn period(&self) -> Vec<String> {
+        let mut all = vec!["kind = 'decision'".to_owned()];
+        all.extend(self.since.map(|since| format!("time >= {}", since.timestamp_micros())));
+        all.extend(self.until.map(|until| format!("time < {}", until.timestamp_micros())));
+        all.extend(self.before.map(|(time, id)| {
+            let (time, past) = (time.timestamp_micros(), if self.oldest_first { ">" } else { "<" });
+            format!("time {past}= {time} AND (time {past} {time} OR id {past} '{id}')")
+        }));
+        all
+    }
+
+    /// Its text as a body in lower case has it.
+    pub(super) fn stored_text(&self) -> Option<String> {
+        let quoted = serde_json::Value::from(self.text.as_ref()?.to_ascii_lowercase()).to_string();
+        quoted.get(1..quoted.len() - 1).map(str::to_owned)
     }
 
     fn wants_no_rule(&self) -> bool {

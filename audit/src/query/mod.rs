@@ -2,6 +2,7 @@
 
 mod count;
 mod filter;
+mod text_index;
 
 use std::collections::HashMap;
 
@@ -18,6 +19,7 @@ use uuid::Uuid;
 pub use self::count::{Count, Steps, count, count_as_enforced};
 use self::filter::Sql;
 pub use self::filter::{Filter, NO_PERMIT, NOT_DECIDED};
+pub use self::text_index::{build_text_index, drop_text_index, has_text_index};
 use crate::Error;
 use crate::paging::{Bounds, PAGE_BYTES, Page};
 use crate::record::{DecisionRecord, Outcome};
@@ -112,11 +114,32 @@ async fn near_parent(store: &Store, mut filter: Filter) -> Result<Filter, Error>
 
 /// Each with its stored size.
 async fn candidates(store: &Store, filter: &Filter, limit: u32) -> Result<Page<(Call, usize)>, Error> {
+    let Some(nearby) = text_index::nearby(store, filter).await? else { return among(store, filter, None, limit).await };
+    match among(store, &nearby, None, limit).await? {
+        full @ Page { is_full: true, .. } => Ok(full),
+        _ => among(store, filter, text_index::mentions(store, filter).await?, limit).await,
+    }
+}
+
+/// The candidates among the calls with these ids, or else among all.
+async fn among(
+    store: &Store,
+    filter: &Filter,
+    ids: Option<Vec<Uuid>>,
+    limit: u32,
+) -> Result<Page<(Call, usize)>, Error> {
     let (way, next, past) = if filter.oldest_first { ("ASC", "min", ">") } else { ("DESC", "max", "<") };
     let mut sql = Sql::new(store);
-    let (order, slots) = (format!("ORDER BY time {way}, id {way}"), filter.slots(&mut sql));
+    let (order, slots) =
+        (format!("ORDER BY time {way}, id {way}"), ids.is_none().then(|| filter.slots(&mut sql)).flatten());
+    let ids = ids.map(|ids| sql.text(ids.iter().map(Uuid::to_string).collect::<Vec<_>>().join(",")));
+    // The offset keeps Postgres from reading all calls in order of time to find these few.
+    let few = |ids| {
+        format!("(SELECT * FROM audit_records WHERE id = ANY(string_to_array({ids}, ',')) OFFSET 0) AS audit_records")
+    };
+    let table = ids.map_or("audit_records".into(), few);
     let first =
-        |condition| format!("SELECT chain, time, id, body FROM audit_records WHERE {condition} {order} LIMIT {limit}");
+        |condition| format!("SELECT chain, time, id, body FROM {table} WHERE {condition} {order} LIMIT {limit}");
     let branches = filter.conditions(&mut sql).into_iter().map(|condition| match &slots {
         None => format!("SELECT * FROM ({}) AS some_calls", first(condition)),
         // Steps from slot to slot, and stops once the page is full. With an ORDER BY, Postgres would read them all.

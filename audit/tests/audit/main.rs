@@ -6,6 +6,7 @@ mod archive;
 mod proof;
 mod redaction;
 mod search;
+mod text_index;
 mod upkeep;
 
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! `sandgate audit archive`, `hold`, `erase` and `restored`. They sign with the log's key, so they have no route.
+//! `sandgate audit archive`, `hold`, `erase`, `restored` and `text-index`. They need the log's key, so they have no route.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -57,6 +57,13 @@ pub enum Command {
         /// The lost time's records from your SIEM, as JSON Lines. They show which agents were stopped in it
         #[arg(long, value_name = "FILE")]
         forwarded: Option<PathBuf>,
+    },
+    /// Build or drop the index that finds rare text quickly, on Postgres. With neither, say whether it is there
+    TextIndex {
+        #[arg(value_parser = ["on", "off"])]
+        state: Option<String>,
+        #[command(flatten)]
+        owner: Owner,
     },
 }
 
@@ -136,6 +143,21 @@ pub async fn run(common: &Common, command: Command) -> anyhow::Result<()> {
                 }
             }
             print::list(common.json, &agents, &[("AGENT", "/id"), ("OWNER", "/owner")]);
+        }
+        Command::TextIndex { state, owner } => {
+            let store = owner.open(&config).await?;
+            if let Some(state) = state {
+                let switching = async {
+                    let switched = match state.as_str() {
+                        "on" => sandgate_audit::build_text_index(&store).await,
+                        _ => sandgate_audit::drop_text_index(&store).await,
+                    };
+                    switched.context("cannot change the index, which takes the tables' owner and the extension pg_trgm")
+                };
+                recorded(&records, change("indexText", state.clone()), switching).await?;
+            }
+            let is_on = sandgate_audit::has_text_index(&store).await?;
+            print::object(common.json, &json!({"text_index": if is_on { "on" } else { "off" }}));
         }
     }
     Ok(())

@@ -1,14 +1,21 @@
 //! Values whose name says that they are secret: `DB_PASS=x`, `password: x`, `"api_key": "x"`, `<token>x</token>`.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use crate::bytes::{Class, from, is_wordy, part, starts_word};
+use regex_automata::meta::Regex;
+
+use crate::bytes::{Class, compile, from, is_wordy, part, starts_word};
+
+/// Every name that has a [`Strength`] holds one of these, or `pat` or `pin`.
+macro_rules! stems {
+    () => {
+        "pass|pw|secret|token|key|cred|auth|sig|sid|session|cookie|salt|psk|jwt|bearer"
+    };
+}
 
 /// A name that may be a secret's, up to the sign that follows it.
-pub const NAME: &str = concat!(
-    r"(?i:pass|pw|secret|token|key|cred|auth|sig|sid|session|cookie|[_.-]pat|[_.-]pin|salt|psk|jwt|bearer)",
-    r#"[\w.-]{0,24}(?:\\*["']\]?)?[ \t]*[:=>]"#
-);
+pub const NAME: &str = concat!("(?i:", stems!(), r#"|[_.-]pat|[_.-]pin)[\w.-]{0,24}(?:\\*["']\]?)?[ \t]*[:=>]"#);
 
 const NAME_ALPHABET: Class = Class::alphanumeric_and(b"_.-");
 const BARE_ALPHABET: Class = Class::alphanumeric_and(b"_.-+/=~!@#%^*?:$");
@@ -58,6 +65,12 @@ pub fn is_secret_name(name: &str) -> bool {
 }
 
 pub fn strength(name: &str) -> Option<Strength> {
+    // Most names have no stem, and are spared the lists.
+    static STEMS: LazyLock<Regex> = LazyLock::new(|| compile(&[concat!("(?i:", stems!(), "|pat|pin)")]));
+    STEMS.is_match(name).then(|| strength_by_words(name))?
+}
+
+fn strength_by_words(name: &str) -> Option<Strength> {
     let goes_on = |one: &u8, next: &u8| !(one.is_ascii_lowercase() && next.is_ascii_uppercase());
     let words = name.as_bytes().split(|byte| !byte.is_ascii_alphabetic()).flat_map(|word| word.chunk_by(goes_on));
     let words: Vec<_> = words.map(|word| String::from_utf8_lossy(word).to_ascii_lowercase()).collect();
@@ -183,5 +196,19 @@ impl Assignment {
         let is_count = value.len() < 7 && value.iter().all(u8::is_ascii_digit);
         let is_open = !self.is_closed && !is_count && !value.contains(&b' ');
         (is_open && self.strength > Strength::Hint).then_some(self.value.start)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_listed_word_lacks_a_stem() {
+        for word in [PASSWORDS, SECRETS, HINTS, "pass pwd pw authorization"].iter().flat_map(|list| list.split(' ')) {
+            for name in [word.to_owned(), format!("MY_{}", word.to_uppercase())] {
+                assert!(strength(&name).is_some() && strength(&name) == strength_by_words(&name), "{name}");
+            }
+        }
     }
 }

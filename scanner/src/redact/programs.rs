@@ -1,6 +1,6 @@
 //! Where programs take a secret: in an option, as an operand, or on their standard input.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -85,10 +85,10 @@ const READERS: &str = "chpasswd passwd smbpasswd kinit su cryptsetup vncpasswd";
 const PROMPTERS: &str =
     "sudo doas ssh scp sftp ssh-add ssh-keygen read gpg openssl mysql mariadb psql login ftp telnet";
 /// After one of these, a secret's name is followed by its value.
-const SETTERS: &str = "set config setenv setx env add put";
+const SETTERS: [&str; 7] = ["set", "config", "setenv", "setx", "env", "add", "put"];
 
 /// Most words are none of these, and are spared the tables.
-static PROGRAMS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
+static PROGRAMS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
     let lists = OPTIONS.iter().map(|(names, ..)| *names).chain(OPERANDS.iter().map(|(names, ..)| *names));
     lists.chain([ORACLE]).flat_map(|names| names.split(' ')).collect()
 });
@@ -101,12 +101,14 @@ pub fn may_prompt(program: &str) -> bool {
 pub fn secrets(text: &str, command: &[Word], feeder: &[Word], found: &mut Vec<Range<usize>>) {
     let words: Vec<_> = command.iter().map(|word| text.get(word.clone()).unwrap_or_default()).collect();
     let value_at = |at: usize| command.get(at).filter(|_| words.get(at).is_some_and(|it| is_operand(it))).cloned();
+    let is_setter = |word: &&str| SETTERS.iter().any(|setter| setter.eq_ignore_ascii_case(word));
     for (at, word) in words.iter().enumerate() {
         let previous = words.iter().take(at).rev().take(2);
-        let is_named = word.starts_with('-') || previous.into_iter().any(|word| has(SETTERS, word));
+        let is_named = word.starts_with('-') || previous.into_iter().any(is_setter);
         let name = is_named.then(|| word.rsplit(':').next()).flatten().filter(|name| !name.contains(['=', ' ', '/']));
         let is_generated = || words.get(at + 1).is_some_and(|next| looks_generated(next.as_bytes()));
         match name.and_then(strength) {
+            None => {}
             _ if is_openssl_source(words.get(at + 1)) => {}
             Some(Strength::Hint) if !is_generated() => {}
             Some(_) if !is_switch(word) => found.extend(value_at(at + 1)),
@@ -116,13 +118,15 @@ pub fn secrets(text: &str, command: &[Word], feeder: &[Word], found: &mut Vec<Ra
     // A program can stand behind any wrapper, such as `sudo` or `docker exec`. Few commands have more words before it.
     for (at, word) in words.iter().enumerate().take(24) {
         let program = word.rsplit('/').next().unwrap_or_default();
-        if !(2..=20).contains(&program.len()) || !PROGRAMS.contains(program.to_ascii_lowercase().as_str()) {
+        let is_name = (2..=20).contains(&program.len())
+            && program.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
+        if !is_name || !PROGRAMS.contains(program.to_ascii_lowercase().as_str()) {
             continue;
         }
         let (words, command) = (words.get(at + 1..).unwrap_or_default(), command.get(at + 1..).unwrap_or_default());
         of_program(text, program, words, command, found);
     }
-    if reads_secret(&words) {
+    if (!feeder.is_empty() || words.contains(&"<<<")) && reads_secret(&words) {
         let piped =
             feeder.split_first().filter(|(first, _)| has("echo printf yes", text.get((*first).clone()).unwrap_or("")));
         let is_text =

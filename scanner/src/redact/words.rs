@@ -22,7 +22,9 @@ fn split(text: &[u8], range: Range<usize>, depth: usize, visit: &mut dyn FnMut(&
             b'\\' if text.get(at + 1) == Some(&b'\n') => at += 2,
             b' ' | b'\t' | b'\r' => at += 1,
             b'\n' | b';' | b'&' | b'|' | b'(' | b')' | b'`' => {
-                visit(&command, &feeder);
+                if !command.is_empty() {
+                    visit(&command, &feeder);
+                }
                 feeder = if *byte == b'|' { std::mem::take(&mut command) } else { Vec::new() };
                 command.clear();
                 at += 1;

@@ -22,7 +22,7 @@ use crate::features::quotas::Quotas;
 use crate::features::shell_input::ShellInput;
 use crate::features::signed_urls::SignedUrls;
 use crate::net::Lifecycle;
-use crate::state::{Keys, Policies, Records, Vaults};
+use crate::state::{Keys, Policies, Records, Starts, Vaults};
 use crate::trust::Trust;
 use crate::upstream::Transport;
 
@@ -47,6 +47,7 @@ pub struct Gateway {
     pub(super) decoys: Decoys,
     pub(super) approvals: Approvals,
     pub(super) shell_input: ShellInput,
+    pub(super) starts: Starts,
     pub(super) signed_urls: SignedUrls,
     pub(super) pending_execs: PendingExecs,
     /// The calls whose outcome is yet to be written.
@@ -97,6 +98,7 @@ impl Gateway {
             },
             shell_input: ShellInput { vaults: vaults.clone(), tasks: lifecycle.tasks.clone() },
             proxy_credentials: egress.map(|(settings, bound)| ProxyCredentials::new(settings, bound, &keys, &records)),
+            starts: Starts::new(vaults.clone()),
             signed_urls: SignedUrls::new(vaults.clone(), keys.clone()),
             pending_execs: PendingExecs::new(config.limits.pending_execs_per_agent.get()),
             calls: TaskTracker::new(),
@@ -131,6 +133,7 @@ impl Gateway {
     /// Drops what is kept of past calls and no longer needed.
     pub fn sweep(&self) {
         self.limits.sweep();
+        self.vaults.sweep();
         self.pending_execs.sweep(|account, sandbox| {
             let is_proxied = self.providers.named(account).is_none_or(|provider| provider.adapter.is_proxied());
             is_proxied && self.records.registry.live_sandbox(account, sandbox).is_none()

@@ -1,9 +1,10 @@
 //! What the gateway keeps of a sandbox that must not be readable in the database.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use parking_lot::Mutex;
 use sandgate_adapters::Refusal;
 use sandgate_audit::Guarded;
 use sandgate_policies::{Sandbox, Terminal};
@@ -15,6 +16,9 @@ use super::{Keys, store_failed};
 const MOST_BYTES: usize = 4 << 20;
 /// The most processes of one sandbox that are remembered as taking input.
 const MOST_PROCESSES: usize = 256;
+/// So many vaults of up to this size stay decrypted until the next sweep.
+const MOST_OPEN: usize = 2_048;
+const LARGEST_OPEN: usize = 64 << 10;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -69,6 +73,8 @@ pub struct OpenSandbox {
 pub struct Vaults {
     pub registry: Arc<Registry>,
     keys: Arc<Keys>,
+    /// By row.
+    open: Arc<Mutex<HashMap<String, OpenSandbox>>>,
 }
 
 enum Failure {
@@ -84,11 +90,25 @@ impl From<sandgate_registry::Error> for Failure {
 
 impl Vaults {
     pub fn new(registry: Arc<Registry>, keys: Arc<Keys>) -> Self {
-        Self { registry, keys }
+        Self { registry, keys, open: Arc::default() }
     }
 
     pub fn open(&self, record: Arc<SandboxRecord>) -> Result<OpenSandbox, Refusal> {
-        Ok(OpenSandbox { vault: Arc::new(self.unseal(&record)?), record })
+        let row = row_name(&record.provider, &record.details.sandbox.id);
+        let known = self.open.lock().get(&row).cloned();
+        if let Some(OpenSandbox { vault, .. }) = known.filter(|known| known.record.sealed == record.sealed) {
+            return Ok(OpenSandbox { record, vault });
+        }
+        let opened = OpenSandbox { vault: Arc::new(self.unseal(&record)?), record };
+        let mut open = self.open.lock();
+        if opened.record.sealed.len() <= LARGEST_OPEN && open.len() < MOST_OPEN {
+            open.insert(row, opened.clone());
+        }
+        Ok(opened)
+    }
+
+    pub fn sweep(&self) {
+        self.open.lock().clear();
     }
 
     /// Reads it from the store, where another replica may just have changed it.
@@ -179,20 +199,21 @@ impl Vault {
 
     pub fn set_process(&mut self, name: &str, process: Option<Process>) {
         self.processes.retain(|(known, _)| known != name);
-        if matches!(process, Some(Process::Busy)) {
-            self.busy_since.insert(name.to_owned(), Utc::now());
-        }
-        self.processes.extend(process.map(|process| (name.to_owned(), process)));
-        self.processes.drain(..self.processes.len().saturating_sub(MOST_PROCESSES));
-        let is_busy = |name: &String| {
-            self.processes.iter().any(|(known, process)| known == name && matches!(process, Process::Busy))
+        match process {
+            Some(Process::Busy) => self.busy_since.insert(name.to_owned(), Utc::now()),
+            _ => self.busy_since.remove(name),
         };
-        self.busy_since.retain(|name, _| is_busy(name));
-        self.prompts.retain(|name, _| self.processes.iter().any(|(known, _)| known == name));
-        self.guarded.retain(|name, _| self.processes.iter().any(|(known, _)| known == name));
+        let ended = process.is_none().then(|| name.to_owned());
+        self.processes.extend(process.map(|process| (name.to_owned(), process)));
+        let oldest = self.processes.drain(..self.processes.len().saturating_sub(MOST_PROCESSES));
+        for name in oldest.map(|(name, _)| name).chain(ended) {
+            self.busy_since.remove(&name);
+            self.prompts.remove(&name);
+            self.guarded.remove(&name);
+        }
     }
 }
 
-fn row_name(account: &str, sandbox: &str) -> String {
+pub(super) fn row_name(account: &str, sandbox: &str) -> String {
     format!("{account}/{sandbox}")
 }

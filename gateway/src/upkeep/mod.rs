@@ -49,6 +49,8 @@ pub async fn start(gateway: &Arc<Gateway>) -> anyhow::Result<Jobs> {
     });
     jobs.refresh("what is kept of past calls", 5 * SECOND, gateway, |gateway| async move {
         gateway.sweep();
+        // The allocator gives freed memory back only when it is next busy, which an idle gateway never is.
+        mimalloc::collect(false);
         Ok(())
     });
     Ok(jobs)

@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use sandgate_adapters::{ExecHandle, Guard, Refusal};
 use sandgate_policies::Terminal;
 
-use super::open_call::{OpenCall, TakesInput};
+use super::open_call::{OpenCall, TakesInput, after_the_fact};
 use super::pending::ExecName;
-use crate::state::Process;
+use crate::state::{Process, Start};
 
 #[async_trait]
 impl ExecHandle for OpenCall {
@@ -42,7 +42,10 @@ impl ExecHandle for OpenCall {
             Some(TakesInput::Data) => Process::Plain,
             None => return Ok(()),
         };
-        self.edit(|_, vault| vault.add_process(name, process.clone(), self.guarded)).await
+        let (gateway, start) = (&self.context.gateway, Start { name: name.to_owned(), process, guarded: self.guarded });
+        let record = gateway.starts.note(self.sandbox()?.record, start).await.map_err(after_the_fact)?;
+        self.progress.lock().sandbox = Some(gateway.vaults.open(record)?);
+        Ok(())
     }
 
     fn await_exit(self: Arc<Self>, process: &str) {

@@ -22,7 +22,7 @@ def execs(
 ) -> dict[str, float]:
     """`callers` has a sandbox and its token on each line, which take turns."""
     before, script = stack.cpu_seconds(), ["-s", str(HERE / "load.lua"), stack.url]
-    arguments = [str(commands), uuid.uuid4().hex[:6], str(pause_ms), *([str(callers)] if callers else [])]
+    arguments = [str(commands), uuid.uuid4().hex[:6], str(pause_ms), stack.wire, *([str(callers)] if callers else [])]
     output = wrk(stack, seconds, connections, *script, "--", *arguments)
     found: dict[str, float] = json.loads(output.splitlines()[-1])
     after = stack.cpu_seconds()

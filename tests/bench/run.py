@@ -12,11 +12,13 @@ import calls
 import distant
 import instructions
 import overload
+import providers
 import streams
 from stacks import HERE, Bench
 
 PARTS = {
     "calls": calls.compare,
+    "providers": providers.compare,
     "streams": streams.compare,
     "neighbours": overload.neighbours,
     "crowd": overload.crowd,
@@ -37,7 +39,9 @@ def main() -> None:
     options = parser.parse_args()
     lines = [json.loads(line) for line in options.commands.read_text("utf-8-sig").splitlines() if line.strip()]
     prepared = "".join(
-        f"{base64.b64encode(line.encode()).decode()} {json.dumps(line)[1:-1]}\n" for line in lines if line
+        f"{base64.b64encode(line.encode()).decode()} {line.encode().hex()} {json.dumps(line)[1:-1]}\n"
+        for line in lines
+        if line
     )
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     for part in options.only or [part for part in PARTS if part != "soak"]:

@@ -49,6 +49,8 @@ class Stack:
     """The roots of the process trees whose CPU and memory are this stack's."""
     database: str = ""
     token: str = ""
+    wire: str = "e2b"
+    """The provider whose execs load.lua sends."""
 
     def processes(self) -> list[list[str]]:
         found = []
@@ -79,9 +81,8 @@ class Bench(contextlib.ExitStack):
     def __init__(self, directory: Path, binary: str, postgres: str) -> None:
         super().__init__()
         self.directory, self.binary, self.postgres = directory, binary, postgres
-        self.ports = dict(
-            zip(["PROVIDER_PORT", "OPA_PORT", "PLAIN_PORT", "CHECKED_PORT"], self.free_ports(), strict=False)
-        )
+        names = ["PROVIDER_PORT", "OPA_PORT", "PLAIN_PORT", "CHECKED_PORT", "DAYTONA_PORT", "MODAL_PORT"]
+        self.ports = dict(zip(names, self.free_ports(), strict=False))
 
     @staticmethod
     def free_ports(start: int = 31000) -> Iterator[int]:

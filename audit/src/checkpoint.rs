@@ -60,3 +60,16 @@ impl Checkpoint {
         format!("sandgate-checkpoint-v1\n{chain}\n{month}\n{seq}\n{hash}\n{time}")
     }
 }
+
+/// The month, id and stored length of each chain whose month meets `condition`, in which `$1` is `month`. Oldest first.
+pub(crate) async fn chain_lengths(
+    store: &Store,
+    condition: &str,
+    month: &str,
+) -> sqlx::Result<Vec<(String, String, i64)>> {
+    let statement = sqlx::AssertSqlSafe(format!(
+        "SELECT month, chain, coalesce((SELECT max(seq) FROM audit_records r WHERE r.chain = c.chain), 0)
+         FROM audit_checkpoints c WHERE {condition} AND chain <> $2 GROUP BY month, chain ORDER BY month"
+    ));
+    on_pool!(store, |pool| sqlx::query_as(statement).bind(month).bind(RETENTION).fetch_all(pool).await)
+}

@@ -65,9 +65,8 @@ pub fn export_proof(
     let archived = archive.map(|archive| archive.dropped(store.clone(), period.clone()));
     let parts = stream::iter(archived).flatten().chain(walk(store, period));
     parts.map_ok(Some).chain(stream::iter([Ok(None)])).map(move |part| {
-        if let Some(period) = &heading {
-            digest.update(json_line(&Line::Period(period.clone())).as_bytes());
-        }
+        let heading = heading.take().map(|period| json_line(&Line::Period(period))).unwrap_or_default();
+        digest.update(heading.as_bytes());
         let lines = match part? {
             Some(Part::Notices(notices)) => notices.into_iter().map(Line::Notice).collect(),
             Some(Part::Checkpoints(checkpoints)) => checkpoints.into_iter().map(Line::Checkpoint).collect(),
@@ -87,8 +86,7 @@ pub fn export_proof(
         };
         let text: String = lines.iter().map(json_line).collect();
         digest.update(text.as_bytes());
-        let heading = heading.take().map(|period| json_line(&Line::Period(period)));
-        Ok((heading.unwrap_or_default() + &text).into_bytes())
+        Ok((heading + &text).into_bytes())
     })
 }
 

@@ -1,10 +1,10 @@
 //! Records that the database was restored from a backup.
 
 use chrono::{DateTime, TimeDelta, Utc};
-use sandgate_store::{Store, on_pool};
+use sandgate_store::Store;
 
 use crate::Error;
-use crate::checkpoint::RETENTION;
+use crate::checkpoint::chain_lengths;
 use crate::keys::Signer;
 use crate::month::Month;
 use crate::notice::{Notice, Restore, Statement};
@@ -15,12 +15,9 @@ pub async fn restored(store: &Store, signer: &Signer, backup: DateTime<Utc>, rea
     if backup >= restore.time {
         return Err(Error::Invalid("the backup's time must be in the past".into()));
     }
-    let statement = "SELECT chain, coalesce((SELECT max(seq) FROM audit_records r WHERE r.chain = c.chain), 0)
-                     FROM audit_checkpoints c WHERE month >= $1 AND chain <> $2 GROUP BY chain";
-    let lengths: Vec<(String, i64)> = on_pool!(store, |pool| {
-        sqlx::query_as(statement).bind(restore.first_month()).bind(RETENTION).fetch_all(pool).await?
-    });
-    let statement = Statement::Restored { restore, lengths: lengths.into_iter().collect() };
+    let chains = chain_lengths(store, "month >= $1", &restore.first_month()).await?;
+    let lengths = chains.into_iter().map(|(_, chain, length)| (chain, length)).collect();
+    let statement = Statement::Restored { restore, lengths };
     Ok(Notice::sign(signer, &statement).save(store).await?)
 }
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import calls
 import distant
+import idle
 import instructions
 import overload
 import providers
@@ -23,6 +24,7 @@ PARTS = {
     "neighbours": overload.neighbours,
     "crowd": overload.crowd,
     "distant": distant.compare,
+    "idle": idle.memory,
     "instructions": instructions.count,
     "soak": overload.soak,
 }

@@ -81,11 +81,11 @@ impl Archive {
     /// The days from `since` to `until`, and the next for their outcomes.
     pub async fn extract(&self, since: DateTime<Utc>, until: DateTime<Utc>) -> Result<Extract, Error> {
         let until = until.checked_add_days(Days::new(1)).unwrap_or(until);
-        let (days, mut files) = (since.date_naive()..=until.date_naive(), Vec::new());
+        let (days, mut files, mut bytes) = (since.date_naive()..=until.date_naive(), Vec::new(), 0);
         for path in self.manifests(&Period::around(Some(since), Some(until))).await? {
             let listed = self.manifest(&path).await?.into_iter().flat_map(|manifest| manifest.files);
-            files.extend(listed.filter(|file| days.contains(&file.day)));
-            if files.iter().map(|file| file.bytes).sum::<u64>() > EXTRACT_MIB << 20 {
+            files.extend(listed.filter(|file| days.contains(&file.day)).inspect(|file| bytes += file.bytes));
+            if bytes > EXTRACT_MIB << 20 {
                 return Err(Error::Invalid(format!(
                     "the archive has over {EXTRACT_MIB} MiB for those days. Ask for fewer, or use a query engine on its files"
                 )));

@@ -10,7 +10,7 @@ use sandgate_store::{Store, on_pool};
 use super::file::time_of;
 use super::{Archive, Manifest};
 use crate::chain::{Row, START};
-use crate::checkpoint::RETENTION;
+use crate::checkpoint::chain_lengths;
 use crate::keys::Signer;
 use crate::month::{Month, Period};
 use crate::notice::{Notice, Statement};
@@ -40,11 +40,7 @@ impl Archive {
         end: DateTime<Utc>,
         thoroughly: bool,
     ) -> Result<Vec<Archived>, Error> {
-        let statement = "SELECT month, chain, coalesce((SELECT max(seq) FROM audit_records r WHERE r.chain = c.chain), 0)
-                         FROM audit_checkpoints c WHERE month < $1 AND chain <> $2 GROUP BY month, chain ORDER BY month";
-        let open = Month::of(end.timestamp_micros()).to_string();
-        let chains: Vec<(String, String, i64)> =
-            on_pool!(store, |pool| sqlx::query_as(statement).bind(&open).bind(RETENTION).fetch_all(pool).await?);
+        let chains = chain_lengths(store, "month < $1", &Month::of(end.timestamp_micros()).to_string()).await?;
         let (notices, mut saved) = (Notice::all(store).await?, Vec::new());
         let erasures: Vec<_> = notices.iter().filter_map(|notice| Some((notice.erasure()?, notice))).collect();
         for chains in chains.chunk_by(|one, other| one.0 == other.0) {

@@ -114,11 +114,17 @@ async fn near_parent(store: &Store, mut filter: Filter) -> Result<Filter, Error>
 
 /// Each with its stored size.
 async fn candidates(store: &Store, filter: &Filter, limit: u32) -> Result<Page<(Call, usize)>, Error> {
-    let Some(nearby) = text_index::nearby(store, filter).await? else { return among(store, filter, None, limit).await };
-    match among(store, &nearby, None, limit).await? {
-        full @ Page { is_full: true, .. } => Ok(full),
-        _ => among(store, filter, text_index::mentions(store, filter).await?, limit).await,
+    let mut reach = text_index::NEARBY;
+    while let Some(nearby) = text_index::nearby(store, filter, reach).await? {
+        let found = among(store, &nearby, None, limit).await?;
+        // Twice as many calls as should fill the page, at the rate at which these matched.
+        match (2 * reach * limit as usize).checked_div(found.items.len()) {
+            _ if found.is_full => return Ok(found),
+            Some(farther) if farther <= text_index::FARTHEST => reach = farther,
+            _ => return among(store, filter, text_index::mentions(store, filter).await?, limit).await,
+        }
     }
+    among(store, filter, None, limit).await
 }
 
 /// The candidates among the calls with these ids, or else among all.

@@ -13,7 +13,9 @@ use crate::Error;
 use crate::paging::Bounds;
 
 /// So many calls are read one by one before the index is asked, since it is slow for text that most records have.
-const NEARBY: usize = 2_000;
+pub(super) const NEARBY: usize = 2_000;
+/// Text that is common among those is read on for, up to this many calls.
+pub(super) const FARTHEST: usize = 50_000;
 /// Text in more records than this is not rare.
 const MOST_FOUND: usize = 20_000;
 const LONGEST_BUILD: Duration = Duration::from_secs(7 * 86_400);
@@ -95,15 +97,15 @@ async fn briefly(pool: &Postgres, statements: &str) -> Result<(), Error> {
     Err(Error::Invalid("a long search or export is using the log; run this again when it has ended".into()))
 }
 
-/// The filter for only the calls that come first, if the index can find the rest.
-pub(super) async fn nearby(store: &Store, filter: &Filter) -> Result<Option<Filter>, Error> {
+/// The filter for only so many calls that come first, if the index can find the rest.
+pub(super) async fn nearby(store: &Store, filter: &Filter, calls: usize) -> Result<Option<Filter>, Error> {
     let has_trigram = |text: &String| text.as_bytes().windows(3).any(|it| it.iter().all(u8::is_ascii_alphanumeric));
     let is_narrow = filter.id.is_some() || filter.sandbox.is_some();
     if is_narrow || !filter.text.as_ref().is_some_and(has_trigram) || !has_text_index(store).await? {
         return Ok(None);
     }
     let (period, way) = (filter.period().join(" AND "), if filter.oldest_first { "ASC" } else { "DESC" });
-    let edge = format!("SELECT time FROM audit_records WHERE {period} ORDER BY time {way} OFFSET {NEARBY} LIMIT 1");
+    let edge = format!("SELECT time FROM audit_records WHERE {period} ORDER BY time {way} OFFSET {calls} LIMIT 1");
     let edge = Sql::new(store).fetch::<(i64,)>(edge, Bounds::NONE).await?.items.pop();
     Ok(edge.and_then(|(time,)| DateTime::from_timestamp_micros(time)).map(|edge| match filter.oldest_first {
         true => Filter { until: Some(edge), ..filter.clone() },

@@ -4,7 +4,6 @@ mod migrations;
 mod postgres;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod turn;
 
 use std::path::Path;
 use std::time::Duration;
@@ -216,6 +215,15 @@ impl Store {
         match self {
             Self::Postgres(_) => format!("json_each_text({placeholder}::json)"),
             Self::Sqlite(_) => format!("json_each({placeholder})"),
+        }
+    }
+
+    /// An SQL expression for a text, for statements that travel together and so can have no parameters. It is in hex, so
+    /// nothing in the text can end it.
+    pub fn literal(&self, text: &str) -> String {
+        match self {
+            Self::Postgres(_) => format!("convert_from(decode('{}', 'hex'), 'UTF8')", hex::encode(text)),
+            Self::Sqlite(_) => format!("CAST(x'{}' AS TEXT)", hex::encode(text)),
         }
     }
 

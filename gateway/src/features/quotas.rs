@@ -150,9 +150,14 @@ impl OverQuota {
 }
 
 impl Reservation {
-    /// A lease for a sandbox that has been made, which is no longer given back.
-    pub fn take_lease(&mut self) -> Option<String> {
-        self.leases.pop()
+    /// The lease for the next sandbox that is made.
+    pub fn next(&self) -> Option<String> {
+        self.leases.last().cloned()
+    }
+
+    /// That one is no longer given back.
+    pub fn keep_next(&mut self) {
+        self.leases.pop();
     }
 
     /// A sandbox may have been made after all, so its lease is left to run out.

@@ -13,8 +13,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
-use sqlx::postgres::PgRow;
-use sqlx::{AssertSqlSafe, Error, PgConnection};
+use sqlx::{Error, PgConnection};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
@@ -100,15 +99,10 @@ impl Postgres {
     }
 
     pub async fn begin(&self) -> Result<Transaction, Error> {
-        Ok(self.begin_with("").await?.0)
-    }
-
-    /// Sends the first statements in the same round trip, and returns their rows.
-    pub(crate) async fn begin_with(&self, statements: &str) -> Result<(Transaction, Vec<PgRow>), Error> {
         let mut lease = self.acquire().await?;
         lease.in_transaction = true;
-        let rows = sqlx::raw_sql(AssertSqlSafe(format!("BEGIN; {statements}"))).fetch_all(&mut lease).await?;
-        Ok((Transaction(lease), rows))
+        sqlx::raw_sql("BEGIN").execute(&mut lease).await?;
+        Ok(Transaction(lease))
     }
 
     pub async fn acquire(&self) -> Result<Lease, Error> {
@@ -211,17 +205,12 @@ impl Transaction {
         self.end("COMMIT").await
     }
 
-    /// Sends a last statement in the same round trip.
-    pub(crate) async fn commit_with(self, statement: &str) -> Result<(), Error> {
-        self.end(&format!("{statement}; COMMIT")).await
-    }
-
     pub async fn rollback(self) -> Result<(), Error> {
         self.end("ROLLBACK").await
     }
 
-    async fn end(mut self, statements: &str) -> Result<(), Error> {
-        sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut self.0).await?;
+    async fn end(mut self, statement: &'static str) -> Result<(), Error> {
+        sqlx::raw_sql(statement).execute(&mut self.0).await?;
         self.0.in_transaction = false;
         Ok(())
     }

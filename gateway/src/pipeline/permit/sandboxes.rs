@@ -38,14 +38,20 @@ impl Sandboxes for OpenCall {
             let warm = claimed.as_ref().and_then(|claimed| claimed.details.guard.clone());
             details.guard = unguardable.map(|why| Presence::Missing { why }).or(warm).or(Some(Presence::Pending));
         }
-        let record = match &claimed {
-            Some(claimed) => pools::transfer(self.vaults(), claimed, &details, &vault).await?,
-            None => {
-                let added = self.registry().add_sandbox(self.account(), &details, &sealed).await;
-                added.map_err(store_failed).map_err(after_the_fact)?
+        let add = async {
+            match &claimed {
+                Some(claimed) => pools::transfer(self.vaults(), claimed, &details, &vault).await,
+                None => {
+                    let added = self.registry().add_sandbox(self.account(), &details, &sealed).await;
+                    added.map_err(store_failed).map_err(after_the_fact)
+                }
             }
         };
+        let (record, assigned) = tokio::join!(add, self.assign_lease(&id));
+        let record = record?;
         if record.details.sandbox.owner != owner {
+            // Nothing was made, so the lease is given back.
+            self.progress.lock().reservation = None;
             return Err(Refusal::forbidden("the provider answered with another agent's sandbox"));
         }
         let was_known = claimed.is_none() && record.sealed != sealed;
@@ -59,16 +65,16 @@ impl Sandboxes for OpenCall {
         if let Some(launching) = launching {
             self.prepare_launch(*launching)?;
         }
-        let settle =
-            async { if was_known { self.store_secrets(vault.secrets).await } else { self.charge_to(&id).await } };
-        let name_proxy_user = async {
-            match network.proxy {
-                Some(proxy) => self.claim_name(&proxy.username, &id).await,
-                None => Ok(()),
-            }
-        };
-        let (settled, named) = tokio::join!(settle, name_proxy_user);
-        settled.and(named)
+        if was_known {
+            self.store_secrets(vault.secrets).await?;
+        } else {
+            self.progress.lock().reservation.iter_mut().for_each(Reservation::keep_next);
+            assigned?;
+        }
+        match network.proxy {
+            Some(proxy) => self.claim_name(&proxy.username, &id).await,
+            None => Ok(()),
+        }
     }
 
     async fn claim_warm(&self, shape: &str, ttl_seconds: Option<u64>) -> Option<String> {
@@ -164,9 +170,10 @@ impl Sandboxes for OpenCall {
 }
 
 impl OpenCall {
-    /// Ties what this call reserved of its agent's quotas to the sandbox that it got.
-    async fn charge_to(&self, sandbox: &str) -> Result<(), Refusal> {
-        let Some(lease) = self.progress.lock().reservation.as_mut().and_then(Reservation::take_lease) else {
+    /// Ties what this call reserved of its agent's quotas to the sandbox that it got. Until the lease is kept, it is still
+    /// given back if the call fails.
+    async fn assign_lease(&self, sandbox: &str) -> Result<(), Refusal> {
+        let Some(lease) = self.progress.lock().reservation.as_ref().and_then(Reservation::next) else {
             return Ok(());
         };
         self.registry().assign_lease(&lease, sandbox).await.map_err(store_failed).map_err(after_the_fact)

@@ -1,6 +1,7 @@
 """Exec calls through each stack, interleaved and repeated."""
 
 import statistics
+import subprocess
 import time
 from pathlib import Path
 
@@ -71,3 +72,12 @@ def compare(bench: Bench, commands: Path, seconds: int, rounds: int) -> None:
     report("throughput against nginx", each(small), each(nginx), "0.33")
     report(f"added p50 against a bare commit of {statistics.median(commits):.0f} µs", added, commits, "at most 1.5")
     report("large fleet against small", each(large), each(small), "0.8")
+
+
+def with_text_index(bench: Bench, commands: Path, seconds: int, rounds: int) -> None:
+    plain, indexed = bench.sandgate("plain", 10, 10), bench.sandgate("indexed", 10, 10)
+    subprocess.run([*bench.cli("indexed"), "audit", "text-index", "on"], check=True, capture_output=True)
+    runs = [[execs(stack, commands, seconds, CONNECTIONS) for stack in (indexed, plain)] for _ in range(rounds)]
+    for figure in ("rate", "p99"):
+        ours, theirs = ([run[figure] for run in column] for column in zip(*runs, strict=True))
+        report(f"{figure} with the text index, against none", ours, theirs, "none")

@@ -20,6 +20,7 @@ from stacks import HERE, Bench
 PARTS = {
     "calls": calls.compare,
     "providers": providers.compare,
+    "text-index": calls.with_text_index,
     "streams": streams.compare,
     "neighbours": overload.neighbours,
     "crowd": overload.crowd,

@@ -97,6 +97,7 @@ def test_a_hold_keeps_a_month_and_the_manuals_queries_read_a_folder(tmp_path, up
 def test_a_restore_is_no_tampering_and_names_the_agents_that_it_may_have_let_go(tmp_path, upstream, is_forwarded):
     gateway = Gateway(tmp_path, upstream, "postgres", audit={"checkpoint_file": "checkpoints.jsonl"})
     stopped, other, programs = gateway.agent(), gateway.agent(), Path(os.environ["SANDGATE_TEST_POSTGRES_BIN"])
+    gateway.cli("audit", "text-index", "on")
     backup = datetime.now(UTC).isoformat()
     subprocess.check_call([programs / "pg_dump", "--format=custom", "--file", tmp_path / "dump", gateway.postgres.url])
     gateway.cli("agents", "suspend", stopped.id)
@@ -105,6 +106,7 @@ def test_a_restore_is_no_tampering_and_names_the_agents_that_it_may_have_let_go(
     gateway.postgres.on_server(f"CREATE DATABASE {gateway.postgres.name}")
     subprocess.check_call([programs / "pg_restore", "--dbname", gateway.postgres.url, tmp_path / "dump"])
     assert "sandgate audit restored" in gateway.run("audit", "verify").stdout
+    assert gateway.json("audit", "text-index") == [{"text_index": "on"}]
 
     flags = [f"--backup={backup}", "--reason=a lost disk", *[f"--forwarded={tmp_path}/siem.jsonl"] * is_forwarded]
     named = {agent["id"] for agent in gateway.json("audit", "restored", *flags)}

@@ -89,6 +89,7 @@ def test_the_gateways_role_can_only_append_and_drop_what_has_expired(tmp_path, u
     gateway.postgres.on_server(f"CREATE ROLE {role} LOGIN PASSWORD 'test'")
     assert "cannot be limited" in gateway.run("audit", "grant", "postgres").stderr
     gateway.cli("audit", "grant", role)
+    gateway.cli("audit", "text-index", "on")
     gateway.sql("SELECT audit_open_month('2001-01')")
     gateway.sql("INSERT INTO audit_checkpoints VALUES ('old', '2001-01', 0, '', '', '', '')")
     url = f"postgres://{role}:test@{gateway.postgres.url.split('@')[1]}"
@@ -102,6 +103,8 @@ def test_the_gateways_role_can_only_append_and_drop_what_has_expired(tmp_path, u
     [(month,)] = gateway.sql("SELECT tablename FROM pg_tables WHERE tablename LIKE 'audit_records_%'")
     [found] = gateway.json("audit", "verify")
     assert found["kept_from"] and not month.endswith("2001_01")
+    assert "takes the tables' owner" in gateway.run("audit", "text-index", "off").stderr
+    assert gateway.json("audit", "text-index") == [{"text_index": "on"}]
 
     with psycopg.connect(url, autocommit=True) as connection:
         for table in ["audit_records", month, "audit_checkpoints", "audit_retention"]:

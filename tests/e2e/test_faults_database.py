@@ -166,6 +166,20 @@ def test_searches_have_their_own_few_connections_and_end_when_their_caller_leave
             eventually(lambda: gateway.sql(stuck) == [(0,)])
 
 
+def test_calls_go_on_while_the_text_index_waits_for_a_long_search(tmp_path, upstream):
+    with rigged(tmp_path, upstream) as rig, rig.under_load(), ThreadPoolExecutor() as pool:
+        [gateway] = rig.gateways
+        assert gateway.json("audit", "text-index", "on") == [{"text_index": "on"}]
+        with psycopg.connect(gateway.postgres.url) as search:
+            search.execute("SELECT count(*) FROM audit_records")
+            dropping = pool.submit(gateway.json, "audit", "text-index", "off")
+            eventually(lambda: gateway.sql("SELECT 1 FROM audit_records WHERE body LIKE '%\"summary\":\"off\"%'"))
+            for _ in range(3):
+                rig.makes_progress()
+            assert not dropping.done()
+        assert dropping.result() == [{"text_index": "off"}]
+
+
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 def test_a_start_with_the_clock_far_ahead_drops_nothing(tmp_path, upstream, store):
     gateway = Gateway(tmp_path, upstream, store, audit={"retention": "30d"}, admin=None)

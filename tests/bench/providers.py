@@ -94,7 +94,7 @@ def compare(bench: Bench, commands: Path, seconds: int, rounds: int) -> None:
         failed = "SELECT body FROM audit_records WHERE kind = 'outcome' AND body::json ->> 'status' <> '200'"
         allowed = "SELECT provider, count(*) FROM audit_records WHERE action = 'exec' AND decision = 'allow' GROUP BY 1"
         failures = [body for (body,) in store.execute(failed) if json.loads(body).get("sandbox") is None]
-        counts = dict(store.execute(allowed).fetchall())
+        counts: dict[str, int] = dict(store.execute(allowed).fetchall())
     for name in stacks:
         calls = sum(run[name]["calls"] for run in runs)
         print(f"{name}: {statistics.median(rates[name]):.0f} calls/s, {counts.get(name, 0)} execs in {calls:.0f} calls")

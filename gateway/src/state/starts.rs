@@ -17,7 +17,7 @@ use super::{Process, Vaults};
 pub struct Starts {
     vaults: Vaults,
     /// By row. A row is here for as long as a task is writing to it.
-    waiting: Arc<Mutex<HashMap<String, Vec<(Start, Waiter)>>>>,
+    waiting: Arc<Mutex<HashMap<String, Group>>>,
 }
 
 pub struct Start {
@@ -26,6 +26,7 @@ pub struct Start {
     pub guarded: Option<Guarded>,
 }
 
+type Group = Vec<(Start, Waiter)>;
 type Waiter = oneshot::Sender<Result<Arc<SandboxRecord>, Refusal>>;
 
 impl Starts {
@@ -59,7 +60,7 @@ impl Starts {
         }
     }
 
-    fn next_group(&self, row: &str) -> Option<Vec<(Start, Waiter)>> {
+    fn next_group(&self, row: &str) -> Option<Group> {
         let mut waiting = self.waiting.lock();
         let group = std::mem::take(waiting.get_mut(row)?);
         if group.is_empty() {

@@ -38,17 +38,17 @@ impl Sandboxes for OpenCall {
             let warm = claimed.as_ref().and_then(|claimed| claimed.details.guard.clone());
             details.guard = unguardable.map(|why| Presence::Missing { why }).or(warm).or(Some(Presence::Pending));
         }
-        let add = async {
-            match &claimed {
-                Some(claimed) => pools::transfer(self.vaults(), claimed, &details, &vault).await,
-                None => {
-                    let added = self.registry().add_sandbox(self.account(), &details, &sealed).await;
-                    added.map_err(store_failed).map_err(after_the_fact)
-                }
+        let (record, assigned) = match &claimed {
+            // A transfer ends every lease on the sandbox, so the new owner's has to come after it.
+            Some(claimed) => {
+                (pools::transfer(self.vaults(), claimed, &details, &vault).await?, self.assign_lease(&id).await)
+            }
+            None => {
+                let adding = self.registry().add_sandbox(self.account(), &details, &sealed);
+                let (added, assigned) = tokio::join!(adding, self.assign_lease(&id));
+                (added.map_err(store_failed).map_err(after_the_fact)?, assigned)
             }
         };
-        let (record, assigned) = tokio::join!(add, self.assign_lease(&id));
-        let record = record?;
         if record.details.sandbox.owner != owner {
             // Nothing was made, so the lease is given back.
             self.progress.lock().reservation = None;

@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use parking_lot::RwLock;
 use sandgate_guard_protocol::Presence;
 use sandgate_policies::{HostPattern, Sandbox};
-use sandgate_store::on_pool;
+use sandgate_store::{Store, on_pool};
 use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 
@@ -158,25 +158,50 @@ impl Registry {
         row.map(|row| self.sandboxes.apply(row)).transpose()
     }
 
-    /// Returns the record that stands, which is an earlier one if the provider gave this id out before.
+    /// Returns the record that stands, which is an earlier one if the provider gave this id out before. If it is new,
+    /// `lease` is [assigned](Self::assign_lease) to it.
     pub async fn add_sandbox(
         &self,
         provider: &str,
         details: &SandboxDetails,
         sealed: &[u8],
+        lease: Option<&str>,
     ) -> Result<Arc<SandboxRecord>, Error> {
-        let statement = format!(
+        let insert = format!(
             "INSERT INTO sandboxes (provider, id, owner, ended, details, sealed, revision, changed_at)
              VALUES ($1, $2, $3, false, $4, $5, 1, {}) ON CONFLICT (provider, id) DO UPDATE SET id = excluded.id
              RETURNING {COLUMNS}",
             self.store.clock()
         );
         let (sandbox, json) = (&details.sandbox, serde_json::to_string(details)?);
-        let row = on_pool!(&self.store, |pool| {
-            let insert = sqlx::query_as(AssertSqlSafe(statement)).bind(provider).bind(&sandbox.id).bind(&sandbox.owner);
-            insert.bind(json).bind(sealed).fetch_one(pool).await?
-        });
-        self.sandboxes.apply(row)
+        macro_rules! with_values {
+            ($statement:expr) => {
+                sqlx::query_as(AssertSqlSafe($statement))
+                    .bind(provider)
+                    .bind(&sandbox.id)
+                    .bind(&sandbox.owner)
+                    .bind(json)
+                    .bind(sealed)
+            };
+        }
+        match &self.store {
+            // One statement spares a round trip.
+            Store::Postgres(pool) => {
+                let both = format!(
+                    "WITH added AS ({insert}),
+                     assigned AS (UPDATE usage SET sandbox = $2 WHERE id = $6 AND (SELECT sealed FROM added) = $5)
+                     SELECT * FROM added"
+                );
+                self.sandboxes.apply(with_values!(both).bind(lease).fetch_one(pool).await?)
+            }
+            Store::Sqlite(pool) => {
+                let record = self.sandboxes.apply(with_values!(insert).fetch_one(pool).await?)?;
+                if let Some(lease) = lease.filter(|_| record.sealed == sealed) {
+                    self.assign_lease(lease, &sandbox.id).await?;
+                }
+                Ok(record)
+            }
+        }
     }
 
     /// Stores an edited copy of a record. Returns `None`, having changed nothing, if another edit came first.

@@ -12,17 +12,17 @@ CONNECTIONS = 32
 # A function's own instructions go to the first part whose pattern its name has. Its budget is about a tenth
 # over its figure in docs/performance.md, so that a change which costs more stands out.
 PARTS = {
-    "Allocating and copying memory": (r"^_?mi_|^_*mem(cpy|move|set|cmp)|rust_(de|re)?alloc|raw_vec", 120_000),
-    "Cedar, and building its requests": (r"cedar|smol_str|sandgate_policies::(engine|decision|set|index)", 45_000),
+    "Allocating and copying memory": (r"^_?mi_|^_*mem(cpy|move|set|cmp)|rust_(de|re)?alloc|raw_vec", 110_000),
+    "Cedar, and building its requests": (r"cedar|smol_str|sandgate_policies::(engine|decision|set|index)", 60_000),
     "Reading the shell line": (r"brush_parser|peg|sandgate_policies", 45_000),
-    "Redacting": (r"sandgate_scanner|redact|regex|aho_corasick|memchr", 90_000),
+    "Redacting": (r"sandgate_scanner|redact|regex|aho_corasick|memchr", 75_000),
     "Hashes, tokens and the vault": (r"aws_lc|sha256|jsonwebtoken|base64|hex::", 105_000),
     "JSON": (r"serde", 50_000),
     "Records and the database's driver": (r"sandgate_audit|sqlx|sandgate_store|chrono|uuid", 15_000),
     "HTTP": (r"hyper|http|bytes::|url::", 50_000),
-    "The runtime": (r"tokio|mio::|futures|parking_lot", 20_000),
+    "The runtime": (r"tokio|mio::|futures|parking_lot", 15_000),
     "The adapter and the pipeline": (r"sandgate", 30_000),
-    "Collections, text and the rest of the standard library": (r"", 135_000),
+    "Collections, text and the rest of the standard library": (r"", 95_000),
 }
 
 

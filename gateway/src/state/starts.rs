@@ -87,7 +87,7 @@ mod tests {
         let store = Store::open("sqlite:test.db", dir.path()).await.unwrap();
         let keys = Keys::open(&Config { dir: dir.path().into(), ..Config::default() }, &store).await.unwrap();
         let vaults = Vaults::new(Registry::load(store.clone()).await.unwrap(), keys.into());
-        let first = vaults.registry.add_sandbox("e2b", &SandboxDetails::default(), &[]).await.unwrap();
+        let first = vaults.registry.add_sandbox("e2b", &SandboxDetails::default(), &[], None).await.unwrap();
         let starts = Starts::new(vaults.clone());
         let start = async |number: u32| {
             let start = Start { name: number.to_string(), process: Process::Plain, guarded: Some(Guarded::Enforce) };

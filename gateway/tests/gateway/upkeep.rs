@@ -25,7 +25,7 @@ async fn a_kill_does_not_wait_for_two_thousand_checks_that_never_end() {
     let registry = &rig.gateway.records.registry;
     let sandbox = Arc::new(Sandbox { id: "old".into(), owner: agent.id.clone(), ..Sandbox::default() });
     let never_checked = SandboxDetails { sandbox, allowed_hosts: Some(Vec::new()), ..SandboxDetails::default() };
-    registry.add_sandbox("e2b", &never_checked, &[]).await.unwrap();
+    registry.add_sandbox("e2b", &never_checked, &[], None).await.unwrap();
     let copies = r#"
         WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 1999)
         INSERT INTO sandboxes (provider, id, owner, ended, details, sealed, revision, changed_at)

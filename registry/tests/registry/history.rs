@@ -61,7 +61,7 @@ async fn an_ended_sandbox_is_forgotten_with_its_names_unless_a_snapshot_was_made
         for (id, ends, note) in [("old", true, "name:a"), ("saved", true, "snapshot:b"), ("live", false, "name:c")] {
             let mut details = sandbox(ID);
             std::sync::Arc::make_mut(&mut details.sandbox).id = id.into();
-            let mut record = (*registry.add_sandbox("e2b", &details, b"").await.unwrap()).clone();
+            let mut record = (*registry.add_sandbox("e2b", &details, b"", None).await.unwrap()).clone();
             record.ended = ends;
             registry.replace_sandbox(&record).await.unwrap();
             for (name, value) in [(note.to_owned(), id), (format!("marks {note}"), "[]")] {

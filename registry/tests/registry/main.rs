@@ -82,8 +82,11 @@ async fn a_registration_expires_and_visits_are_kept() {
 async fn a_sandbox_keeps_its_first_owner_and_every_edit() {
     on_both(async |store| {
         let (one, other) = (Registry::load(store.clone()).await.unwrap(), Registry::load(store.clone()).await.unwrap());
-        let record = one.add_sandbox("e2b", &sandbox("first"), b"").await.unwrap();
-        assert_eq!(other.add_sandbox("e2b", &sandbox("second"), b"").await.unwrap().details.sandbox.owner, "first");
+        let record = one.add_sandbox("e2b", &sandbox("first"), b"", None).await.unwrap();
+        assert_eq!(
+            other.add_sandbox("e2b", &sandbox("second"), b"", None).await.unwrap().details.sandbox.owner,
+            "first"
+        );
 
         for (registry, byte) in [(&one, 1), (&other, 2)] {
             registry

@@ -69,3 +69,20 @@ async fn the_largest_sizes_are_refused_and_a_lease_that_has_ended_stays_so() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_lease_is_assigned_only_to_a_sandbox_that_is_new() {
+    on_both(async |store| {
+        let (registry, now) = (Registry::load(store).await.unwrap(), Utc::now());
+        for (id, owner) in [("first", "a"), ("second", "b")] {
+            let lease = Lease { id: id.into(), ..Lease::default() };
+            registry.reserve(&[Bucket::default()], &[lease], now).await.unwrap().unwrap();
+            registry.add_sandbox("e2b", &crate::sandbox(owner), owner.as_bytes(), Some(id)).await.unwrap();
+        }
+        let mut held: Vec<_> =
+            registry.lapsed_leases(now).await.unwrap().into_iter().map(|it| (it.id, it.sandbox)).collect();
+        held.sort();
+        assert_eq!(held, [("first".into(), Some("s1".into())), ("second".into(), None)]);
+    })
+    .await;
+}

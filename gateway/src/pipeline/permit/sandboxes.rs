@@ -38,20 +38,22 @@ impl Sandboxes for OpenCall {
             let warm = claimed.as_ref().and_then(|claimed| claimed.details.guard.clone());
             details.guard = unguardable.map(|why| Presence::Missing { why }).or(warm).or(Some(Presence::Pending));
         }
-        let (record, assigned) = match &claimed {
-            // A transfer ends every lease on the sandbox, so the new owner's has to come after it.
+        let lease = self.progress.lock().reservation.as_ref().and_then(Reservation::next);
+        let record = match &claimed {
             Some(claimed) => {
-                (pools::transfer(self.vaults(), claimed, &details, &vault).await?, self.assign_lease(&id).await)
+                // This ends every lease on the sandbox, so the new owner's comes after it.
+                let record = pools::transfer(self.vaults(), claimed, &details, &vault).await?;
+                if let Some(lease) = &lease {
+                    self.registry().assign_lease(lease, &id).await.map_err(store_failed).map_err(after_the_fact)?;
+                }
+                record
             }
             None => {
-                let adding = self.registry().add_sandbox(self.account(), &details, &sealed);
-                let (added, assigned) = tokio::join!(adding, self.assign_lease(&id));
-                (added.map_err(store_failed).map_err(after_the_fact)?, assigned)
+                let added = self.registry().add_sandbox(self.account(), &details, &sealed, lease.as_deref()).await;
+                added.map_err(store_failed).map_err(after_the_fact)?
             }
         };
         if record.details.sandbox.owner != owner {
-            // Nothing was made, so the lease is given back.
-            self.progress.lock().reservation = None;
             return Err(Refusal::forbidden("the provider answered with another agent's sandbox"));
         }
         let was_known = claimed.is_none() && record.sealed != sealed;
@@ -69,7 +71,6 @@ impl Sandboxes for OpenCall {
             self.store_secrets(vault.secrets).await?;
         } else {
             self.progress.lock().reservation.iter_mut().for_each(Reservation::keep_next);
-            assigned?;
         }
         match network.proxy {
             Some(proxy) => self.claim_name(&proxy.username, &id).await,
@@ -170,15 +171,6 @@ impl Sandboxes for OpenCall {
 }
 
 impl OpenCall {
-    /// Ties what this call reserved of its agent's quotas to the sandbox that it got. Until the lease is kept, it is still
-    /// given back if the call fails.
-    async fn assign_lease(&self, sandbox: &str) -> Result<(), Refusal> {
-        let Some(lease) = self.progress.lock().reservation.as_ref().and_then(Reservation::next) else {
-            return Ok(());
-        };
-        self.registry().assign_lease(&lease, sandbox).await.map_err(store_failed).map_err(after_the_fact)
-    }
-
     fn account(&self) -> &str {
         &self.provider.account.name
     }

@@ -201,16 +201,8 @@ impl Drop for Lease {
 }
 
 impl Transaction {
-    pub async fn commit(self) -> Result<(), Error> {
-        self.end("COMMIT").await
-    }
-
-    pub async fn rollback(self) -> Result<(), Error> {
-        self.end("ROLLBACK").await
-    }
-
-    async fn end(mut self, statement: &'static str) -> Result<(), Error> {
-        sqlx::raw_sql(statement).execute(&mut self.0).await?;
+    pub async fn commit(mut self) -> Result<(), Error> {
+        sqlx::raw_sql("COMMIT").execute(&mut self.0).await?;
         self.0.in_transaction = false;
         Ok(())
     }

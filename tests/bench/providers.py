@@ -14,6 +14,8 @@ from load import CONNECTIONS, execs, report
 from stacks import Bench, Stack
 
 DAYTONA_SANDBOX = str(uuid.UUID(int=1))
+# In each round, load.lua never waits for about 200 of Modal's execs, and some calls are under way at the end.
+UNFINISHED = 400
 CLAIMS = base64.urlsafe_b64encode(b'{"exp":9999999999}').decode()
 # Modal's upstream speaks HTTP/2. Each of its replies is a file that is named for the method.
 UPSTREAM = """server {
@@ -90,14 +92,19 @@ def compare(bench: Bench, commands: Path, seconds: int, rounds: int) -> None:
     runs = [{name: execs(it, commands, seconds, CONNECTIONS) for name, it in stacks.items()} for _ in range(rounds)]
     rates = {name: [run[name]["rate"] for run in runs] for name in stacks}
     with psycopg.connect(e2b.database) as store:
-        # Modal's errors come with the status 200, so only the log can tell that the calls went through.
         failed = "SELECT body FROM audit_records WHERE kind = 'outcome' AND body::json ->> 'status' <> '200'"
         allowed = "SELECT provider, count(*) FROM audit_records WHERE action = 'exec' AND decision = 'allow' GROUP BY 1"
         failures = [body for (body,) in store.execute(failed) if json.loads(body).get("sandbox") is None]
         counts: dict[str, int] = dict(store.execute(allowed).fetchall())
+        # Modal's errors come with the status 200, so only an exit code shows that an exec went through.
+        exited = """SELECT d.provider, count(DISTINCT id) FROM audit_records d JOIN audit_records o USING (id)
+                    WHERE d.action = 'exec' AND o.kind = 'outcome' AND o.body::json ->> 'exit_code' = '0' GROUP BY 1"""
+        exits: dict[str, int] = dict(store.execute(exited).fetchall())
     for name in stacks:
         calls = sum(run[name]["calls"] for run in runs)
         print(f"{name}: {statistics.median(rates[name]):.0f} calls/s, {counts.get(name, 0)} execs in {calls:.0f} calls")
+        if (missing := counts.get(name, 0) - exits.get(name, 0)) > rounds * UNFINISHED:
+            raise SystemExit(f"{missing} of {name}'s execs have no exit code")
     if failures:
         raise SystemExit(f"{len(failures)} calls failed, such as {failures[0]}")
     report("Daytona's execs against E2B's", rates["daytona"], rates["e2b"], "0.7")
